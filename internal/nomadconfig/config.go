@@ -1,0 +1,102 @@
+// Package nomadconfig reads the operator's Nomad agent configuration the way
+// Nomad does, and derives from it one that points Nomad at the relays.
+package nomadconfig
+
+import (
+	"net/url"
+	"time"
+)
+
+// Config is what Holdover needs from Nomad's files, flags and environment,
+// after Nomad's defaults and merge order.
+type Config struct {
+	DataDir  string
+	AllocDir string // defaulted to <DataDir>/alloc
+	StateDir string // defaulted to <DataDir>/client
+	Region   string
+	LogLevel string
+	LogJSON  bool
+
+	Settings Settings
+	Join     Join
+	RPCTLS   *TLS     // nil unless tls.rpc is on
+	Consuls  []Consul // the default cluster first; it always exists
+	Vaults   []Vault  // enabled clusters only
+
+	// VaultRetryWindow is how long client.template.vault_retry lets a template
+	// fail before Nomad gives up. Zero means for ever.
+	VaultRetryWindow time.Duration
+
+	// Warnings are worth logging at start-up, but do not stop it.
+	Warnings []string
+}
+
+// Settings are Holdover's own keys in client.template, with their defaults.
+type Settings struct {
+	StaleOK            *bool // nil: off, but jobs may opt in
+	StaleLimit         time.Duration
+	ExitOnRetryFailure bool
+	StaleConsul        bool
+	StaleVault         bool
+	StaleReboot        bool
+	StaleKeyFile       string
+}
+
+// Join says how the client was told to find its servers.
+type Join struct {
+	Servers       []string // client.servers and -servers, as written
+	RetryJoin     []string // addresses, "exec=…" and "provider=…", as written
+	RetryInterval time.Duration
+	RetryMax      int // zero: for ever
+}
+
+// TLS names the files and checks for one upstream.
+type TLS struct {
+	CAFile       string
+	CAPath       string
+	CertFile     string
+	KeyFile      string
+	ServerName   string
+	SkipVerify   bool // accept any certificate
+	SkipHostname bool // check the chain only (RPC without verify_server_hostname)
+	MinVersion   uint16
+	CipherSuites []uint16
+}
+
+// Endpoint is where an HTTP upstream really is.
+type Endpoint struct {
+	URL    *url.URL // http or https, host, and any path prefix
+	Socket string   // set when the upstream is a Unix socket; URL.Host is then "localhost"
+	TLS    *TLS     // set when URL.Scheme is https
+}
+
+// Consul is one Consul cluster.
+type Consul struct {
+	Name string
+	Endpoint
+	Token             string // the agent's own token, for finding servers
+	Auth              string // "user:password"
+	Namespace         string
+	AutoJoin          bool
+	ServerServiceName string
+}
+
+// Vault is one enabled Vault cluster.
+type Vault struct {
+	Name string
+	Endpoint
+}
+
+// Relays says where the relays listen. A cluster with no entry is left alone.
+type Relays struct {
+	RPC     string            // loopback host:port
+	Consul  map[string]string // by cluster name: loopback host:port, or an absolute socket path when the upstream is a socket
+	Vault   map[string]string // by cluster name: absolute socket path
+	LocalCA []byte            // PEM of the CA behind the RPC and Consul relays' certificates
+}
+
+// Derived is how to run Nomad behind the relays.
+type Derived struct {
+	Args []string // what follows "nomad agent"
+	Env  []string
+}
