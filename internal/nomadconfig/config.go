@@ -1,5 +1,12 @@
 // Package nomadconfig reads the operator's Nomad agent configuration the way
 // Nomad does, and derives from it one that points Nomad at the relays.
+//
+// [Load] reads only the keys that Holdover needs. Every other key reaches
+// Nomad in a byte-for-byte copy of the operator's file, and [Config.Validate]
+// asks Nomad itself to judge it. [Config.Derive] writes those copies, with
+// their server lists emptied, and an overlay that Nomad reads last.
+//
+// No error, warning or description holds a token or a password.
 package nomadconfig
 
 import (
@@ -27,8 +34,17 @@ type Config struct {
 	// fail before Nomad gives up. Zero means for ever.
 	VaultRetryWindow time.Duration
 
+	// VaultClientTimeout is the limit that stock Nomad puts on one Vault call.
+	// Derive lifts it so that calls can be held; the relay applies it to the rest.
+	VaultClientTimeout time.Duration
+
 	// Warnings are worth logging at start-up, but do not stop it.
 	Warnings []string
+
+	args    arguments
+	env     environment
+	sources []source // one for each -config
+	merged  layer
 }
 
 // Settings are Holdover's own keys in client.template, with their defaults.
@@ -53,6 +69,7 @@ type Join struct {
 // TLS names the files and checks for one upstream.
 type TLS struct {
 	CAFile       string
+	CAPEM        string // the certificates themselves; ranks below CAFile and above CAPath
 	CAPath       string
 	CertFile     string
 	KeyFile      string
@@ -79,12 +96,16 @@ type Consul struct {
 	Namespace         string
 	AutoJoin          bool
 	ServerServiceName string
+
+	written consulBlock // after merging
+	prefix  string      // "http://" and the like, if the address had one
 }
 
 // Vault is one enabled Vault cluster.
 type Vault struct {
 	Name string
 	Endpoint
+	Proxy *url.URL // VAULT_PROXY_ADDR, which replaces HTTPS_PROXY and the like; usually nil
 }
 
 // Relays says where the relays listen. A cluster with no entry is left alone.

@@ -1,0 +1,122 @@
+package nomadconfig
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+const (
+	overlayName = "overlay.hcl"
+	copiesName  = "config"
+)
+
+// Derive writes into dir a configuration that puts Nomad behind the relays.
+//
+// The arguments depend on Nomad's own, not on which files there are, so a
+// running Nomad can reload after a later Derive into the same dir. Nothing is
+// written unless every input could be read.
+func (c *Config) Derive(dir string, r Relays) (*Derived, error) {
+	if r.RPC == "" {
+		return nil, errors.New("deriving Nomad's configuration: the RPC relay has no address")
+	}
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return nil, fmt.Errorf("deriving Nomad's configuration: %w", err)
+	}
+	p := c.plan(dir, r, func(secret string) string { return secret })
+
+	overlay := filepath.Join(dir, overlayName)
+	files := map[string][]byte{overlay: []byte("# Written by Holdover at each start and reload. Edits are lost.\n" + p.overlay.String())}
+	for path, trust := range p.bundles {
+		if files[path], err = bundle(trust, r.LocalCA, c.env); err != nil {
+			return nil, err
+		}
+	}
+
+	// Each -config gets a directory of its own. Nomad merges within a directory
+	// first, so one for them all would give another result.
+	var dirs, args []string
+	for i, source := range c.sources {
+		sub := filepath.Join(dir, copiesName, fmt.Sprint(i+1))
+		dirs, args = append(dirs, sub), append(args, "-config="+sub)
+		for _, f := range source {
+			name := filepath.Base(f.path)
+			if !isConfigName(name) {
+				name = "config.hcl" // named on the command line, so it is alone
+			}
+			if files[filepath.Join(sub, name)], err = f.withoutJoins(); err != nil {
+				return nil, err
+			}
+		}
+	}
+	if err := install(dir, dirs, files); err != nil {
+		return nil, fmt.Errorf("writing Nomad's derived configuration: %w", err)
+	}
+
+	replaced := p.unsetEnv
+	for _, entry := range p.setEnv {
+		name, _, _ := strings.Cut(entry, "=")
+		replaced = append([]string{name}, replaced...)
+	}
+	return &Derived{
+		Args: append(append(args, "-config="+overlay), c.args.without(append(p.dropped, "config"))...),
+		Env:  append(c.env.without(replaced...), p.setEnv...),
+	}, nil
+}
+
+// install writes files, and removes the copies of files that the operator has
+// removed. Old CA bundles stay: Nomad keeps its Consul settings across a reload.
+func install(dir string, copies []string, files map[string][]byte) error {
+	root := filepath.Join(dir, copiesName)
+	wanted := map[string]bool{}
+	for _, path := range append([]string{root}, copies...) {
+		if err := os.MkdirAll(path, 0o700); err != nil {
+			return err
+		}
+		wanted[path] = true
+	}
+	for path, content := range files {
+		if err := replaceFile(path, content); err != nil {
+			return err
+		}
+		wanted[path] = true
+	}
+	for _, parent := range append([]string{root}, copies...) {
+		entries, err := os.ReadDir(parent)
+		if err != nil {
+			return err
+		}
+		for _, entry := range entries {
+			if path := filepath.Join(parent, entry.Name()); !wanted[path] {
+				if err := os.RemoveAll(path); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	return nil
+}
+
+// replaceFile does not sync: the files are derived again at every start.
+func replaceFile(path string, content []byte) error {
+	// Leaving an equal file alone spares flash, and works on a full disk.
+	if old, err := os.ReadFile(path); err == nil && bytes.Equal(old, content) {
+		return nil
+	}
+	tmp, err := os.CreateTemp(filepath.Dir(path), "*.tmp") // mode 0600, and a name that Nomad skips
+	if err != nil {
+		return err
+	}
+	_, err = tmp.Write(content)
+	if err = errors.Join(err, tmp.Close()); err == nil {
+		err = os.Rename(tmp.Name(), path)
+	}
+	if err != nil {
+		_ = os.Remove(tmp.Name()) // the first error is the one to report
+	}
+	return err
+}

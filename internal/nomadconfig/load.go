@@ -1,0 +1,152 @@
+package nomadconfig
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"time"
+)
+
+// Load reads the configuration that `nomad agent` would, given args and environ.
+//
+// When stale_ok is false, Nomad is to run on its own. Any kind of agent is then
+// accepted, and the fields that describe upstreams are left empty.
+func Load(args, environ []string) (*Config, error) {
+	parsed, err := parseArgs(args)
+	if err != nil {
+		return nil, err
+	}
+	c := &Config{args: parsed, env: slices.Clone(environ)}
+	if err := c.read(); err != nil {
+		return nil, err
+	}
+
+	l := c.merged
+	c.DataDir = l.dataDir.value
+	c.AllocDir = cmp.Or(l.allocDir.value, filepath.Join(c.DataDir, "alloc"))
+	c.StateDir = cmp.Or(l.stateDir.value, filepath.Join(c.DataDir, "client"))
+	c.Region = cmp.Or(l.region.value, "global")
+	c.LogLevel = cmp.Or(l.logLevel.value, "INFO")
+	c.LogJSON = valueOr(l.logJSON, false)
+	c.Settings = l.settings.resolve()
+	if c.isOff() {
+		return c, nil
+	}
+
+	if c.Settings.StaleOK == nil {
+		c.warn("stale_ok is not set, so only jobs that opt in are protected; add client { template { stale_ok = true } } to protect them all")
+	}
+	if len(parsed.ignored) > 0 {
+		c.warn("argument %d is not a flag, and Nomad ignores everything from there on; give a boolean flag its value with =", len(args)-len(parsed.ignored)+1)
+	}
+	c.VaultRetryWindow = l.vaultRetry.window()
+	for _, step := range []func() error{c.checkRole, c.checkDirs, c.resolveJoin, c.resolveRPCTLS, c.resolveConsuls, c.resolveVaults} {
+		if err := step(); err != nil {
+			return nil, err
+		}
+	}
+	return c, nil
+}
+
+// ExecArgs returns Nomad's arguments as the operator gave them.
+func (c *Config) ExecArgs() []string {
+	return slices.Clone(c.args.all)
+}
+
+func (c *Config) isOff() bool {
+	return !valueOr(c.Settings.StaleOK, true)
+}
+
+func (c *Config) warn(format string, args ...any) {
+	c.Warnings = append(c.Warnings, printable(fmt.Sprintf(format, args...)))
+}
+
+// read merges as Nomad does: a directory's files with each other, the result
+// over the earlier arguments, and the flags last.
+func (c *Config) read() error {
+	c.merged = layer{consuls: []consulBlock{defaultConsul(c.env)}, vaults: []vaultBlock{defaultVault()}}
+	for _, path := range c.args.values("config") {
+		if path == "" {
+			return errors.New("-config is empty; write -config=<file or directory>")
+		}
+		files, err := readSource(path)
+		if err != nil {
+			return err
+		}
+		c.sources = append(c.sources, files)
+
+		var together layer
+		for i, f := range files {
+			for j := range f.layer.consuls {
+				consul := &f.layer.consuls[j]
+				consul.token = consul.token.or(c.env.text(clusterTokenVariable(consul.name)))
+			}
+			if i == 0 {
+				together = f.layer
+			} else {
+				together = merge(together, f.layer, c.env)
+			}
+		}
+		c.merged = merge(c.merged, together, c.env)
+	}
+	c.merged = merge(c.merged, c.args.layer(), c.env)
+	return nil
+}
+
+func (c *Config) checkRole() error {
+	const why = "which answers templates in process, where Holdover cannot protect them"
+	const fix = "run the server and the client as separate agents, or set client { template { stale_ok = false } }"
+	switch {
+	case c.args.devFlag() != "":
+		return fmt.Errorf("%s: a development agent is also a server, %s; %s", c.args.devFlag(), why, fix)
+	case c.merged.serverAt != "":
+		return fmt.Errorf("%s: this agent is a server, %s; %s", c.merged.serverAt, why, fix)
+	case !valueOr(c.merged.client, false):
+		return fmt.Errorf("%s: the client is not enabled; add client { enabled = true }, or pass -client", c.where())
+	}
+	return nil
+}
+
+func (c *Config) checkDirs() error {
+	if c.DataDir == "" {
+		return fmt.Errorf(`%s: data_dir is not set, and Holdover keeps its cache there; add data_dir = "/opt/nomad/data", or pass -data-dir`, c.where())
+	}
+	for _, dir := range []struct {
+		key string
+		text
+	}{{"data_dir", c.merged.dataDir}, {"alloc_dir", c.merged.allocDir}, {"state_dir", c.merged.stateDir}} {
+		if dir.value != "" && !filepath.IsAbs(dir.value) {
+			return fmt.Errorf("%s: %s %q is a relative path; give one that starts with /", dir.at, dir.key, dir.value)
+		}
+	}
+	return nil
+}
+
+// where names the configuration, for errors about a key that no file has.
+func (c *Config) where() string {
+	paths := c.args.values("config")
+	if len(paths) == 0 {
+		return "no -config given"
+	}
+	return printable(joinList(paths))
+}
+
+func (c *Config) resolveJoin() error {
+	l := c.merged
+	// Nomad makes this check only when it has a retry_join, which we take away.
+	if len(l.retryJoin) > 0 && len(l.startJoin) > 0 {
+		return fmt.Errorf("%s: a client cannot use server_join.start_join; move its addresses to retry_join", c.where())
+	}
+	if len(c.args.values("retry-join"))+len(c.args.values("join")) > 0 {
+		c.warn("-join and -retry-join apply to servers only; use -servers or client.server_join")
+	}
+	c.Join = Join{
+		Servers:       l.servers,
+		RetryJoin:     l.retryJoin,
+		RetryInterval: valueOr(l.retryInterval, 30*time.Second),
+		RetryMax:      max(valueOr(l.retryMax, 0), 0),
+	}
+	return nil
+}

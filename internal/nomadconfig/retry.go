@@ -1,0 +1,52 @@
+package nomadconfig
+
+import (
+	"cmp"
+	"math"
+	"time"
+)
+
+// retryBlock is client.template.vault_retry.
+type retryBlock struct {
+	attempts            *int
+	backoff, maxBackoff *time.Duration
+}
+
+func (r *retryBlock) decode(d *decoder, b block) {
+	d.integer(b, "attempts", &r.attempts)
+	d.duration(b, "backoff", &r.backoff)
+	d.duration(b, "max_backoff", &r.maxBackoff)
+}
+
+func (r retryBlock) over(earlier retryBlock) retryBlock {
+	return retryBlock{
+		attempts:   cmp.Or(r.attempts, earlier.attempts),
+		backoff:    cmp.Or(r.backoff, earlier.backoff),
+		maxBackoff: cmp.Or(r.maxBackoff, earlier.maxBackoff),
+	}
+}
+
+// window adds up the pauses between attempts, which double up to max_backoff.
+// It is zero when the attempts never run out.
+func (r retryBlock) window() time.Duration {
+	attempts := valueOr(r.attempts, 12)
+	if attempts <= 0 {
+		return 0
+	}
+	pause := float64(valueOr(r.backoff, 250*time.Millisecond))
+	ceiling := float64(valueOr(r.maxBackoff, time.Minute))
+	if ceiling <= 0 {
+		ceiling = math.MaxInt64
+	}
+	var total float64
+	for ; attempts > 0 && pause > 0 && pause < ceiling; attempts-- {
+		total += pause
+		pause *= 2
+	}
+	total += float64(attempts) * min(pause, ceiling)
+	if total >= math.MaxInt64 {
+		return 0 // centuries
+	}
+	// A backoff of zero gives up at once, and must not read as "for ever".
+	return max(time.Duration(total), time.Nanosecond)
+}

@@ -1,0 +1,105 @@
+package nomadconfig
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+)
+
+const defaultStaleLimit = 72 * time.Hour
+
+var settingNames = []string{
+	"stale_ok", "stale_limit", "exit_on_retry_failure",
+	"stale_consul", "stale_vault", "stale_reboot", "stale_key_file",
+}
+
+// settingsBlock is Holdover's keys in client.template. The last file to set one wins.
+type settingsBlock struct {
+	ok, exit, consul, vault, reboot *bool
+	limit                           *time.Duration
+	keyFile                         text
+}
+
+func (s *settingsBlock) decode(d *decoder, template block) {
+	for _, it := range template {
+		// Nomad ignores unknown keys here, so a typo would silently leave a node unprotected.
+		key := strings.ToLower(it.keys[0])
+		nearest := nearestSetting(key)
+		if key != nearest && (strings.HasPrefix(key, "stale") || editDistance(key, nearest) <= 2 || key == "holdover_"+nearest) {
+			d.fail(it, "unknown setting %q in client.template; did you mean %q?", it.keys[0], nearest)
+		}
+	}
+	d.boolean(template, "stale_ok", &s.ok)
+	d.boolean(template, "exit_on_retry_failure", &s.exit)
+	d.boolean(template, "stale_consul", &s.consul)
+	d.boolean(template, "stale_vault", &s.vault)
+	d.boolean(template, "stale_reboot", &s.reboot)
+	d.text(template, "stale_key_file", &s.keyFile)
+	for _, it := range template.named("stale_limit") {
+		const what = `a duration in h, m or s, such as "72h", or "0" for no limit`
+		limit, err := time.ParseDuration(d.scalar(it, what))
+		if err != nil || limit < 0 {
+			d.mustBe(it, what)
+		}
+		s.limit = &limit
+	}
+}
+
+// refuseSettings reports one of our keys outside client.template.
+func (d *decoder) refuseSettings(b block) {
+	for _, name := range settingNames {
+		for _, it := range b.named(name) {
+			d.fail(it, "%s is in the wrong block; move it into client { template { ... } }", name)
+		}
+	}
+}
+
+func (s settingsBlock) over(earlier settingsBlock) settingsBlock {
+	return settingsBlock{
+		ok:      cmp.Or(s.ok, earlier.ok),
+		exit:    cmp.Or(s.exit, earlier.exit),
+		consul:  cmp.Or(s.consul, earlier.consul),
+		vault:   cmp.Or(s.vault, earlier.vault),
+		reboot:  cmp.Or(s.reboot, earlier.reboot),
+		limit:   cmp.Or(s.limit, earlier.limit),
+		keyFile: s.keyFile.or(earlier.keyFile),
+	}
+}
+
+func (s settingsBlock) resolve() Settings {
+	return Settings{
+		StaleOK:            s.ok,
+		StaleLimit:         valueOr(s.limit, defaultStaleLimit),
+		ExitOnRetryFailure: valueOr(s.exit, false),
+		StaleConsul:        valueOr(s.consul, true),
+		StaleVault:         valueOr(s.vault, true),
+		StaleReboot:        valueOr(s.reboot, false),
+		StaleKeyFile:       s.keyFile.value,
+	}
+}
+
+func nearestSetting(key string) string {
+	key = strings.TrimPrefix(key, "holdover_") // the spelling for a job's meta
+	return slices.MinFunc(settingNames, func(a, b string) int {
+		return cmp.Compare(editDistance(key, a), editDistance(key, b))
+	})
+}
+
+func editDistance(a, b string) int {
+	row := make([]int, len(b)+1)
+	for j := range row {
+		row[j] = j
+	}
+	for i := range len(a) {
+		diagonal := row[0]
+		row[0] = i + 1
+		for j := range len(b) {
+			if a[i] != b[j] {
+				diagonal++
+			}
+			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
+		}
+	}
+	return row[len(b)]
+}

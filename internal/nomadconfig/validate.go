@@ -1,0 +1,92 @@
+package nomadconfig
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os/exec"
+	"regexp"
+	"strings"
+	"time"
+)
+
+// Validate asks Nomad whether it accepts the operator's own files, so that its
+// complaints name those and not our copies.
+func (c *Config) Validate(ctx context.Context, nomadBin string) error {
+	if c.args.devFlag() != "" {
+		return nil // `nomad config validate` knows nothing of the -dev defaults
+	}
+	// The command takes none of the agent's flags, so they go in as a last
+	// file. A pipe needs no writable disk.
+	args := append([]string{"config", "validate", "--"}, c.args.values("config")...)
+	cmd := exec.CommandContext(ctx, nomadBin, append(args, "/dev/stdin")...)
+	cmd.Stdin = strings.NewReader(c.args.asFile())
+	cmd.Env = c.env.without()
+	cmd.WaitDelay = time.Second
+	out, err := cmd.CombinedOutput()
+	if err == nil {
+		return nil
+	}
+	if ctx.Err() != nil {
+		err = ctx.Err()
+	}
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.Exited() {
+		if cause := c.refusalCause(string(out)); cause != "" {
+			return fmt.Errorf("nomad refuses the configuration: %s", cause)
+		}
+	}
+	return fmt.Errorf("running %s config validate: %w", printable(nomadBin), err)
+}
+
+// asFile returns the flags that can turn a refused configuration into a valid
+// one, or the reverse, as configuration.
+func (a arguments) asFile() string {
+	var w hclWriter
+	keys := func(flags ...string) {
+		for _, flag := range flags {
+			w.text(strings.ReplaceAll(flag, "-", "_"), a.text(flag).value)
+		}
+	}
+	keys("data-dir", "plugin-dir", "region")
+	w.text("datacenter", a.text("dc").value)
+	w.block("server", func() { w.line("enabled = %t", valueOr(a.boolean("server"), false)) })
+	w.block("client", func() {
+		w.line("enabled = %t", valueOr(a.boolean("client"), false))
+		keys("state-dir", "alloc-dir", "alloc-mounts-dir", "host-volumes-dir", "host-volume-plugin-dir",
+			"node-pool", "preferred-address-family")
+	})
+	return w.String()
+}
+
+var (
+	// refusalNoise is what Nomad prints around the cause.
+	refusalNoise = regexp.MustCompile(`^(WARNING:|No configuration loaded|Configuration is invalid|\d+ errors? occurred:|$)`)
+
+	// refusalRepeats are the wrappers that name the file a second and third time.
+	refusalRepeats = regexp.MustCompile(`^\* |Error loading configuration from .*?: Error loading |failed to decode HCL file .*?: `)
+
+	// quotedValue is how Nomad shows a value of the wrong type, which may be a secret.
+	quotedValue = regexp.MustCompile(`, value: '.*`)
+)
+
+func (c *Config) refusalCause(output string) string {
+	var causes []string
+	for line := range strings.Lines(output) {
+		line = strings.TrimSpace(line)
+		if strings.HasPrefix(line, "goroutine ") {
+			break // Nomad panics on some input, and the trace is no help
+		}
+		if !refusalNoise.MatchString(line) {
+			causes = append(causes, quotedValue.ReplaceAllString(refusalRepeats.ReplaceAllString(line, ""), ""))
+		}
+	}
+	cause := strings.Join(causes, "; ")
+	for _, consul := range c.merged.consuls {
+		for _, secret := range []string{consul.token.value, consul.auth.value} {
+			if secret != "" {
+				cause = strings.ReplaceAll(cause, secret, redacted)
+			}
+		}
+	}
+	return printable(cause)
+}
