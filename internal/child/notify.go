@@ -88,10 +88,10 @@ func (s *notifySocket) relay(pid int) <-chan struct{} {
 				continue
 			}
 			message := string(buf[:n])
-			notifySystemd(message, s.log)
 			if slices.Contains(strings.Split(message, "\n"), daemon.SdNotifyReady) {
-				markReady()
+				markReady() // first, since systemd may answer with a SIGHUP at once
 			}
+			notifySystemd(message, s.log)
 		}
 	})
 	return ready

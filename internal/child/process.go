@@ -71,7 +71,7 @@ func (p Process) Run() (exitCode int, err error) {
 	}
 	ready := notify.relay(cmd.Process.Pid)
 
-	f := forwarder{Process: p, nomad: cmd.Process, reloadDue: takeEarlyReload()}
+	f := forwarder{Process: p, nomad: cmd.Process, ready: ready, reloadDue: takeEarlyReload()}
 	for {
 		select {
 		case sig := <-signals:

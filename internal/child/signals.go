@@ -47,8 +47,8 @@ type forwarder struct {
 	Process
 	nomad *os.Process
 
-	ready     bool // Nomad has installed its handlers
-	reloadDue bool // a SIGHUP came before that
+	ready     <-chan struct{} // closed once Nomad has installed its handlers
+	reloadDue bool            // a SIGHUP came before that
 	stopping  bool
 }
 
@@ -75,14 +75,16 @@ func (f *forwarder) handle(sig os.Signal) {
 }
 
 func (f *forwarder) becameReady() {
-	f.ready = true
 	if f.reloadDue && !f.stopping {
 		f.hangUp()
 	}
 }
 
 func (f *forwarder) hangUp() {
-	if !f.ready {
+	select {
+	case <-f.ready:
+		f.reloadDue = false
+	default:
 		f.reloadDue = true
 		f.Log.Info("Nomad is still starting; it will be reloaded once it is ready")
 		return
