@@ -133,8 +133,12 @@ func load(settings nomadconfig.TLS) (*material, error) {
 	m := &material{settings: settings}
 	var err error
 	switch {
-	case settings.CAFile != "": // wins over the path, as in Vault's and Consul's clients
+	case settings.CAFile != "": // only one counts, as in Vault's and Consul's clients
 		m.roots, err = loadRoots(settings.CAFile)
+	case settings.CAPEM != "":
+		if m.roots = x509.NewCertPool(); !m.roots.AppendCertsFromPEM([]byte(settings.CAPEM)) {
+			err = errors.New("no PEM certificate in the inline CA; check VAULT_CACERT_BYTES")
+		}
 	case settings.CAPath != "":
 		m.roots, err = loadRoots(settings.CAPath)
 	}

@@ -27,6 +27,7 @@ func TestVerifiesUpstream(t *testing.T) {
 		"file":                   {nomadconfig.TLS{CAFile: ca}, true},
 		"path":                   {nomadconfig.TLS{CAPath: linkedDir}, true},
 		"file wins over path":    {nomadconfig.TLS{CAFile: otherCA, CAPath: linkedDir}, false},
+		"inline":                 {nomadconfig.TLS{CAPEM: string(upstream.CAPEM()), CAPath: filepath.Dir(otherCA)}, true},
 		"system roots":           {nomadconfig.TLS{}, false},
 		"right name":             {nomadconfig.TLS{CAFile: ca, ServerName: "server.global.nomad"}, true},
 		"wrong name":             {nomadconfig.TLS{CAFile: ca, ServerName: "server.eu.nomad"}, false},
@@ -92,6 +93,7 @@ func TestBadFiles(t *testing.T) {
 	for want, settings := range map[string]nomadconfig.TLS{
 		"no such file":       {CAFile: t.TempDir() + "/absent"},
 		"no PEM certificate": {CAPath: t.TempDir()},
+		"inline CA":          {CAPEM: "nonsense"},
 		"set both":           {CertFile: one.CertFile},
 		"does not match":     {CertFile: one.CertFile, KeyFile: two.KeyFile},
 	} {
