@@ -1,0 +1,66 @@
+// Package plaintext makes text that others wrote safe to show on a terminal.
+package plaintext
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf16"
+	"unicode/utf8"
+
+	"golang.org/x/text/width"
+)
+
+// Clean returns s as one line in which every character can be seen. Control,
+// escape and bidirectional characters, and bytes that are not UTF-8, are
+// spelled as in Go. Backslashes stay, so cleaning twice changes nothing.
+func Clean(s string) string {
+	var out strings.Builder
+	for len(s) > 0 {
+		r, size := utf8.DecodeRuneInString(s)
+		if hidden(r) || r == utf8.RuneError && size == 1 {
+			quoted := strconv.Quote(s[:size])
+			out.WriteString(quoted[1 : len(quoted)-1])
+		} else {
+			out.WriteString(s[:size])
+		}
+		s = s[size:]
+	}
+	return out.String()
+}
+
+// CleanJSON escapes what encoding/json leaves raw (DEL, C1 controls,
+// bidirectional marks). The result decodes to the same value.
+func CleanJSON(encoded []byte) []byte {
+	out := make([]byte, 0, len(encoded))
+	for _, r := range string(encoded) {
+		if r < ' ' || !hidden(r) { // below the space there is only indentation
+			out = utf8.AppendRune(out, r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			out = fmt.Appendf(out, `\u%04x`, unit)
+		}
+	}
+	return out
+}
+
+// Width returns the number of terminal columns that cleaned text takes.
+func Width(s string) int {
+	columns := 0
+	for _, r := range s {
+		switch kind := width.LookupRune(r).Kind(); {
+		case unicode.In(r, unicode.Mn, unicode.Me):
+		case kind == width.EastAsianWide, kind == width.EastAsianFullwidth:
+			columns += 2
+		default:
+			columns++
+		}
+	}
+	return columns
+}
+
+func hidden(r rune) bool {
+	return !strconv.IsPrint(r)
+}

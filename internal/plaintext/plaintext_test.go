@@ -1,0 +1,58 @@
+package plaintext
+
+import (
+	"encoding/json"
+	"strconv"
+	"strings"
+	"testing"
+	"unicode/utf8"
+
+	"github.com/shoenig/test/must"
+	"pgregory.net/rapid"
+)
+
+func TestHiddenCharactersAreSpelledOut(t *testing.T) {
+	for in, want := range map[string]string{
+		`nomadVar "app\db"`: `nomadVar "app\db"`,
+		"größe 日本 \ufffd":   "größe 日本 \ufffd",
+		"\x1b[2J":           `\x1b[2J`,
+		"a\tb\r\nc\x7f":     `a\tb\r\nc\x7f`,
+		"\u009b31m":         `\u009b31m`,
+		"\u202eevil\u2066":  `\u202eevil\u2066`,
+		"\x9b\xff":          `\x9b\xff`,
+	} {
+		must.Eq(t, want, Clean(in))
+	}
+}
+
+func TestAnyBytesComeOutVisible(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		got := Clean(string(rapid.SliceOf(rapid.Byte()).Draw(t, "bytes")) + rapid.String().Draw(t, "text"))
+		must.True(t, visible(got))
+		must.Eq(t, got, Clean(got))
+	})
+}
+
+func TestJSONKeepsItsValue(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		in := rapid.String().Draw(t, "text") + "\x7f\u009b\u202e\U000e0001"
+		encoded, err := json.Marshal(in)
+		must.NoError(t, err)
+		cleaned := CleanJSON(encoded)
+		must.True(t, visible(string(cleaned)))
+
+		var out string
+		must.NoError(t, json.Unmarshal(cleaned, &out))
+		must.Eq(t, in, out)
+	})
+}
+
+func TestWidthCountsColumns(t *testing.T) {
+	for text, want := range map[string]int{"web": 3, "日本": 4, "e\u0301": 1} {
+		must.Eq(t, want, Width(text))
+	}
+}
+
+func visible(s string) bool {
+	return utf8.ValidString(s) && !strings.ContainsFunc(s, func(r rune) bool { return !strconv.IsPrint(r) })
+}
