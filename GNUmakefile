@@ -1,0 +1,51 @@
+# Targets that need nomad, vault, consul or golangci-lint put them in .tools/.
+
+# Scenarios mostly wait, so more of them can run at once than there are cores.
+PARALLEL ?= 6
+SOAK     ?= 30m
+
+LINT_VERSION := 2.12.2
+LINT_DIR     := $(CURDIR)/.tools/golangci-lint-$(LINT_VERSION)
+LINT         := $(LINT_DIR)/bin/golangci-lint
+
+.PHONY: build test test-unit test-e2e test-full lint demo soak bench package
+
+# Clusters from two targets at once would starve each other.
+.NOTPARALLEL:
+
+build:
+	CGO_ENABLED=0 go build -o bin/holdover .
+
+test: test-unit test-e2e
+
+test-unit:
+	go test -race $$(go list ./... | grep -v '/e2e$$')
+
+# -count=1, because the test cache cannot see the binary that scenarios build.
+test-e2e:
+	go test -count=1 -parallel $(PARALLEL) -timeout 15m ./e2e
+
+test-full:
+	go test -count=1 -p 1 -parallel $(PARALLEL) -timeout 45m -tags full -run '^TestFull' ./...
+
+lint: $(LINT)
+	$(LINT) run ./...
+
+$(LINT):
+	@if command -v micromamba >/dev/null; then \
+		micromamba create --yes --quiet --prefix $(LINT_DIR) --override-channels -c conda-forge golangci-lint=$(LINT_VERSION); \
+	else \
+		GOBIN=$(LINT_DIR)/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(LINT_VERSION); \
+	fi
+
+demo:
+	@exec go run ./internal/demo
+
+soak:
+	go test -count=1 -v -timeout 0 -tags full ./e2e -run '^TestFullChaos' -soak=$(SOAK)
+
+bench:
+	@exec go run ./internal/bench
+
+package:
+	packaging/build.sh
