@@ -179,7 +179,7 @@ func (c *Consul) parseAddress(address string) error {
 func (c Consul) grpcAddress() string {
 	host := c.URL.Hostname()
 	// On the relay's own host Nomad does better alone: it asks Consul for the port.
-	if c.written.grpcAddress.value != "" || host == "127.0.0.1" || host == "localhost" {
+	if c.written.grpcAddress.value != "" || host == "" || host == "127.0.0.1" || host == "localhost" {
 		return ""
 	}
 	return net.JoinHostPort(host, "8502")

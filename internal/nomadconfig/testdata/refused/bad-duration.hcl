@@ -1,0 +1,5 @@
+data_dir = "/opt/nomad/data"
+client {
+  enabled = true
+  gc_interval = "often"
+}

@@ -1,0 +1,3 @@
+data_dir = "/opt/nomad/data"
+client { enabled = true }
+cache { size = 1 }
