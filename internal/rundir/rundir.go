@@ -1,4 +1,5 @@
-// Package rundir names the directories that the agent and the commands share.
+// Package rundir names the directories that the agent and the commands share,
+// and handles the files in them with care.
 package rundir
 
 import (

@@ -1,0 +1,106 @@
+package allocrunner
+
+import (
+	"slices"
+	"time"
+
+	"github.com/nomad-holdover/holdover/client/servicecache"
+	"github.com/nomad-holdover/holdover/internal/policy"
+	"github.com/nomad-holdover/holdover/internal/templates"
+	"github.com/nomad-holdover/holdover/nomad/structs"
+)
+
+// Alloc is an allocation on this node. Those that a Registry returns are
+// shared, and must not be changed.
+type Alloc struct {
+	ID          string
+	Namespace   string
+	JobID       string
+	Group       string
+	ModifyIndex uint64
+
+	LostAfter time.Duration
+	StopAfter time.Duration
+
+	Stopping bool // the servers want it stopped
+	Ended    bool // it has no tasks any more
+	Failed   bool
+
+	Tasks []Task
+}
+
+// Task is one task of an Alloc.
+type Task struct {
+	Name      string
+	Meta      map[string]string // only the keys that override policy
+	Templates templates.Use
+	Vault     *Vault // nil without a vault block
+	Progress
+
+	// Policy and Complaints follow from Meta and the node's settings.
+	Policy     policy.Policy `codec:"-"`
+	Complaints []string      `codec:"-"`
+
+	Credentials []Credential
+}
+
+// Vault is a task's vault block.
+type Vault struct {
+	Cluster              string
+	AllowTokenExpiration bool
+}
+
+// Progress is what the Nomad client has said of a task.
+type Progress struct {
+	Started  bool // at least once
+	State    string
+	Failed   bool
+	Restarts uint64
+}
+
+// Credential is the hash of a token that names a task.
+type Credential struct {
+	Kind structs.Kind
+	Hash servicecache.Digest
+	// Service marks a Consul token of a service, which no template uses.
+	Service bool
+}
+
+// Task returns the task of that name, or nil.
+func (a *Alloc) Task(name string) *Task {
+	if a == nil {
+		return nil
+	}
+	if i := slices.IndexFunc(a.Tasks, func(t Task) bool { return t.Name == name }); i >= 0 {
+		return &a.Tasks[i]
+	}
+	return nil
+}
+
+// Protected reports whether any of the allocation's tasks accepts stale data.
+// What concerns a whole allocation, such as its identities, follows that.
+func (a *Alloc) Protected() bool {
+	return a != nil && slices.ContainsFunc(a.Tasks, func(t Task) bool { return t.Policy.StaleOK })
+}
+
+// Started reports whether any of the allocation's tasks has ever started.
+func (a *Alloc) Started() bool {
+	return a != nil && slices.ContainsFunc(a.Tasks, func(t Task) bool { return t.Started })
+}
+
+// Dead reports whether the task will not run again.
+func (t *Task) Dead() bool { return t.State == "dead" }
+
+// MayShare reports whether a Consul query that names no task could be t's.
+func (t *Task) MayShare(label servicecache.Label) bool {
+	ownToken := slices.ContainsFunc(t.Credentials, func(c Credential) bool {
+		return c.Kind == structs.KindConsul && !c.Service
+	})
+	return !ownToken && !t.Dead() && t.Templates.MayAsk(label)
+}
+
+func (a *Alloc) clone() *Alloc {
+	c := *a
+	c.Tasks = slices.Clone(a.Tasks)
+	return &c
+}

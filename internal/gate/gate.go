@@ -1,0 +1,247 @@
+// Package gate decides what a template query gets: its upstream's reply, a
+// cached answer, a wait, or an error.
+//
+// A relay names the query and who asks, and says how to fetch it. Everything
+// else happens here, once for Nomad, Consul and Vault: when to believe a reply,
+// when to store or evict, and when to serve.
+package gate
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/nomad-holdover/holdover/client/allocrunner"
+	"github.com/nomad-holdover/holdover/client/servicecache"
+	"github.com/nomad-holdover/holdover/internal/clock"
+	"github.com/nomad-holdover/holdover/internal/upstream"
+)
+
+const (
+	// maxHeld bounds the queries that wait at once. Later ones get an error.
+	maxHeld = 50_000
+	// retryEvery paces a query whose upstream fails it without being down.
+	retryEvery = time.Second
+)
+
+// Gate is safe for concurrent use.
+type Gate struct {
+	cache *servicecache.Cache
+	tasks *allocrunner.Registry
+	clock *clock.Clock
+
+	mu     sync.Mutex
+	held   map[*Query]Held
+	served map[upstream.ID]uint64
+}
+
+// Held is a query that waits for its upstream.
+type Held struct {
+	Key   servicecache.Key
+	Label servicecache.Label
+	// Blocked is set when the asker has nothing to go on meanwhile. Otherwise
+	// it is a blocking query that waits for a change, as it would anyway.
+	Blocked bool
+}
+
+// New returns a Gate, and has tasks take their answers with them when they go.
+func New(cache *servicecache.Cache, tasks *allocrunner.Registry, clk *clock.Clock) *Gate {
+	g := &Gate{cache: cache, tasks: tasks, clock: clk, held: map[*Query]Held{}, served: map[upstream.ID]uint64{}}
+	tasks.OnRetire(func() {
+		cache.Purge(func(owner servicecache.Owner) bool { return !tasks.Protects(owner) })
+	})
+	return g
+}
+
+// Resolve runs a query until there is something to send, or ctx ends.
+func (g *Gate) Resolve(ctx context.Context, q *Query) (Source, servicecache.Answer) {
+	r := resolution{Gate: g, Query: q, key: q.key(), began: g.clock.Now()}
+	defer r.release()
+	for ctx.Err() == nil {
+		if source, done := r.step(ctx); done {
+			return source, r.cached
+		}
+	}
+	return Nothing, servicecache.Answer{}
+}
+
+// Held returns the queries that wait.
+func (g *Gate) Held() []Held {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return slices.Collect(maps.Values(g.held))
+}
+
+// Served counts an upstream's answers from the cache.
+func (g *Gate) Served(id upstream.ID) uint64 {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.served[id]
+}
+
+// resolution is one Query on its way through the Gate.
+type resolution struct {
+	*Gate
+	*Query
+	key     servicecache.Key
+	began   clock.Instant
+	tries   int
+	waited  bool
+	failure Source // what to send if the error is let through
+	cached  servicecache.Answer
+}
+
+// step tries the upstream if it may, and failing that acts on the decision.
+func (r *resolution) step(ctx context.Context) (_ Source, done bool) {
+	var deferred clock.Instant
+	var released <-chan struct{}
+	if r.Deferred != nil {
+		deferred, released = r.Deferred()
+	}
+	tasksChanged, view := r.tasks.Changed(), r.Upstream.View()
+	if asker := r.tasks.Standing(r.Owner, r.Label); !asker.StaleOK && !asker.Doubtful {
+		r.release()
+		r.Fetch(ctx, AsAsked)
+		return Upstream, true
+	}
+
+	healthy := view.Healthy
+	if deferred != 0 {
+		healthy = min(healthy, deferred)
+	} else if !view.Down() {
+		if r.ask(ctx, view) {
+			return Upstream, true
+		}
+		view = r.Upstream.View()
+		healthy = view.Healthy
+		if r.tries == 1 && !r.Once && !view.Down() {
+			return Nothing, false // a lost connection or a failover, most likely
+		}
+	}
+
+	asker, now := r.tasks.Standing(r.Owner, r.Label), r.clock.Now()
+	entry, cached := r.cache.Get(r.key)
+	age := entry.Age(now, healthy)
+	var wait []time.Duration
+	if !view.Down() && deferred == 0 {
+		wait = append(wait, retryEvery)
+	}
+
+	act := decide(asker, cached && (r.Usable == nil || r.Usable(entry.Answer)), age)
+	left := r.Wait - now.Sub(r.began)
+	deliver := act == serve && (r.MinIndex == 0 || entry.Index > r.MinIndex || left <= 0)
+	r.cache.MarkStale(r.key, healthy, deliver)
+	switch patience := r.Patience - now.Sub(r.began); {
+	case deliver:
+		r.count()
+		r.cached = entry.Answer
+		return Cache, true
+	case act == serve:
+		// An instant reply with the same index would make the template spin.
+		wait = append(wait, left)
+		if asker.Limit != 0 {
+			wait = append(wait, asker.Limit-age+time.Millisecond)
+		}
+	case act == pass && !asker.Started && patience > 0:
+		wait = append(wait, patience)
+	case act == pass:
+		return r.failure, true
+	}
+	if r.Once && r.tries > 0 || !r.hold(act != serve && r.MinIndex == 0) {
+		return r.failure, true
+	}
+
+	var timeout <-chan time.Time
+	if len(wait) > 0 {
+		timeout = time.After(slices.Min(wait))
+	}
+	select {
+	case <-view.Changed:
+	case <-tasksChanged:
+	case <-released:
+	case <-timeout:
+	case <-ctx.Done():
+	}
+	return Nothing, false
+}
+
+// ask fetches, and reports whether the reply is to be believed. If so, the
+// cache has been brought in line with it.
+func (r *resolution) ask(ctx context.Context, view upstream.View) (believed bool) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(view.Reachable, cancel)()
+
+	// After trouble, an answer at once ends the staleness. A blocking query
+	// would leave it unconfirmed for minutes.
+	mode := AsAsked
+	if entry, _ := r.cache.Get(r.key); r.waited || entry.Stale() {
+		mode = Immediate
+	}
+	r.tries++
+	result := r.Fetch(ctx, mode)
+	entry, cached := r.cache.Get(r.key)
+	if cached && r.HasLeader && contradicts(result, entry) {
+		result = r.Fetch(ctx, FromLeader)
+	}
+
+	r.failure = Upstream
+	switch result.Verdict {
+	case Unreachable:
+		r.Upstream.Confirm(ctx)
+		return false
+	case Failed:
+		return r.Upstream.Confirm(ctx).Up() && ctx.Err() == nil
+	case Denied:
+		if !r.Upstream.Confirm(ctx).Up() || ctx.Err() != nil {
+			return false
+		}
+	case Answered:
+		if cached && result.Answer.Empty && !entry.Empty && !r.Upstream.View().Up() {
+			r.failure = Nothing
+			return false
+		}
+		if r.tasks.Protects(r.Owner) {
+			r.cache.Put(r.key, r.Label, result.Answer)
+		}
+		if r.tasks.Protects(r.Owner) { // still: it may have ended meanwhile
+			return true
+		}
+	}
+	r.cache.Evict(r.key)
+	return true
+}
+
+// contradicts reports whether a result takes back what is cached, as those of
+// a server that is starting up or catching up do.
+func contradicts(result Result, entry servicecache.Entry) bool {
+	fresh := result.Answer
+	return result.Verdict == Denied || result.Verdict == Answered && fresh.Content != entry.Content &&
+		(fresh.Empty && !entry.Empty || fresh.Index < entry.Index)
+}
+
+func (r *resolution) hold(blocked bool) (ok bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !r.waited && len(r.held) >= maxHeld {
+		return false
+	}
+	r.held[r.Query], r.waited = Held{r.key, r.Label, blocked}, true
+	return true
+}
+
+func (r *resolution) release() {
+	if r.waited {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		delete(r.held, r.Query)
+	}
+}
+
+func (r *resolution) count() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.served[r.Upstream.ID]++
+}
