@@ -1,0 +1,142 @@
+package jobcheck
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/hashicorp/nomad/api"
+	"github.com/shoenig/test/must"
+)
+
+// fixture is a job with no findings, for a test to spoil.
+type fixture struct {
+	job        *api.Job
+	group      *api.TaskGroup
+	task       *api.Task
+	registered bool
+}
+
+func (f *fixture) template(text string) {
+	f.task.Templates = append(f.task.Templates, &api.Template{EmbeddedTmpl: &text, DestPath: new("local/out")})
+}
+
+func (f *fixture) vault(text string) {
+	f.task.Vault = &api.Vault{ChangeMode: new("noop")}
+	f.template(text)
+}
+
+func check(t *testing.T, edit func(*fixture)) *Report {
+	t.Helper()
+	f := &fixture{task: &api.Task{Name: "app"}}
+	f.group = &api.TaskGroup{
+		Name:          new("group"),
+		Tasks:         []*api.Task{f.task},
+		Disconnect:    &api.DisconnectStrategy{LostAfter: new(time.Hour), Replace: new(false)},
+		RestartPolicy: &api.RestartPolicy{Mode: new("delay")},
+	}
+	f.job = &api.Job{ID: new("web"), TaskGroups: []*api.TaskGroup{f.group}}
+	edit(f)
+	job, err := newJob(f.job, f.registered)
+	must.NoError(t, err)
+	return Check(job)
+}
+
+func summary(report *Report) string {
+	var parts []string
+	for _, finding := range report.Findings {
+		parts = append(parts, string(finding.Severity)+" "+string(finding.Code))
+	}
+	return strings.Join(parts, ", ")
+}
+
+func TestFindings(t *testing.T) {
+	t.Parallel()
+	const key = `{{ key "a" }}{{ key "b" }}`
+	native := []*api.Service{{Name: "api", Connect: &api.ConsulConnect{Native: true}}}
+	for name, tc := range map[string]struct {
+		edit func(*fixture)
+		want string
+	}{
+		"sound":         {func(f *fixture) { f.template(`{{ nomadVar "a" }}`) }, ""},
+		"no disconnect": {func(f *fixture) { f.group.Disconnect = nil }, "risk no-lost-after"},
+		"old disconnect": {func(f *fixture) {
+			f.group.Disconnect, f.group.MaxClientDisconnect = nil, new(time.Hour) //nolint:staticcheck // the point
+		}, "risk no-lost-after"},
+		"stop after": {func(f *fixture) {
+			f.group.Disconnect = &api.DisconnectStrategy{StopOnClientAfter: new(time.Minute)}
+		}, "risk stop-on-client-after"},
+		"replace by default":  {func(f *fixture) { f.group.Disconnect.Replace = nil }, "note replaced"},
+		"system not replaced": {func(f *fixture) { f.group.Disconnect.Replace, f.job.Type = nil, new("system") }, ""},
+
+		"default restart":      {func(f *fixture) { f.group.RestartPolicy = nil }, "risk restart-runs-out"},
+		"task overrides group": {func(f *fixture) { f.task.RestartPolicy = &api.RestartPolicy{Mode: new("fail")} }, "risk restart-runs-out"},
+		"task inherits mode":   {func(f *fixture) { f.task.RestartPolicy = &api.RestartPolicy{Attempts: new(1)} }, ""},
+		"delay, no attempts":   {func(f *fixture) { f.group.RestartPolicy.Attempts = new(0) }, "risk restart-runs-out"},
+		"batch":                {func(f *fixture) { f.group.RestartPolicy, f.job.Type = nil, new("batch") }, "note restart-runs-out"},
+
+		"consul, no identity": {func(f *fixture) { f.template(key) }, "risk consul-no-identity"},
+		"consul in a branch":  {func(f *fixture) { f.template(`{{ if false }}` + key + `{{ end }}`) }, "risk consul-no-identity"},
+		"implied by group":    {func(f *fixture) { f.template(key); f.group.Consul = &api.Consul{} }, ""},
+		"implied by task":     {func(f *fixture) { f.template(key); f.task.Consul = &api.Consul{} }, ""},
+		"implied, not given":  {func(f *fixture) { f.template(key); f.task.Consul, f.registered = &api.Consul{}, true }, "risk consul-no-identity"},
+		"named identity": {func(f *fixture) {
+			f.template(key)
+			f.task.Identities, f.registered = []*api.WorkloadIdentity{nil, {Name: "consul_default"}}, true
+		}, ""},
+
+		"native on host": {func(f *fixture) { f.group.Services = native }, "risk connect-native-host"},
+		"native in bridge": {func(f *fixture) {
+			f.group.Networks = []*api.NetworkResource{{Mode: "bridge"}}
+			f.group.Services = []*api.Service{{Connect: &api.ConsulConnect{Native: true}}}
+		}, ""},
+		"native with own address": {func(f *fixture) {
+			f.task.Env = map[string]string{"CONSUL_HTTP_ADDR": "consul"}
+			f.group.Services = []*api.Service{{Connect: &api.ConsulConnect{Native: true}}}
+		}, ""},
+
+		"pkiCert":        {func(f *fixture) { f.vault(`{{ pkiCert "pki/issue/a" "common_name=a" }}`) }, "risk pki-cert"},
+		"issue":          {func(f *fixture) { f.vault(`{{ secret "ca/issue/a" "common_name=a" }}`) }, ""},
+		"sign a CSR":     {func(f *fixture) { f.vault(`{{ secret "ca/sign/a" "csr=a" }}`) }, ""},
+		"transit":        {func(f *fixture) { f.vault(`{{ secret "transit/sign/a" "input=a" }}`) }, "risk vault-write"},
+		"no vault block": {func(f *fixture) { f.template(`{{ secret "a" }}`) }, "risk vault-no-block"},
+		"default vault":  {func(f *fixture) { f.task.Vault = &api.Vault{} }, "note vault-token-restart"},
+		"expiring token": {func(f *fixture) { f.task.Vault = &api.Vault{AllowTokenExpiration: new(true)} }, "risk allow-token-expiration"},
+		"secret block":   {func(f *fixture) { f.task.Secrets = []*api.Secret{{Name: "a", Provider: "nomad"}} }, "risk secret-block"},
+
+		"identity restarts": {func(f *fixture) {
+			f.task.Identities = []*api.WorkloadIdentity{{Name: "a", ChangeMode: "restart", TTL: time.Hour}}
+		}, "risk identity-restart"},
+		"identity never renewed": {func(f *fixture) { f.task.Identity = &api.WorkloadIdentity{ChangeMode: "restart"} }, ""},
+
+		"bad meta": {func(f *fixture) {
+			f.job.Meta = map[string]string{"holdover_stale_ok": "maybe", "owner": "x"}
+			f.group.Meta = map[string]string{"holdover_stale_limit": "3d"}
+			f.task.Meta = map[string]string{"holdover_stale": "true", "holdover_stale_limit": "0"}
+		}, "risk bad-meta, risk bad-meta, risk bad-meta"},
+		"opted out": {func(f *fixture) {
+			f.template(`{{ nomadVar "a" }}`)
+			f.job.Meta = map[string]string{"holdover_stale_ok": "false"}
+		}, "risk opted-out"},
+		"opted out of nothing": {func(f *fixture) { f.job.Meta = map[string]string{"holdover_stale_ok": "false"} }, ""},
+		"opted back in, to fail": {func(f *fixture) {
+			f.template(`{{ nomadVar "a" }}`)
+			f.job.Meta = map[string]string{"holdover_stale_ok": "false", "holdover_exit_on_retry_failure": "true"}
+			f.task.Meta = map[string]string{"holdover_stale_ok": "true"}
+		}, "note exit-on-retry-failure"},
+
+		"source file, risks first": {func(f *fixture) {
+			f.task.Templates = []*api.Template{{SourcePath: new("local/in")}}
+			f.group.RestartPolicy = nil
+		}, "risk restart-runs-out, note template-source"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			report := check(t, tc.edit)
+			must.Eq(t, tc.want, summary(report))
+			for _, finding := range report.Findings {
+				must.SliceContains(t, Codes(), finding.Code)
+			}
+		})
+	}
+}

@@ -1,0 +1,93 @@
+package jobcheck
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"reflect"
+	"strings"
+	"time"
+	"unicode/utf16"
+
+	"github.com/hashicorp/nomad/api"
+)
+
+func (l Loader) parse(ctx context.Context, name string, text []byte) (*Job, error) {
+	spec, err := l.decode(ctx, name, toUTF8(text))
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
+	}
+	if value(spec.Namespace) == "" {
+		spec.Namespace = nil
+		if namespace := l.API.Namespace; namespace != "" && namespace != api.AllNamespacesNamespace {
+			spec.Namespace = &namespace
+		}
+	}
+	job, err := newJob(spec, false)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
+	}
+	return job, nil
+}
+
+func (l Loader) decode(ctx context.Context, name string, text []byte) (*api.Job, error) {
+	start := bytes.TrimSpace(text)
+	switch {
+	case len(start) == 0:
+		return nil, errors.New("the job file is empty")
+	case start[0] != '{' && !strings.EqualFold(filepath.Ext(name), ".json"):
+		return l.parseHCL(ctx, name, text)
+	case len(l.Vars)+len(l.VarFiles) > 0:
+		return nil, errors.New("-var and -var-file apply to HCL, and this is JSON")
+	}
+	return parseJSON(text)
+}
+
+// toUTF8 drops a byte order mark. UTF-16 is what Windows PowerShell's ">" writes.
+func toUTF8(text []byte) []byte {
+	for _, order := range []binary.ByteOrder{binary.LittleEndian, binary.BigEndian} {
+		if len(text) < 2 || order.Uint16(text) != '\uFEFF' {
+			continue
+		}
+		var units []uint16
+		for rest := text[2:]; len(rest) >= 2; rest = rest[2:] {
+			units = append(units, order.Uint16(rest))
+		}
+		return []byte(string(utf16.Decode(units)))
+	}
+	return bytes.TrimPrefix(text, []byte("\uFEFF"))
+}
+
+// parseJSON reads the API's form of a job, with or without {"Job": …} around it.
+func parseJSON(text []byte) (*api.Job, error) {
+	var file struct {
+		Wrapped *api.Job `json:"Job"`
+		api.Job
+	}
+	err := json.Unmarshal(text, &file)
+	line := func(offset int64) int { return 1 + bytes.Count(text[:min(int(offset), len(text))], []byte("\n")) }
+
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		return nil, fmt.Errorf("line %d: not valid JSON: %w", line(syntax.Offset-1), err)
+	}
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		switch {
+		case wrong.Field == "":
+			return nil, fmt.Errorf("expected one job, as a JSON object, but found a JSON %s", wrong.Value)
+		case wrong.Type == reflect.TypeFor[time.Duration]():
+			return nil, fmt.Errorf("line %d: %s must be a whole number of nanoseconds", line(wrong.Offset), wrong.Field)
+		}
+		return nil, fmt.Errorf("line %d: %s cannot be a JSON %s; it must be of type %s", line(wrong.Offset), wrong.Field, wrong.Value, wrong.Type)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if file.Wrapped != nil {
+		return file.Wrapped, nil
+	}
+	return &file.Job, nil
+}
