@@ -1,0 +1,83 @@
+package command
+
+import (
+	"encoding/json"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/shoenig/test/must"
+
+	"github.com/nomad-holdover/holdover/internal/jobcheck"
+	"github.com/nomad-holdover/holdover/internal/testcluster/programs"
+)
+
+const (
+	jobAtRisk    = `{"ID": "web", "TaskGroups": [{"Name": "g", "Tasks": [{"Name": "t"}]}]}`
+	jobWithANote = `{"ID": "web", "TaskGroups": [{"Name": "g", "Disconnect": {"LostAfter": 3600000000000},
+		"RestartPolicy": {"Mode": "delay"}, "Tasks": [{"Name": "t"}]}]}`
+)
+
+func runJobCheck(t *testing.T, stdin string, args ...string) (code int, stdout, stderr string) {
+	t.Helper()
+	var out, errs strings.Builder
+	c := &jobCheckCommand{meta{stdin: strings.NewReader(stdin), stdout: &out, stderr: &errs}}
+	code = c.Run(append([]string{"-namespace=default", "-address=unix://" + t.TempDir() + "/none"}, args...))
+	return code, out.String(), errs.String()
+}
+
+func TestJobCheckExitCodes(t *testing.T) {
+	t.Parallel()
+	for _, tc := range []struct {
+		job, args string
+		code      int
+		want      string
+	}{
+		{jobAtRisk, "-", 2, "= 2 risks"},
+		{jobAtRisk, "- -ignore=no-lost-after", 2, "= 1 risk\n"},
+		{jobAtRisk, "-ignore=no-lost-after,restart-runs-out -no-color -", 0, "nothing at risk"},
+		{jobAtRisk, "-t={{.JobID}} -", 2, "web\n"},
+		{jobWithANote, "-", 0, `Note replaced in group "g"`},
+		{jobAtRisk, "-ignore=typo -", 1, `"typo" is not one of no-lost-after`},
+		{"", "", 1, "give one job file or job ID"},
+		{"", "missing.nomad", 1, "no such file"},
+		{"", "web", 1, "\n  Set -address or NOMAD_ADDR"},
+	} {
+		code, stdout, stderr := runJobCheck(t, tc.job, strings.Fields(tc.args)...)
+		must.StrContains(t, stdout+stderr, tc.want)
+		must.Eq(t, tc.code, code, must.Sprint(tc.args))
+		must.Eq(t, tc.code == 1, stdout == "")
+	}
+}
+
+func TestJobCheckPrintsJSON(t *testing.T) {
+	t.Parallel()
+	_, stdout, _ := runJobCheck(t, jobAtRisk, "-json", "-")
+	var report jobcheck.Report
+	must.NoError(t, json.Unmarshal([]byte(stdout), &report))
+	must.Eq(t, jobcheck.NoLostAfter, report.Findings[0].Code)
+	must.StrContains(t, stdout, `"Queries": []`)
+}
+
+func TestJobCheckKeepsEscapesOffTheTerminal(t *testing.T) {
+	t.Parallel()
+	job := strings.ReplaceAll(`{"ID": "@", "Meta": {"holdover_@": "@"}, "TaskGroups": [{"Name": "@", "Tasks": [{"Name": "@",
+		"Templates": [{"DestPath": "@", "EmbeddedTmpl": "{{ key \"@\" }}"}]}]}]}`, "@", `\u001b[2J\u009b\u202e`)
+	for _, args := range [][]string{{"-"}, {"-json", "-"}, {"-t={{.JobID}}", "-"}, {"\x1b[2J.hcl"}} {
+		_, stdout, stderr := runJobCheck(t, job, args...)
+		must.StrContains(t, stdout+stderr, "[2J")
+		must.False(t, strings.ContainsAny(stdout+stderr, "\x1b\u009b\u202e"))
+	}
+}
+
+func TestJobCheckManualIsCurrent(t *testing.T) {
+	t.Parallel()
+	manual, err := os.ReadFile("../website/job-check.md")
+	must.NoError(t, err)
+	_, stdout, stderr := runJobCheck(t, "", "-nomad-bin", programs.Path(t, programs.Nomad), "../internal/jobcheck/testdata/web.nomad.hcl")
+	must.Eq(t, "", stderr)
+	must.StrContains(t, string(manual), stdout)
+	for _, code := range jobCheckCodes() {
+		must.StrContains(t, string(manual), "| `"+code+"` |")
+	}
+}
