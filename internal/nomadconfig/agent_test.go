@@ -78,7 +78,10 @@ func viewOfAgent(t *testing.T, port int, args, env []string) agentView {
 func TestRunningAgentDiffersOnlyInWhatWeDerive(t *testing.T) {
 	t.Parallel()
 	stub := func() string {
-		server := httptest.NewServer(http.NotFoundHandler())
+		server := httptest.NewUnstartedServer(http.NotFoundHandler())
+		// The agent pings its servers before it starts, and would wait 40 s for an answer.
+		server.Config.ReadHeaderTimeout = 200 * time.Millisecond
+		server.Start()
 		t.Cleanup(server.Close)
 		return server.Listener.Addr().String()
 	}

@@ -1,6 +1,7 @@
 package nomadconfig
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -104,6 +105,11 @@ func (c *Config) checkRole() error {
 	case c.merged.serverAt != "":
 		return fmt.Errorf("%s: this agent is a server, %s; %s", c.merged.serverAt, why, fix)
 	case !valueOr(c.merged.client, false):
+		for _, f := range slices.Concat(c.sources...) {
+			if bytes.Contains(f.src, []byte("\r")) && !bytes.Contains(f.src, []byte("\n")) {
+				return fmt.Errorf("%s: the client is not enabled, and this file's lines end in a bare CR, so a comment hides all that follows it; save it with LF line ends", place(f.path, 1))
+			}
+		}
 		return fmt.Errorf("%s: the client is not enabled; add client { enabled = true }, or pass -client", c.where())
 	}
 	return nil

@@ -92,9 +92,10 @@ func TestErrorsNamePlaceCauseAndFix(t *testing.T) {
 		`b.hcl:1: token must be a string`:                         files(base, `vault { token = ["`+secret+`"] }`),
 		`b.hcl:1: servers must be a list`:                         files(base, `client { servers = "a" }`),
 
-		`data_dir is not set`:                        files(`client { enabled = true }`),
-		`b.hcl:1: data_dir "data" is a relative`:     files(base, `data_dir = "data"`),
-		`-alloc-dir: alloc_dir "x" is a relative`:    {files: []string{base}, flags: []string{"-alloc-dir=x"}},
+		`data_dir is not set`:                     files(`client { enabled = true }`),
+		`b.hcl:1: data_dir "data" is a relative`:  files(base, `data_dir = "data"`),
+		`-alloc-dir: alloc_dir "x" is a relative`: {files: []string{base}, flags: []string{"-alloc-dir=x"}},
+		`a bare CR`:                                  files("# note\rclient { enabled = true }\r"),
 		`the client is not enabled`:                  files(`data_dir = "/data"`),
 		`b.hcl:2: this agent is a server`:            files(base, "server {\n enabled = true\n}", `server { enabled = false }`),
 		`-server: this agent is a server`:            {files: []string{base}, flags: []string{"-server"}},
@@ -115,6 +116,12 @@ func TestErrorsNamePlaceCauseAndFix(t *testing.T) {
 			must.StrNotContains(t, err.Error(), secret)
 		})
 	}
+}
+
+func TestCommentBeforeJSON(t *testing.T) {
+	t.Parallel()
+	_, err := decodeFile("a.json", []byte("// note\n{}"))
+	must.ErrorContains(t, err, "a.json:2: syntax error: Nomad reads a file as JSON only if it starts with {")
 }
 
 func TestOffAcceptsAnyAgent(t *testing.T) {

@@ -86,6 +86,8 @@ func syntaxError(path string, src []byte, err error) error {
 	}
 	if isJSON(src) && strings.HasPrefix(cause, "unexpected character") {
 		cause = "unexpected character; JSON has no comments, and needs straight double quotes around keys and text"
+	} else if !isJSON(src) && strings.HasSuffix(path, ".json") {
+		cause = "Nomad reads a file as JSON only if it starts with {; remove what comes before that, comments too"
 	}
 	return fmt.Errorf("%s: syntax error: %s", place(path, line), cause)
 }
