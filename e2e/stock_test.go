@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/shoenig/test/must"
 
@@ -22,13 +23,14 @@ func TestStockNomadKillsTasksInOutages(t *testing.T) {
 			must.NoError(t, c.Consul.Put(ctx, "app", "one"))
 			must.NoError(t, c.Vault.PutKV1(ctx, "app", map[string]string{"value": "one"}))
 
-			tasks := runJobs(t, startClient(t, c, testcluster.ClientOptions{}),
+			client := startClient(t, c, testcluster.ClientOptions{})
+			plain := runJob(t, client, testcluster.Job{Name: "plain", Templates: templates("one")})
+			tasks := runJobs(t, client,
 				testcluster.Job{Name: "nomad", Templates: templates(`{{ with nomadVar "app" }}{{ .value }}{{ end }}`)},
 				testcluster.Job{Name: "consul", Templates: templates(`{{ key "app" }}`)},
 				testcluster.Job{Name: "vault", Vault: true, Templates: templates(`{{ with secret "kv1/app" }}{{ .Data.value }}{{ end }}`)},
-				testcluster.Job{Name: "plain", Templates: templates("one")},
 			)
-			nomad, consul, vault, plain := tasks[0], tasks[1], tasks[2], tasks[3]
+			nomad, consul, vault := tasks[0], tasks[1], tasks[2]
 			eventually(t, patience, running(1, tasks...), rendered("one", tasks...))
 
 			c.Consul.Link.Refuse()
@@ -42,13 +44,14 @@ func TestStockNomadKillsTasksInOutages(t *testing.T) {
 
 			// They have failed for good, and are not between two starts.
 			c.Links().Flow()
-			eventually(t, patience, eachTask(tasks[:3], func(task *testcluster.Task) error {
+			eventually(t, patience, eachTask(tasks, func(task *testcluster.Task) error {
 				state, err := task.State(ctx)
 				if err == nil && !state.Failed {
 					err = fmt.Errorf("is %s and has not failed", state.State)
 				}
 				return err
 			}))
+			consistently(t, time.Second, dead(tasks...), running(1, plain))
 		})
 	}
 }

@@ -47,6 +47,12 @@
 //
 // Methods that wait give up when their context ends, or after two minutes.
 //
+// A client reports a restart a moment after it happens. Cut the servers within
+// that moment and they take the allocation for pending, and replace it despite
+// lost_after. Wait for [Task.State] to show the restart first.
+//
+// A stock client takes up to 30 s to notice that the servers are back.
+//
 // Consul 1.7.3 has no JWT login, so templates share the node's token, and
 // Nomad places no job that has Consul services on it. Use [Consul.Register].
 //

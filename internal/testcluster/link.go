@@ -3,6 +3,7 @@ package testcluster
 import (
 	"bufio"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -204,7 +205,7 @@ func (l *Link) pump(c *linkConn, to, from net.Conn) {
 		if !l.pass(c) {
 			return
 		}
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			_ = to.(*net.TCPConn).CloseWrite() // the other pump notices a dead peer
 			return
 		}
