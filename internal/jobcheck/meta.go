@@ -4,33 +4,25 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
-	"time"
 
+	"github.com/nomad-holdover/holdover/internal/policy"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
+// assumedNode has no limit, so that any limit in a job counts as shorter.
+var assumedNode = policy.Policy{StaleOK: true}
+
 func (s scope) checkMeta(meta map[string]string) {
+	_, complaints := assumedNode.Override(meta)
+	for _, complaint := range complaints {
+		s.add(BadMeta, Risk, "The node's setting applies, since "+complaint+".", "Correct the value, or remove the key.")
+	}
 	for _, key := range slices.Sorted(maps.Keys(meta)) {
-		var fix string
-		switch key {
-		case structs.MetaStaleOK, structs.MetaExitOnRetryFailure:
-			if _, err := strconv.ParseBool(meta[key]); err != nil {
-				fix = `Use "true" or "false".`
-			}
-		case structs.MetaStaleLimit:
-			if limit, err := time.ParseDuration(meta[key]); err != nil || limit < 0 {
-				fix = `Use a duration such as "90m" or "48h"; there is no unit for days.`
-			}
-		default:
-			if lower := strings.ToLower(key); strings.HasPrefix(lower, "holdover_") || strings.HasPrefix(lower, "holdover-") {
-				s.add(BadMeta, Risk, fmt.Sprintf("Meta key %q is not a setting, and has no effect.", key),
-					fmt.Sprintf("Use %s, %s or %s.", structs.MetaStaleOK, structs.MetaStaleLimit, structs.MetaExitOnRetryFailure))
-			}
-		}
-		if fix != "" {
-			s.add(BadMeta, Risk, fmt.Sprintf("%s = %q is not valid, so the node's setting applies.", key, meta[key]), fix)
+		ours := strings.HasPrefix(strings.ToLower(strings.ReplaceAll(key, "-", "_")), "holdover_")
+		if ours && !slices.Contains(policy.MetaKeys, key) {
+			s.add(BadMeta, Risk, fmt.Sprintf("Meta key %q is not a setting, and has no effect.", key),
+				"Use one of "+strings.Join(policy.MetaKeys, ", ")+".")
 		}
 	}
 }
@@ -45,12 +37,12 @@ func (s scope) meta() map[string]string {
 }
 
 func (s scope) checkPolicy() {
-	meta := s.meta()
-	if on, err := strconv.ParseBool(meta[structs.MetaStaleOK]); err == nil && !on {
+	switch effective, _ := assumedNode.Override(s.meta()); {
+	case !effective.StaleOK:
 		s.add(OptedOut, Risk,
 			"The task is opted out, so nothing is cached for it. As on stock Nomad, it is killed when its templates run out of retries.",
 			"Unless that is the intent, remove "+structs.MetaStaleOK+" from meta.")
-	} else if exit, _ := strconv.ParseBool(meta[structs.MetaExitOnRetryFailure]); exit {
+	case effective.Exit:
 		s.add(ExitOnRetryFailure, Note,
 			"Once its answers are past the stale limit the task fails, where others keep their last render.",
 			"Unless that is the intent, remove "+structs.MetaExitOnRetryFailure+" from meta.")
