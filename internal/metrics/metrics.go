@@ -1,0 +1,136 @@
+// Package metrics shows the node's status to Prometheus.
+//
+// It keeps no numbers of its own: every scrape reads the status once, so the
+// metrics always agree with "holdover status". No label names a job, a task or
+// a query, which keeps the series few and secret paths off the network.
+package metrics
+
+import (
+	"net/http"
+	"strings"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/nomad-holdover/holdover/nomad/structs"
+)
+
+// Handler serves the metrics, at whatever path it is mounted on.
+func Handler(status func() structs.Status) http.Handler {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collector(status))
+	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError})
+}
+
+type metric struct {
+	desc *prometheus.Desc
+	kind prometheus.ValueType
+}
+
+func gauge(name, help string, labels ...string) metric {
+	return metric{prometheus.NewDesc("holdover_"+name, help, labels, nil), prometheus.GaugeValue}
+}
+
+func counter(name, help string, labels ...string) metric {
+	return metric{prometheus.NewDesc("holdover_"+name, help, labels, nil), prometheus.CounterValue}
+}
+
+var (
+	buildInfo = gauge("build_info", "Always 1; the label is the agent's version.", "version")
+
+	upstreamState = gauge("upstream_state", "1 for the state that the upstream is in, 0 for the others.", "kind", "name", "state")
+	upstreamDrill = gauge("upstream_drill", "1 while a drill cuts the upstream.", "kind", "name")
+	staleAnswers  = counter("stale_answers_total", "Answers served from the cache in the upstream's place.", "kind", "name")
+
+	tasks        = gauge("tasks", "Tasks on this node, by state.", "state")
+	oldestAge    = gauge("oldest_answer_age_seconds", "Age of the oldest answer that a task runs on; 0 when all are fresh.")
+	leastLeft    = gauge("least_time_left_seconds", "Time until the first task reaches its limit; absent when none is heading for one.")
+	heldRequests = gauge("held_requests", "Requests that wait for an upstream.")
+
+	cacheEntries  = gauge("cache_entries", "Answers in the cache.")
+	cacheBytes    = gauge("cache_bytes", "Size of the answers in the cache.")
+	cacheDurable  = gauge("cache_durable", "1 while changes to the cache reach the disk.")
+	writeFailures = counter("cache_write_failures_total", "Writes to the cache's file that failed.")
+
+	warnings = gauge("warnings", "Warnings that holdover status shows, by code; absent for a code with none.", "code")
+)
+
+type collector func() structs.Status
+
+// Describe is silent, which makes the collector unchecked. Describing by
+// collecting would read the status before the agent has finished starting.
+func (collector) Describe(chan<- *prometheus.Desc) {}
+
+func (c collector) Collect(ch chan<- prometheus.Metric) {
+	status, out := c(), samples(ch)
+	out.add(buildInfo, 1, status.Version)
+	out.upstreams(status.Upstreams)
+	out.tasks(status.Tasks)
+	out.cache(status.Cache)
+	out.warnings(status.Warnings)
+}
+
+type samples chan<- prometheus.Metric
+
+func (s samples) add(m metric, value float64, labels ...string) {
+	for i, label := range labels {
+		labels[i] = strings.ToValidUTF8(label, "\ufffd") // or the library panics
+	}
+	s <- prometheus.MustNewConstMetric(m.desc, m.kind, value, labels...)
+}
+
+func (s samples) upstreams(upstreams []structs.Upstream) {
+	for _, u := range upstreams {
+		for _, state := range []structs.UpstreamState{structs.UpstreamUp, structs.UpstreamDown, structs.UpstreamRecovering} {
+			s.add(upstreamState, oneIf(u.State == state), string(u.Kind), u.Name, string(state))
+		}
+		s.add(upstreamDrill, oneIf(!u.DrillUntil.IsZero()), string(u.Kind), u.Name)
+		s.add(staleAnswers, float64(u.StaleAnswers), string(u.Kind), u.Name)
+	}
+}
+
+func (s samples) tasks(all []structs.Task) {
+	counts := map[structs.State]int{structs.StateFresh: 0, structs.StateStale: 0, structs.StateExpired: 0, structs.StateBlocked: 0}
+	var oldest int64
+	var least *int64
+	for _, t := range all {
+		counts[t.State]++
+		oldest = max(oldest, t.AgeSeconds)
+		// A task that is past its limit must not hide the next one to get there.
+		if left := t.RemainingSeconds; left != nil && *left > 0 && (least == nil || *left < *least) {
+			least = left
+		}
+	}
+	for state, n := range counts {
+		s.add(tasks, float64(n), string(state))
+	}
+	s.add(oldestAge, float64(oldest))
+	if least != nil {
+		s.add(leastLeft, float64(*least))
+	}
+}
+
+func (s samples) cache(cache structs.Cache) {
+	s.add(cacheEntries, float64(cache.Entries))
+	s.add(cacheBytes, float64(cache.Bytes))
+	s.add(cacheDurable, oneIf(cache.Durable))
+	s.add(writeFailures, float64(cache.WriteFailures))
+	s.add(heldRequests, float64(cache.HeldRequests))
+}
+
+func (s samples) warnings(all []structs.Warning) {
+	counts := map[string]int{}
+	for _, w := range all {
+		counts[w.Code]++
+	}
+	for code, n := range counts {
+		s.add(warnings, float64(n), code)
+	}
+}
+
+func oneIf(condition bool) float64 {
+	if condition {
+		return 1
+	}
+	return 0
+}
