@@ -1,11 +1,15 @@
 package command
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"io"
+	"strings"
 
 	"github.com/posener/complete"
+
+	"github.com/nomad-holdover/holdover/internal/api"
 )
 
 // The exit codes.
@@ -80,13 +84,35 @@ func (m *meta) parse(flags *flag.FlagSet, args []string) ([]string, error) {
 	return positional, err
 }
 
+// parseNone is parse for a command that takes only flags.
+func (m *meta) parseNone(flags *flag.FlagSet, args []string) error {
+	rest, err := m.parse(flags, args)
+	if err == nil && len(rest) > 0 {
+		return usageError(flags, "unexpected argument %q", rest[0])
+	}
+	return err
+}
+
 func usageError(flags *flag.FlagSet, format string, args ...any) error {
 	return fmt.Errorf(`%s; see "holdover %s -help"`, fmt.Sprintf(format, args...), flags.Name())
 }
 
 // fail prints err and returns the exit code for it.
 func (m *meta) fail(err error) int {
-	m.errorStream().line(styled{red, "Error: " + err.Error()})
+	out := m.errorStream()
+	lead := "Error: "
+	for line := range strings.SplitSeq(err.Error(), "\n") { // errors.Join makes several
+		out.line(styled{red, lead + line})
+		lead = "       "
+	}
+	if refusal, ok := errors.AsType[*api.Error](err); ok && len(refusal.Candidates) > 0 {
+		rows := []row{{"ID", "Namespace", "Job ID", "Task Group"}}
+		for _, c := range refusal.Candidates {
+			rows = append(rows, row{c.ID, c.Namespace, c.JobID, c.Group}) // in full: short IDs may be what is ambiguous
+		}
+		out.line()
+		out.table(rows)
+	}
 	return exitError
 }
 

@@ -1,0 +1,133 @@
+package command
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/posener/complete"
+
+	"github.com/nomad-holdover/holdover/nomad/structs"
+)
+
+type allocStatusCommand struct{ remote }
+
+func (*allocStatusCommand) Synopsis() string {
+	return "Show an allocation's queries, with their state and age"
+}
+
+func (*allocStatusCommand) Help() string {
+	return `Usage: holdover alloc status [options] <allocation>
+
+  Shows what each task of an allocation asks for, in template terms, with the
+  state and age of the answer, the time left to the limit, and when a
+  credential really expires. It never shows a value. Any unique prefix of the
+  ID will do.
+
+Options:
+` + remoteOptions
+}
+
+func (c *allocStatusCommand) AutocompleteFlags() complete.Flags { return completeFlags(c.flagSet("")) }
+
+func (c *allocStatusCommand) AutocompleteArgs() complete.Predictor {
+	return complete.PredictFunc(c.predictAllocs)
+}
+
+func (c *allocStatusCommand) Run(args []string) int {
+	flags := c.flagSet("alloc status")
+	args, err := c.parse(flags, args)
+	if err != nil {
+		return c.fail(err)
+	}
+	if len(args) != 1 || args[0] == "" {
+		return c.fail(usageError(flags, `give one allocation ID, as "holdover status" lists them`))
+	}
+	if err := c.connect(); err != nil {
+		return c.fail(err)
+	}
+	alloc, err := c.client.Allocation(context.Background(), args[0])
+	if err != nil {
+		return c.fail(err)
+	}
+	return c.show(alloc, exitOK, func() {
+		c.printAllocation(alloc)
+		for _, task := range alloc.Tasks {
+			c.printTask(task)
+			c.printQueries(task.Queries)
+		}
+		c.printWarnings(alloc.Tasks, alloc.Warnings)
+	})
+}
+
+func (c *allocStatusCommand) printAllocation(alloc structs.Allocation) {
+	rows := []row{{"ID", alloc.ID}, {"Namespace", alloc.Namespace}, {"Job ID", alloc.JobID}, {"Task Group", alloc.Group}}
+	if len(alloc.Tasks) > 0 {
+		group := alloc.Tasks[0] // every task carries its group's settings
+		rows = append(rows,
+			row{"Lost After", secondsOr(group.LostAfterSeconds, "not set")},
+			row{"Stop On Client After", secondsOr(group.StopAfterSeconds, "not set")})
+	}
+	c.out().pairs(rows)
+}
+
+func (c *allocStatusCommand) printTask(task structs.Task) {
+	rows := []row{{"Status", task.RunState}, {"Restarts", task.Restarts}, {"Protected", task.Policy.StaleOK}}
+	if task.Policy.StaleOK {
+		rows = append(rows,
+			row{"Stale Limit", secondsOr(task.Policy.StaleLimitSeconds, "no limit")},
+			row{"Exit On Retry Failure", task.Policy.ExitOnRetryFailure})
+	}
+	if task.State != structs.StateFresh {
+		rows = append(rows,
+			row{"Age", formatAge(task.State, task.AgeSeconds)},
+			row{"Time Left", formatTimeLeft(task.State, task.RemainingSeconds)},
+			row{"Reason", task.Reason})
+	}
+	c.out().heading(fmt.Sprintf("Task %q is %q", task.Task, task.State))
+	c.out().pairs(rows)
+}
+
+func (c *allocStatusCommand) printQueries(queries []structs.Query) {
+	c.out().line()
+	if len(queries) == 0 {
+		c.out().line("No queries recorded")
+		return
+	}
+	rows := []row{{"Upstream", "Query", "State", "Age", "Time Left", "Credential"}}
+	for _, q := range queries {
+		query := q.Query
+		if q.Shared {
+			query += " (shared)"
+		}
+		rows = append(rows, row{upstreamName(q.Kind, q.Name), query, stateCell(q.State),
+			formatAge(q.State, q.AgeSeconds), formatTimeLeft(q.State, q.RemainingSeconds), c.credential(q)})
+	}
+	c.out().table(rows)
+}
+
+func (c *allocStatusCommand) credential(q structs.Query) styled {
+	left := time.Until(q.ExpiresAt)
+	var cell styled
+	switch {
+	case q.ExpiresAt.IsZero() && q.CredentialExpired:
+		return styled{red, "EXPIRED"}
+	case q.ExpiresAt.IsZero():
+		return styled{plain, notApplicable}
+	case q.CredentialExpired || left <= 0:
+		cell = styled{red, "EXPIRED " + formatDuration(max(-left, 0)) + " ago"}
+	default:
+		cell = styled{plain, "expires in " + formatDuration(left)}
+	}
+	if c.verbose {
+		cell.text += " (" + formatTime(q.ExpiresAt) + ")"
+	}
+	return cell
+}
+
+func secondsOr(seconds int64, zero string) string {
+	if seconds == 0 {
+		return zero
+	}
+	return formatSeconds(seconds)
+}

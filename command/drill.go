@@ -1,0 +1,228 @@
+package command
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/posener/complete"
+
+	"github.com/nomad-holdover/holdover/internal/api"
+	"github.com/nomad-holdover/holdover/nomad/structs"
+)
+
+type drillCommand struct {
+	remote
+	length, wait time.Duration
+	yes, end     bool
+
+	interrupts chan os.Signal // nil: the process's own
+}
+
+func (*drillCommand) Synopsis() string {
+	return "Cut an upstream on purpose, and report what rode it out"
+}
+
+func (*drillCommand) Help() string {
+	return `Usage: holdover drill [options] <nomad|consul|vault|all>
+
+  Cuts this node off from an upstream, follows the tasks through the outage and
+  the recovery, and reports what happened to each. Write vault:NAME or
+  consul:NAME for one cluster. The outage is real to the tasks.
+
+  The agent ends the cut by itself, even if this command is killed. Ctrl-C ends
+  it early; a second Ctrl-C stops waiting for the recovery.
+
+  Exits 2 if a task was harmed. Otherwise exits 0 if the drill ran to its end
+  and the node recovered, and 1 if not.
+
+Options:
+
+  -for=<duration>
+    How long to cut, from 1s to 1h. The default is 2m.
+
+  -wait=<duration>
+    How long to wait for the recovery. The default is 3m.
+
+  -yes
+    Cut the servers without asking, even if allocations would be lost.
+
+  -end
+    Start nothing, and end a drill that is running.
+` + remoteOptions
+}
+
+func (c *drillCommand) flags() *flag.FlagSet {
+	flags := c.flagSet("drill")
+	flags.Func("for", "", durationInto(&c.length))
+	flags.Func("wait", "", durationInto(&c.wait))
+	flags.BoolVar(&c.yes, "yes", false, "")
+	flags.BoolVar(&c.end, "end", false, "")
+	c.length, c.wait = 2*time.Minute, 3*time.Minute
+	return flags
+}
+
+// durationInto is flag.DurationVar with a better message than "parse error".
+func durationInto(d *time.Duration) func(string) error {
+	return func(text string) (err error) {
+		if *d, err = time.ParseDuration(text); err != nil || *d < 0 {
+			return errors.New("write a length such as 90s or 2m")
+		}
+		return nil
+	}
+}
+
+func (c *drillCommand) AutocompleteFlags() complete.Flags { return completeFlags(c.flags()) }
+
+func (*drillCommand) AutocompleteArgs() complete.Predictor {
+	return complete.PredictSet("nomad", "consul", "vault", "all")
+}
+
+func (c *drillCommand) Run(args []string) int {
+	target, err := c.parseTarget(args)
+	if err != nil {
+		return c.fail(err)
+	}
+	if err := c.connect(); err != nil {
+		return c.fail(err)
+	}
+	if c.end {
+		status, err := c.cut(target, 0)
+		if err != nil {
+			return c.fail(err)
+		}
+		return c.show(status, exitOK, func() { c.out().linef("Ended any drill of %s", target) })
+	}
+
+	before, err := c.prepare(target)
+	if err != nil {
+		return c.fail(err)
+	}
+	// Signals are caught only from here on, so that Ctrl-C at the question just exits.
+	if c.interrupts == nil {
+		c.interrupts = make(chan os.Signal, 2)
+		signal.Notify(c.interrupts, os.Interrupt, syscall.SIGTERM)
+		defer signal.Stop(c.interrupts)
+	}
+	if _, err := c.cut(target, c.length); err != nil {
+		return c.fail(err)
+	}
+	record := newDrillRecord(target, before)
+	unfinished := c.follow(record)
+
+	report, code := record.report(), exitOK
+	if unfinished != nil {
+		code = c.fail(unfinished)
+	}
+	if report.Harmed > 0 {
+		code = exitAttention
+	}
+	return c.show(report, code, func() { c.printReport(report) })
+}
+
+func (c *drillCommand) parseTarget(args []string) (drillTarget, error) {
+	flags := c.flags()
+	args, err := c.parse(flags, args)
+	if err != nil {
+		return drillTarget{}, err
+	}
+	if len(args) != 1 {
+		return drillTarget{}, usageError(flags, "give one upstream: nomad, consul, vault or all")
+	}
+	if err := api.CheckDrillLength(c.length); err != nil {
+		return drillTarget{}, usageError(flags, "-for: %v", err)
+	}
+	if args[0] == "all" {
+		return drillTarget{}, nil
+	}
+	kind, name, named := strings.Cut(args[0], ":")
+	target := drillTarget{structs.Kind(kind), name}
+	if named && name == "" || !slices.Contains([]structs.Kind{structs.KindNomad, structs.KindConsul, structs.KindVault}, target.kind) {
+		return target, usageError(flags, "unknown upstream %q: use nomad, consul, vault, all or vault:NAME", args[0])
+	}
+	return target, nil
+}
+
+// prepare checks that the drill can and may run, and returns the state before it.
+func (c *drillCommand) prepare(target drillTarget) (structs.Status, error) {
+	before, err := c.client.Status(context.Background())
+	if err != nil {
+		return before, err
+	}
+	if !slices.ContainsFunc(before.Upstreams, target.covers) {
+		var names []string
+		for _, u := range before.Upstreams {
+			names = append(names, upstreamName(u.Kind, u.Name))
+		}
+		return before, fmt.Errorf("this agent does not relay %s; it relays %s", target, strings.Join(names, ", "))
+	}
+	if target.kind != "" && target.kind != structs.KindNomad {
+		return before, nil
+	}
+	if err := c.confirmLosses(before.Tasks); err != nil {
+		return before, err
+	}
+	// The question may have stood for long, and what happened then is not the drill's doing.
+	return c.client.Status(context.Background())
+}
+
+func (c *drillCommand) cut(target drillTarget, d time.Duration) (structs.Status, error) {
+	return c.client.Drill(context.Background(), target.kind, target.name, d)
+}
+
+// narration is standard output, unless that is kept for -json or -t.
+func (c *drillCommand) narration() printer {
+	if c.wantsData() {
+		return c.errorStream()
+	}
+	return c.out()
+}
+
+func (c *drillCommand) printReport(report drillReport) {
+	out := c.out()
+	out.heading("Tasks")
+	if len(report.Tasks) == 0 {
+		out.line("No tasks ran on this node")
+		return
+	}
+	rows := []row{{"Alloc ID", "Job ID", "Task", "Worst State", "Restarts", "Outcome"}}
+	for _, t := range report.Tasks {
+		outcome := styled{green, string(t.Outcome)}
+		if t.Harmed {
+			outcome = styled{red, outcome.text + " (harmed)"}
+		}
+		rows = append(rows, row{c.id(t.AllocID), t.JobID, t.Task, stateCell(t.Worst), t.Restarts, outcome})
+	}
+	out.table(rows)
+	out.line()
+	if report.Harmed > 0 {
+		out.line(styled{red, fmt.Sprintf(`%d of %s harmed; "holdover job check <job>" names likely causes and fixes`,
+			report.Harmed, countOf(len(report.Tasks), "task"))})
+	} else {
+		out.line(styled{green, "No task was harmed"})
+	}
+}
+
+// drillTarget selects upstreams. An empty field matches all.
+type drillTarget struct {
+	kind structs.Kind
+	name string
+}
+
+func (t drillTarget) covers(u structs.Upstream) bool {
+	return (t.kind == "" || t.kind == u.Kind) && (t.name == "" || t.name == u.Name)
+}
+
+func (t drillTarget) String() string {
+	if t.kind == "" {
+		return "all"
+	}
+	return upstreamName(t.kind, t.name)
+}

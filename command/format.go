@@ -1,0 +1,130 @@
+package command
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/nomad-holdover/holdover/nomad/structs"
+)
+
+// notApplicable fills a cell that has no meaning in its row.
+const notApplicable = "-"
+
+// formatSeconds writes a length as Go and Nomad's configuration do, less the
+// zero units at its end: 72h, 1m33s.
+func formatSeconds(seconds int64) string {
+	s := (time.Duration(seconds) * time.Second).String()
+	if strings.HasSuffix(s, "m0s") {
+		s = strings.TrimSuffix(s, "0s")
+	}
+	if strings.HasSuffix(s, "h0m") {
+		s = strings.TrimSuffix(s, "0m")
+	}
+	return s
+}
+
+func formatDuration(d time.Duration) string {
+	return formatSeconds(int64(d.Round(time.Second) / time.Second))
+}
+
+// formatTime uses UTC, as the task events and the log do.
+func formatTime(t time.Time) string {
+	if t.IsZero() {
+		return notApplicable
+	}
+	return t.UTC().Format(time.RFC3339)
+}
+
+func formatBytes(n int64) string {
+	switch {
+	case n < 1<<10:
+		return fmt.Sprintf("%d B", n)
+	case n < 1<<20:
+		return fmt.Sprintf("%.1f KiB", float64(n)/(1<<10))
+	}
+	return fmt.Sprintf("%.1f MiB", float64(n)/(1<<20))
+}
+
+func countOf(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprintf("%d %s", n, noun)
+}
+
+// upstreamName is what drill takes: vault, or vault:NAME.
+func upstreamName(kind structs.Kind, name string) string {
+	if name == "" || name == "default" {
+		return string(kind)
+	}
+	return string(kind) + ":" + name
+}
+
+// stateRank orders states from best to worst.
+var stateRank = map[structs.State]int{structs.StateStale: 1, structs.StateExpired: 2, structs.StateBlocked: 3}
+
+func stateCell(state structs.State) styled {
+	switch state {
+	case structs.StateFresh:
+		return styled{green, string(state)}
+	case structs.StateStale:
+		return styled{yellow, string(state)}
+	}
+	return styled{red, string(state)}
+}
+
+func upstreamStateCell(state structs.UpstreamState) styled {
+	switch state {
+	case structs.UpstreamUp:
+		return styled{green, string(state)}
+	case structs.UpstreamRecovering:
+		return styled{yellow, string(state)}
+	}
+	return styled{red, string(state)}
+}
+
+func formatAge(state structs.State, seconds int64) string {
+	if state == structs.StateFresh || state == structs.StateBlocked && seconds == 0 {
+		return notApplicable
+	}
+	return formatSeconds(seconds)
+}
+
+func formatTimeLeft(state structs.State, seconds *int64) string {
+	switch {
+	case state == structs.StateExpired:
+		return "0s"
+	case seconds != nil:
+		return formatSeconds(max(*seconds, 0))
+	case state == structs.StateStale:
+		return "no limit"
+	}
+	return notApplicable
+}
+
+// tally writes "2 stale, 1 fresh": how often each of order occurs in values.
+func tally[T ~string](values []T, order ...T) string {
+	counts := map[T]int{}
+	for _, value := range values {
+		counts[value]++
+	}
+	var parts []string
+	for _, value := range order {
+		if counts[value] > 0 {
+			parts = append(parts, fmt.Sprintf("%d %s", counts[value], value))
+		}
+	}
+	return strings.Join(parts, ", ")
+}
+
+func countStates(tasks []structs.Task) string {
+	if len(tasks) == 0 {
+		return "none"
+	}
+	var states []structs.State
+	for _, task := range tasks {
+		states = append(states, task.State)
+	}
+	return tally(states, structs.StateBlocked, structs.StateExpired, structs.StateStale, structs.StateFresh)
+}

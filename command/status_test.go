@@ -1,0 +1,105 @@
+package command
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/shoenig/test/must"
+
+	"github.com/nomad-holdover/holdover/nomad/structs"
+)
+
+func TestStatusExitCodeHoldsInEveryFormat(t *testing.T) {
+	for name, c := range map[string]struct {
+		change func(*structs.Status)
+		code   int
+	}{
+		"fresh":      {func(*structs.Status) {}, 0},
+		"warning":    {func(s *structs.Status) { s.Warnings = []structs.Warning{{Message: "m"}} }, 0},
+		"down":       {func(s *structs.Status) { s.Upstreams[1].State = structs.UpstreamDown }, 2},
+		"recovering": {func(s *structs.Status) { s.Upstreams[1].State = structs.UpstreamRecovering }, 2},
+		"stale":      {func(s *structs.Status) { s.Tasks[1].State = structs.StateStale }, 2},
+	} {
+		node := newFakeNode()
+		c.change(&node.status)
+		for _, format := range []string{"-verbose", "-json", "-t={{.Version}}"} {
+			must.Eq(t, c.code, node.run("status", format).code, must.Sprint(name, format))
+		}
+	}
+}
+
+func TestStatusPutsTheWorstFirstAndWarnsLast(t *testing.T) {
+	node := newFakeNode()
+	stale, blocked := &node.status.Tasks[0], &node.status.Tasks[1]
+	stale.State, stale.AgeSeconds, stale.RemainingSeconds = structs.StateStale, 93, new(int64(7200))
+	blocked.State, blocked.Reason = structs.StateBlocked, "Vault is down"
+	node.status.Cache.Durable = false
+	node.status.Warnings = []structs.Warning{{Message: "no lost_after", AllocID: apiAlloc}, {Message: "disk full"}}
+
+	must.Eq(t, `Version = 1.2.3
+Tasks   = 1 blocked, 1 stale
+Cache   = 3 answers, 2.0 KiB
+Durable = false (an agent restart may lose answers)
+
+Upstreams
+Upstream  State  Since  Address         Cause
+nomad     up     -      127.0.0.1:4647  -
+vault     up     -      127.0.0.1:8200  -
+
+Tasks
+Alloc ID  Job ID  Task  State    Age    Time Left  Protected
+ab110000  web     app   blocked  -      -          true
+ab220000  api     app   stale    1m33s  2h         true
+
+Warnings
+WARNING: allocation ab220000: no lost_after
+WARNING: disk full
+BLOCKED: task "app" of allocation ab110000 waits for an answer (Vault is down). After an agent restart Nomad does not supervise it until it gets one.
+`, node.run("status").stdout)
+	must.StrContains(t, node.run("status", "-verbose").stdout, webAlloc)
+}
+
+func TestAllocStatusShowsAgeAndRealExpiry(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		node := newFakeNode()
+		node.queries = []structs.Query{
+			{Kind: structs.KindNomad, Query: `nomadVar "app"`, State: structs.StateFresh},
+			{Kind: structs.KindConsul, Query: `key "a"`, State: structs.StateExpired, AgeSeconds: 3660, Shared: true},
+			{Kind: structs.KindVault, Name: "pki", Query: `secret "db"`, State: structs.StateStale, AgeSeconds: 10,
+				RemainingSeconds: new(int64(50)), ExpiresAt: time.Now().Add(5 * time.Minute)},
+			{Kind: structs.KindVault, Query: "token", State: structs.StateStale, AgeSeconds: 10, ExpiresAt: time.Now().Add(-time.Minute)},
+		}
+		got := node.run("alloc", "status", "ab1", "-no-color")
+		must.Zero(t, got.code)
+		hasLine(t, got.stdout, "Stale Limit = 72h")
+		hasLine(t, got.stdout, `nomad nomadVar "app" fresh - - -`)
+		hasLine(t, got.stdout, `consul key "a" (shared) expired 1h1m 0s -`)
+		hasLine(t, got.stdout, `vault:pki secret "db" stale 10s 50s expires in 5m`)
+		hasLine(t, got.stdout, `vault token stale 10s no limit EXPIRED 1m ago`)
+	})
+}
+
+func TestAWrongIDListsTheCandidates(t *testing.T) {
+	for prefix, advice := range map[string]string{"ab": "give more of the ID", "ff": "no allocation on this node"} {
+		got := newFakeNode().run("alloc", "status", prefix)
+		must.Eq(t, 1, got.code)
+		must.Eq(t, "", got.stdout)
+		must.StrContains(t, got.stderr, advice)
+		hasLine(t, got.stderr, webAlloc+" default web main")
+	}
+}
+
+func BenchmarkStatusOf500Tasks(b *testing.B) {
+	node := newFakeNode()
+	for i := range 498 {
+		task := node.status.Tasks[0]
+		task.AllocID = fmt.Sprintf("%08x", i)
+		node.status.Tasks = append(node.status.Tasks, task)
+	}
+	for b.Loop() {
+		must.True(b, strings.Contains(node.run("status").stdout, "500 fresh"))
+	}
+}
