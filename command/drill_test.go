@@ -28,9 +28,9 @@ func TestADrillThatHarmsNothing(t *testing.T) {
 
 func TestADrillJudgesEachTask(t *testing.T) {
 	// web changes the second task for good, from this many seconds into a drill of 60.
-	web := func(from time.Duration, change func(*structs.Task)) func(*structs.Status, time.Duration) {
+	web := func(from float64, change func(*structs.Task)) func(*structs.Status, time.Duration) {
 		return func(s *structs.Status, since time.Duration) {
-			if since >= from*time.Second {
+			if since.Seconds() >= from {
 				change(&s.Tasks[1])
 			}
 		}

@@ -17,7 +17,7 @@ func TestHistoryNamesHarmAndDrawsATimeline(t *testing.T) {
 		must.Eq(t, "No outages recorded\n", node.run("history").stdout)
 		must.Eq(t, "[]\n", node.run("history", "-json").stdout)
 
-		ago := func(minutes time.Duration) time.Time { return time.Now().Add(-minutes * time.Minute) }
+		ago := func(minutes int) time.Time { return time.Now().Add(-time.Duration(minutes) * time.Minute) }
 		node.outages = []structs.Outage{
 			{Kind: structs.KindVault, Start: ago(60), End: ago(58), Seconds: 120, Drops: 2, Cause: "sealed", Tasks: []structs.OutageTask{
 				{AllocID: webAlloc, JobID: "web", Task: "app", Worst: structs.StateStale, Outcome: structs.OutcomeSurvived},
