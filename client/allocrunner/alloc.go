@@ -91,12 +91,12 @@ func (a *Alloc) Started() bool {
 // Dead reports whether the task will not run again.
 func (t *Task) Dead() bool { return t.State == "dead" }
 
-// MayShare reports whether a Consul query that names no task could be t's.
-func (t *Task) MayShare(label servicecache.Label) bool {
-	ownToken := slices.ContainsFunc(t.Credentials, func(c Credential) bool {
+// Shares reports whether the task's Consul queries, if it has any, carry no
+// token of its own, and so belong to the node.
+func (t *Task) Shares() bool {
+	return !t.Dead() && !slices.ContainsFunc(t.Credentials, func(c Credential) bool {
 		return c.Kind == structs.KindConsul && !c.Service
 	})
-	return !ownToken && !t.Dead() && t.Templates.MayAsk(label)
 }
 
 func (a *Alloc) clone() *Alloc {

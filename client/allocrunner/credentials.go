@@ -11,6 +11,9 @@ import (
 // template runner may go on for a moment after a rotation.
 const keptPerKind = 2
 
+// keptServices bounds the service tokens of one task.
+const keptServices = 64
+
 type holder struct {
 	owner   servicecache.Owner
 	service bool
@@ -54,10 +57,13 @@ func (t *Task) grant(c Credential) (isNew bool) {
 	if slices.Contains(t.Credentials, c) {
 		return false
 	}
-	kept, alike := []Credential{c}, 1
+	kept, room := []Credential{c}, keptPerKind-1
+	if c.Service {
+		room = keptServices - 1
+	}
 	for _, old := range t.Credentials {
-		if old.Kind == c.Kind && !old.Service && !c.Service {
-			if alike++; alike > keptPerKind {
+		if old.Kind == c.Kind && old.Service == c.Service {
+			if room--; room < 0 {
 				continue
 			}
 		}

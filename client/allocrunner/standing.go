@@ -38,7 +38,7 @@ func (r *Registry) Standing(owner servicecache.Owner, label servicecache.Label) 
 func (r *Registry) firstRenderMayAsk(label servicecache.Label) bool {
 	for _, a := range r.allocs {
 		for i := range a.Tasks {
-			if t := &a.Tasks[i]; !t.Started && t.MayShare(label) {
+			if t := &a.Tasks[i]; !t.Started && t.Shares() && t.Templates.MayAsk(label) {
 				return true
 			}
 		}

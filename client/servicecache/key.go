@@ -25,7 +25,7 @@ type Key struct {
 type Digest [sha256.Size]byte
 
 // Sum hashes parts so that no other list of parts gives the same Digest.
-func Sum[T string | []byte](parts ...T) Digest {
+func Sum[T ~string | ~[]byte](parts ...T) Digest {
 	buf := make([]byte, 0, 512)
 	for _, part := range parts {
 		buf = append(binary.AppendUvarint(buf, uint64(len(part))), part...)

@@ -57,7 +57,7 @@ func New(cache *servicecache.Cache, tasks *allocrunner.Registry, clk *clock.Cloc
 
 // Resolve runs a query until there is something to send, or ctx ends.
 func (g *Gate) Resolve(ctx context.Context, q *Query) (Source, servicecache.Answer) {
-	r := resolution{Gate: g, Query: q, key: q.key(), began: g.clock.Now()}
+	r := resolution{Gate: g, Query: q, key: q.Key(), began: g.clock.Now()}
 	defer r.release()
 	for ctx.Err() == nil {
 		if source, done := r.step(ctx); done {
@@ -65,6 +65,17 @@ func (g *Gate) Resolve(ctx context.Context, q *Query) (Source, servicecache.Answ
 		}
 	}
 	return Nothing, servicecache.Answer{}
+}
+
+// StandsBy reports whether the entry under key would be served, and if so marks
+// it stale. It is for upkeep of an answer that the asker already has.
+func (g *Gate) StandsBy(key servicecache.Key, healthy clock.Instant) bool {
+	entry, cached := g.cache.Get(key)
+	if decide(g.tasks.Standing(key.Owner, entry.Label), cached, entry.Age(g.clock.Now(), healthy)) != serve {
+		return false
+	}
+	g.cache.MarkStale(key, healthy, true)
+	return true
 }
 
 // Held returns the queries that wait.
@@ -170,9 +181,8 @@ func (r *resolution) step(ctx context.Context) (_ Source, done bool) {
 // ask fetches, and reports whether the reply is to be believed. If so, the
 // cache has been brought in line with it.
 func (r *resolution) ask(ctx context.Context, view upstream.View) (believed bool) {
-	ctx, cancel := context.WithCancel(ctx)
+	ctx, cancel := view.Bind(ctx)
 	defer cancel()
-	defer context.AfterFunc(view.Reachable, cancel)()
 
 	// After trouble, an answer at once ends the staleness. A blocking query
 	// would leave it unconfirmed for minutes.

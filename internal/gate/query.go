@@ -37,7 +37,8 @@ type Query struct {
 	Deferred func() (since clock.Instant, changed <-chan struct{})
 }
 
-func (q *Query) key() servicecache.Key {
+// Key is where the query's answer is cached.
+func (q *Query) Key() servicecache.Key {
 	return servicecache.Key{Owner: q.Owner, Upstream: q.Upstream.String(), Query: q.Digest}
 }
 

@@ -29,8 +29,8 @@ type Use struct {
 type Call struct {
 	Kind     structs.Kind
 	Func     string // the first of the functions that send the same request
-	Arg      string
-	Computed bool // Arg is not known
+	Arg      string // as a Label has it; empty if there is none, or it is computed
+	Computed bool
 	Text     string
 }
 
@@ -49,7 +49,7 @@ func (u *Use) Add(text, leftDelim, rightDelim string) {
 	for _, c := range calls {
 		call := Call{Kind: c.Kind, Func: cmp.Or(sameRequest[c.Func], c.Func), Text: c.String(), Computed: c.Computed}
 		if len(c.Args) > 0 {
-			call.Arg, call.Computed = c.Args[0], false
+			call.Arg, call.Computed = onTheWire(call.Func, c.Args[0]), false
 		}
 		u.Calls = append(u.Calls, call)
 	}
@@ -60,18 +60,20 @@ func (u Use) Asks(kind structs.Kind) bool {
 	return slices.ContainsFunc(u.Calls, func(c Call) bool { return c.Kind == kind })
 }
 
-// MayAsk reports whether the query could come from these templates. In doubt
-// it says yes.
+// MayAsk reports whether a Consul query could come from these templates. In
+// doubt it says yes.
 func (u Use) MayAsk(label servicecache.Label) bool {
 	return u.Opaque || slices.ContainsFunc(u.Calls, func(c Call) bool {
-		return c.Func == label.Func && (c.Computed || c.Arg == "" || label.Arg == "" || c.names(label.Arg))
+		return c.Func == label.Func && (c.Arg == "" || label.Arg == "" || c.Arg == label.Arg)
 	})
 }
 
 // Describe returns the query as a template wrote it, or as one would.
 func (u Use) Describe(label servicecache.Label) string {
+	// KV version 2 gets a path element put in on the way.
+	kv2 := strings.TrimSuffix(strings.Replace(label.Arg+"/", kv2Element[label.Func], "/", 1), "/")
 	for _, c := range u.Calls {
-		if c.Func == label.Func && !c.Computed && c.names(label.Arg) {
+		if c.Func == label.Func && !c.Computed && (c.Arg == label.Arg || c.Kind == structs.KindVault && c.Arg == kv2) {
 			return c.Text
 		}
 	}
@@ -81,22 +83,28 @@ func (u Use) Describe(label servicecache.Label) string {
 	return label.Func + " " + strconv.Quote(label.Arg)
 }
 
-// names reports whether the call's argument leads to arg on the wire.
-func (c Call) names(arg string) bool {
-	written, arg := strings.TrimLeft(strings.TrimSpace(c.Arg), "/"), strings.Trim(arg, "/")
-	forms := []string{arg}
-	switch c.Func {
-	case "secret": // KV version 2 gets a path element put in
-		forms = append(forms, strings.Replace(arg, "/data/", "/", 1))
-	case "secrets":
-		forms = append(forms, strings.TrimSuffix(strings.Replace(arg+"/", "/metadata/", "/", 1), "/"))
-	case "nomadService": // the tag is not sent
-		written = written[strings.LastIndex(written, ".")+1:]
+var kv2Element = map[string]string{"secret": "/data/", "secrets": "/metadata/"}
+
+// Label names a query that was seen on the wire.
+func Label(function, arg string) servicecache.Label {
+	return servicecache.Label{Func: function, Arg: strings.Trim(arg, "/")}
+}
+
+// onTheWire strips from an argument what is not sent as part of the name: the
+// datacenter, namespace, sort order or filter, and a Nomad service's tag.
+func onTheWire(function, arg string) string {
+	selectors := "@?~|"
+	switch function {
+	case "key", "ls":
+		selectors = "@?"
+	case "secret", "secrets":
+		selectors = "?"
 	}
-	return slices.ContainsFunc(forms, func(form string) bool {
-		rest, ok := strings.CutPrefix(written, form)
-		rest = strings.TrimLeft(rest, "/")
-		// What follows the name selects a datacenter, namespace, sort order or filter.
-		return ok && (rest == "" || strings.ContainsAny(rest[:1], "@?~|"))
-	})
+	if i := strings.IndexAny(arg, selectors); i >= 0 {
+		arg = arg[:i]
+	}
+	if function == "nomadService" {
+		arg = arg[strings.LastIndex(arg, ".")+1:]
+	}
+	return strings.Trim(strings.TrimSpace(arg), "/")
 }

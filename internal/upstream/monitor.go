@@ -55,6 +55,7 @@ type health struct {
 	Since   clock.Instant
 	Healthy clock.Instant // the last moment that a probe succeeded
 	Cause   string
+	Seen    bool // it has answered at least once
 }
 
 // View is a Monitor's state at one moment.
@@ -64,10 +65,8 @@ type View struct {
 	DrillUntil clock.Instant
 	leaderless clock.Instant // when an election was first seen, while it lasts
 	// Changed is closed at the next change of State, Probed or DrillUntil.
-	Changed <-chan struct{}
-	// Reachable ends when the upstream goes down, to abandon requests on
-	// connections that may hang for minutes after the link is back.
-	Reachable context.Context
+	Changed   <-chan struct{}
+	reachable context.Context
 }
 
 // Up reports whether the upstream's answers are taken as they come. They are
@@ -83,11 +82,24 @@ func (v View) Recovering() bool { return v.State == structs.UpstreamRecovering }
 // Drilling reports whether the upstream is cut on purpose.
 func (v View) Drilling() bool { return v.DrillUntil != 0 }
 
+// Bind returns a context that also ends when the upstream goes down. A request
+// left on its old connection can hang for minutes after the link is back.
+func (v View) Bind(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	stop := context.AfterFunc(v.reachable, cancel)
+	return ctx, func() {
+		stop()
+		cancel()
+	}
+}
+
 // Monitor holds one upstream's state. Run keeps it current.
 type Monitor struct {
 	ID
 	// Busy, if set before Run, prolongs recovery while it returns true.
 	Busy func() bool
+	// Optional, if set before Run, marks an upstream that the node may not have.
+	Optional bool
 
 	clock *clock.Clock
 	table *durable.Table[health]
@@ -132,7 +144,7 @@ func (ms Monitors) New(id ID) *Monitor {
 	if saved.State != structs.UpstreamDown {
 		m.view.Since = m.clock.Now()
 	}
-	m.view.Reachable, m.cancel = context.WithCancel(context.Background())
+	m.view.reachable, m.cancel = context.WithCancel(context.Background())
 	return m
 }
 
@@ -142,6 +154,9 @@ func (m *Monitor) View() View {
 	defer m.mu.Unlock()
 	return m.view
 }
+
+// Absent reports whether the node seems not to have this upstream at all.
+func (m *Monitor) Absent() bool { return m.Optional && !m.View().Seen }
 
 // Settled waits for the first probe, and returns the state.
 func (m *Monitor) Settled(ctx context.Context) View {
@@ -171,7 +186,7 @@ func (m *Monitor) Confirm(ctx context.Context) View {
 		m.Poke()
 		select {
 		case <-verdict:
-		case <-view.Reachable.Done():
+		case <-view.reachable.Done():
 		case <-ctx.Done():
 		}
 	}
@@ -211,6 +226,9 @@ func (m *Monitor) failLocked(cause error) {
 	}
 	m.enterLocked(structs.UpstreamDown, since)
 	m.cancel()
+	if m.Optional && !m.view.Seen {
+		return
+	}
 	m.log.Warn("upstream is down; running tasks are served from the cache where policy allows", "cause", cause)
 }
 

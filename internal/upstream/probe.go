@@ -119,11 +119,11 @@ func (m *Monitor) stillDrilling() bool {
 
 func (m *Monitor) succeedLocked() {
 	now := m.clock.Now()
-	m.view.Healthy, m.view.leaderless = now, 0
+	m.view.Healthy, m.view.Seen, m.view.leaderless = now, true, 0
 	steady := now.Sub(m.view.Since)
 	switch {
 	case m.view.Down():
-		m.view.Reachable, m.cancel = context.WithCancel(context.Background())
+		m.view.reachable, m.cancel = context.WithCancel(context.Background())
 		m.log.Warn("upstream is back and recovering", "down_for", steady.Round(time.Second))
 		m.enterLocked(structs.UpstreamRecovering, now)
 	case !m.view.Probed:

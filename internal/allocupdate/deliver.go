@@ -1,0 +1,137 @@
+package allocupdate
+
+import (
+	"context"
+	"time"
+
+	"github.com/nomad-holdover/holdover/internal/nomadlink"
+	"github.com/nomad-holdover/holdover/internal/rpcwire"
+)
+
+const (
+	retryEvery = 2 * time.Second
+	// callTimeout bounds how long an update of ours keeps the client's waiting.
+	callTimeout = 5 * time.Second
+)
+
+// Run sends what no update of the client has carried, until ctx ends.
+func (u *Updates) Run(ctx context.Context) {
+	for ctx.Err() == nil {
+		work, joined := u.work.Next(), u.link.Node.Changed()
+		var again <-chan time.Time
+		if u.link.Node.Joined() && !u.deliver(ctx) {
+			again = time.After(retryEvery)
+		}
+		select {
+		case <-work:
+		case <-joined:
+		case <-again:
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (u *Updates) deliver(ctx context.Context) (done bool) {
+	done = u.inTurn(ctx, u.resend)
+	for id, h := range u.history.All() {
+		if a := u.tasks.Alloc(id); h.Delivered < h.Added && a != nil && !a.Ended {
+			done = u.inTurn(ctx, func(ctx context.Context) bool { return u.publish(ctx, id) }) && done
+		}
+	}
+	done = u.inTurn(ctx, u.settleDoubts) && done
+	return u.emitNodeEvents(ctx) && done
+}
+
+func (u *Updates) inTurn(ctx context.Context, send func(context.Context) (done bool)) bool {
+	u.turn.Lock()
+	defer u.turn.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	return u.link.Node.Joined() && send(ctx)
+}
+
+// resend sends the client's failed batch, as the client will in 5 to 10 s. A
+// node that was disconnected is not ready until the servers have had one.
+func (u *Updates) resend(ctx context.Context) (done bool) {
+	batch := u.unsent
+	u.unsent = nil
+	if len(batch) > 0 {
+		u.sendOwn(ctx, batch...)
+	}
+	return true
+}
+
+// publish sends an allocation back to the servers as they have it, with our
+// events. Its deployment health is theirs too, so it does not change.
+func (u *Updates) publish(ctx context.Context, id string) (done bool) {
+	alloc, err := u.link.FetchAlloc(ctx, id)
+	if err != nil || alloc == nil {
+		return err == nil
+	}
+	if nomadlink.Finished(alloc) || alloc.Get("DesiredStatus").Text() != "run" {
+		return true // the client's last update will carry them
+	}
+	// In particular not "unknown", where an update starts a reconnect.
+	status := alloc.Get("ClientStatus").Text()
+	if status != "running" && status != "pending" {
+		return false
+	}
+	if latest, ok := u.latest.Get(id); ok && nomadlink.Finished(latest) {
+		return true
+	}
+	if h, _ := u.history.Get(id); !h.fits(alloc) {
+		return true // the client's first update will
+	}
+
+	update := rpcwire.Map{"ID": alloc.Get("ID"), "NodeID": alloc.Get("NodeID")}
+	for _, field := range reported {
+		update[field] = alloc.Get(field)
+	}
+	return u.link.Node.Joined() && u.sendOwn(ctx, update.Value())
+}
+
+func (u *Updates) sendOwn(ctx context.Context, batch ...rpcwire.Value) (accepted bool) {
+	_, err := u.send(ctx, nil, batch...)
+	if nomadlink.Unanswered(err) {
+		for _, update := range batch {
+			u.doubts[update.Get("ID").Text()] = true
+		}
+	}
+	return err == nil
+}
+
+// settleDoubts undoes an update of ours that got no reply, should a stalled
+// link have delivered it after the allocation finished.
+func (u *Updates) settleDoubts(ctx context.Context) (done bool) {
+	if !u.link.Monitor.View().Up() {
+		return len(u.doubts) == 0
+	}
+	for id := range u.doubts {
+		if latest, _ := u.latest.Get(id); !nomadlink.Finished(latest) || u.sendOwn(ctx, latest) {
+			delete(u.doubts, id)
+		}
+	}
+	return len(u.doubts) == 0
+}
+
+func (u *Updates) emitNodeEvents(ctx context.Context) (done bool) {
+	u.mu.Lock()
+	events := u.nodeEvents
+	u.nodeEvents = nil
+	u.mu.Unlock()
+	if len(events) == 0 {
+		return true
+	}
+
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	byNode := rpcwire.Map{u.link.Node.ID(): rpcwire.Array(events...)}
+	_, err := u.link.CallAsNode(ctx, "Node.EmitEvents", rpcwire.Map{"NodeEvents": byNode.Value()}.Value())
+	if !nomadlink.Unanswered(err) {
+		return true
+	}
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.nodeEvents = append(events, u.nodeEvents...)
+	return false
+}

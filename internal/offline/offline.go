@@ -1,0 +1,84 @@
+// Package offline lets stock `nomad alloc status` answer on a node that is cut
+// off, for that node's allocations.
+//
+// It does so only in a cluster without ACLs. With them it is the servers that
+// say who may see an allocation, and we could not learn of a revoked token.
+package offline
+
+import (
+	"context"
+	"strings"
+
+	"github.com/nomad-holdover/holdover/internal/allocupdate"
+	"github.com/nomad-holdover/holdover/internal/assignments"
+	"github.com/nomad-holdover/holdover/internal/durable"
+	"github.com/nomad-holdover/holdover/internal/nomadlink"
+	"github.com/nomad-holdover/holdover/internal/rpcwire"
+)
+
+// Allocs answers for the allocations of this node.
+type Allocs struct {
+	link    *nomadlink.Link
+	watch   *assignments.Watch
+	updates *allocupdate.Updates
+	noACLs  *durable.Table[bool]
+}
+
+// New returns Allocs.
+func New(link *nomadlink.Link, watch *assignments.Watch, updates *allocupdate.Updates) *Allocs {
+	return &Allocs{link, watch, updates, durable.NewTable[bool](link.File, "acls-disabled")}
+}
+
+// Run asks whether the servers use ACLs each time the node joins them.
+func (a *Allocs) Run(ctx context.Context) {
+	for ctx.Err() == nil {
+		joined := a.link.Node.Changed()
+		if a.link.Node.Joined() {
+			reply, err := a.link.Call(ctx, "ACL.WhoAmI", rpcwire.Map{"Region": rpcwire.Text(a.link.Region)}.Value())
+			disabled := reply.Get("Identity", "ACLToken", "AccessorID").Text() == "acls-disabled"
+			if was, _ := a.noACLs.Get(""); was != disabled && !nomadlink.Unanswered(err) {
+				a.noACLs.Set("", disabled)
+			}
+		}
+		select {
+		case <-joined:
+		case <-ctx.Done():
+		}
+	}
+}
+
+// Get handles Alloc.GetAlloc.
+func (a *Allocs) Get(ctx context.Context, request rpcwire.Value) (rpcwire.Value, error) {
+	reply, err := a.link.Call(ctx, "Alloc.GetAlloc", request)
+	if alloc, ok := a.local(request, err)[request.Get("AllocID").Text()]; ok {
+		return rpcwire.Map{"Index": alloc.Get("ModifyIndex"), "Alloc": a.updates.Current(alloc)}.Value(), nil
+	}
+	return reply, err
+}
+
+// List handles Alloc.List, when it looks up an ID. Any other list would pass
+// this node's allocations off as the cluster's.
+func (a *Allocs) List(ctx context.Context, request rpcwire.Value) (rpcwire.Value, error) {
+	reply, err := a.link.Call(ctx, "Alloc.List", request)
+	prefix, namespace := request.Get("Prefix").Text(), request.Get("Namespace").Text()
+	var stubs []rpcwire.Value
+	for id, alloc := range a.local(request, err) {
+		if strings.HasPrefix(id, prefix) && (namespace == "*" || namespace == alloc.Get("Namespace").Text()) {
+			stub := a.updates.Current(alloc).Without("Job")
+			stubs = append(stubs, stub.With("JobType", alloc.Get("Job", "Type")).With("JobVersion", rpcwire.Uint(alloc.Get("Job", "Version").Uint())))
+		}
+	}
+	if len(stubs) == 0 || prefix == "" || request.Get("Filter").Text() != "" {
+		return reply, err
+	}
+	return rpcwire.Map{"Index": rpcwire.Uint(1), "Allocations": rpcwire.Array(stubs...)}.Value(), nil
+}
+
+// local returns the allocations that may stand in for a failed call. A blocking
+// query gets none, since an instant answer would make its caller spin.
+func (a *Allocs) local(request rpcwire.Value, err error) map[string]rpcwire.Value {
+	if open, _ := a.noACLs.Get(""); !open || !nomadlink.Unanswered(err) || request.Get("MinQueryIndex").Uint() != 0 {
+		return nil
+	}
+	return a.watch.Stored()
+}

@@ -1,0 +1,120 @@
+package vaultcreds
+
+import (
+	"context"
+	"time"
+
+	"github.com/nomad-holdover/holdover/client/servicecache"
+)
+
+const (
+	// LocalLease is what a local renewal grants. Nomad comes back after half of
+	// it, which is how it learns of the end of an outage soon after.
+	LocalLease = 10 * time.Second
+	// queueLease brings a dead token back often enough to catch its turn.
+	queueLease = 4 * time.Second
+)
+
+// Outcome is what Vault said to a renewal.
+type Outcome int
+
+// The outcomes.
+const (
+	NoAnswer Outcome = iota
+	Renewed
+	Refused // the token is expired or revoked
+	Other   // an error that says nothing of the token's life
+)
+
+// Renew asks Vault to renew a token for its full TTL.
+type Renew func(context.Context, Token) (Outcome, time.Duration)
+
+// Renewal is one of Nomad's requests to renew a task's token.
+type Renewal struct {
+	Owner     servicecache.Owner
+	Value     string
+	Namespace string
+	// Fatal says that this Nomad kills the task if the renewal is refused.
+	Fatal bool
+	Send  Renew
+}
+
+// Renew decides on a renewal. It returns the lease to grant locally, or zero if
+// Nomad is to get the reply that Send got.
+func (k *Keeper) Renew(ctx context.Context, r Renewal) (local time.Duration) {
+	k.mu.Lock()
+	first := !k.heard[r.Owner]
+	k.heard[r.Owner] = true
+	k.mu.Unlock()
+	k.edit(r.Owner, r.Value, func(t *Token) { t.Namespace = r.Namespace })
+
+	t, ok := k.Token(r.Owner)
+	if !ok || t.Value != r.Value {
+		r.Send(ctx, Token{Value: r.Value})
+		return 0
+	}
+	view := k.Monitor.View()
+	// If its first renewal after a start is refused, Nomad logs in again without
+	// a restart, and the task's process keeps the dead token.
+	inLine := t.Dead && !view.Down() && !r.Fatal && k.canLogIn(t)
+	released := inLine && !first && k.takeRestartTurn()
+
+	outcome := NoAnswer
+	if released || t.WaitingSince == 0 && !view.Down() {
+		var granted time.Duration
+		outcome, granted = k.send(ctx, r.Send, t)
+		if outcome == Renewed {
+			k.admit(t, granted)
+			return 0
+		}
+		up := k.Monitor.Confirm(ctx).Up()
+		lapsed := k.expired(t) && (first || !k.canLogIn(t))
+		if outcome == Refused && (released || up && !lapsed) || outcome == Other && up {
+			return 0
+		}
+	}
+
+	k.edit(r.Owner, r.Value, func(t *Token) {
+		t.wait(view)
+		t.Missed, t.Dead = true, t.Dead || outcome == Refused
+		t.Stranded = t.Dead && r.Fatal
+	})
+	if inLine {
+		return queueLease
+	}
+	return LocalLease
+}
+
+// send gives up when Vault is found to be down.
+func (k *Keeper) send(ctx context.Context, renew Renew, t Token) (Outcome, time.Duration) {
+	ctx, cancel := k.Monitor.View().Bind(ctx)
+	defer cancel()
+	return renew(ctx, t)
+}
+
+// admit ends a token's wait. granted is zero if it was not renewed.
+func (k *Keeper) admit(t Token, granted time.Duration) {
+	k.edit(t.Owner, t.Value, func(t *Token) {
+		t.WaitingSince, t.Missed, t.Dead, t.Stranded = 0, false, false, false
+		if granted > 0 {
+			t.Granted, t.Expires = granted, k.Clock.Now().Add(granted)
+		}
+	})
+}
+
+// takeRestartTurn lets dead tokens through one at a time, after the live ones.
+func (k *Keeper) takeRestartTurn() bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	now := k.Clock.Now()
+	if now < k.nextRestart {
+		return false
+	}
+	for _, t := range k.table.All() {
+		if t.WaitingSince != 0 && !t.Dead && !k.expired(t) {
+			return false
+		}
+	}
+	k.nextRestart = now.Add(restartGap)
+	return true
+}
