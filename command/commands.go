@@ -27,6 +27,7 @@ func commands(m meta) map[string]cli.Command {
 		"history":         &historyCommand{remote: remote},
 		"job":             group{"job", "Check jobs before an outage"},
 		"job check":       &jobCheckCommand{meta: m},
+		"agent":           &agentCommand{meta: m},
 		"status":          &statusCommand{remote: remote},
 		"version":         &versionCommand{meta: m},
 	}

@@ -35,6 +35,7 @@ type Task struct {
 	Meta      map[string]string // only the keys that override policy
 	Templates templates.Use
 	Vault     *Vault // nil without a vault block
+	Poststop  bool   // it starts only when the others have ended
 	Progress
 
 	// Policy and Complaints follow from Meta and the node's settings.

@@ -114,19 +114,20 @@ func (c *Cache) Evict(key Key) {
 	}
 }
 
-// Purge drops the entries of every owner that unwanted picks, and counts them.
-func (c *Cache) Purge(unwanted func(Owner) bool) (dropped int) {
+// Purge drops the entries that unwanted picks, and counts them.
+func (c *Cache) Purge(unwanted func(Key) bool) (dropped int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for owner, sh := range c.shelves {
-		if !unwanted(owner) {
-			continue
+		for key, s := range sh.slots {
+			if unwanted(key) {
+				c.drop(s)
+				dropped++
+			}
 		}
-		for _, s := range sh.slots {
-			c.drop(s)
-			dropped++
+		if len(sh.slots) == 0 && (!sh.full || unwanted(Key{Owner: owner})) {
+			delete(c.shelves, owner)
 		}
-		delete(c.shelves, owner)
 	}
 	return dropped
 }

@@ -18,8 +18,8 @@ const (
 
 var ourTypes = []string{structs.EventStale, structs.EventFresh, structs.EventExpired, structs.EventBlocked}
 
-// Event is one of our task events.
-type Event struct {
+// event is one of our task events.
+type event struct {
 	Type    string
 	Message string
 	Time    int64 // Unix nanoseconds
@@ -27,7 +27,7 @@ type Event struct {
 
 // history is our events for one allocation.
 type history struct {
-	Events    map[string][]Event // by task
+	Events    map[string][]event // by task
 	Added     int
 	Delivered int // how many of those added the servers have had
 }
@@ -38,18 +38,18 @@ func (u *Updates) TaskEvent(allocID, task, eventType, message string) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	h, _ := u.history.Get(allocID)
-	events := append(slices.Clone(h.Events[task]), Event{eventType, message, time.Now().UnixNano()})
-	all := map[string][]Event{}
+	events := append(slices.Clone(h.Events[task]), event{eventType, message, time.Now().UnixNano()})
+	all := map[string][]event{}
 	maps.Copy(all, h.Events)
 	all[task] = events[max(len(events)-maxTaskEvents, 0):]
 	h.Events, h.Added = all, h.Added+1
 	u.history.Set(allocID, h)
 }
 
-// LastTaskEvent returns our last event for a task, also from an earlier run.
-func (u *Updates) LastTaskEvent(allocID, task string) (last Event) {
+// LastTaskEvent returns the type of our last event for a task, if there is one.
+func (u *Updates) LastTaskEvent(allocID, task string) (last string) {
 	if h, _ := u.history.Get(allocID); len(h.Events[task]) > 0 {
-		last = h.Events[task][len(h.Events[task])-1]
+		last = h.Events[task][len(h.Events[task])-1].Type
 	}
 	return last
 }
@@ -57,10 +57,10 @@ func (u *Updates) LastTaskEvent(allocID, task string) (last Event) {
 // NodeEvent adds an event to the node.
 func (u *Updates) NodeEvent(message string) {
 	defer u.work.Broadcast()
-	event := rpcwire.Map{"Message": rpcwire.Text(message), "Subsystem": rpcwire.Text("Holdover"), "Timestamp": rpcwire.Time(time.Now())}
+	e := rpcwire.Map{"Message": rpcwire.Text(message), "Subsystem": rpcwire.Text("Holdover"), "Timestamp": rpcwire.Time(time.Now())}
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	u.nodeEvents = append(u.nodeEvents[max(len(u.nodeEvents)-maxNodeEvents+1, 0):], event.Value())
+	u.nodeEvents = append(u.nodeEvents[max(len(u.nodeEvents)-maxNodeEvents+1, 0):], e.Value())
 }
 
 func (u *Updates) markDelivered(carried map[string]int) {
@@ -97,8 +97,8 @@ func (h history) addTo(update rpcwire.Value) rpcwire.Value {
 		})
 		for _, e := range ours {
 			message := rpcwire.Text(e.Message)
-			event := rpcwire.Map{"Type": rpcwire.Text(e.Type), "Time": rpcwire.Uint(uint64(e.Time)), "Message": message, "DisplayMessage": message}
-			events = append(events, event.Value())
+			encoded := rpcwire.Map{"Type": rpcwire.Text(e.Type), "Time": rpcwire.Uint(uint64(e.Time)), "Message": message, "DisplayMessage": message}
+			events = append(events, encoded.Value())
 		}
 		slices.SortStableFunc(events, func(a, b rpcwire.Value) int { return cmp.Compare(a.Get("Time").Uint(), b.Get("Time").Uint()) })
 		state = state.With("Events", rpcwire.Array(events...))

@@ -48,6 +48,7 @@ func readAlloc(alloc rpcwire.Value) *allocrunner.Alloc {
 	for task := range group.Get("Tasks").Items() {
 		name := task.Get("Name").Text()
 		t := allocrunner.Task{Name: name, Meta: readMeta(alloc.Get("Job"), group, task), Progress: ReadProgress(alloc.Get("TaskStates", name))}
+		t.Poststop = task.Get("Lifecycle", "Hook").Text() == "poststop"
 		for template := range task.Get("Templates").Items() {
 			t.Templates.Add(template.Get("EmbeddedTmpl").Text(), template.Get("LeftDelim").Text(), template.Get("RightDelim").Text())
 		}

@@ -2,6 +2,8 @@ package durable
 
 import (
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/hashicorp/go-msgpack/v2/codec"
 )
@@ -43,6 +45,24 @@ func NewTable[T any](f *File, name string) *Table[T] {
 		f.reportLoss(fmt.Sprintf("%d records of %s could not be read", unreadable, name))
 	}
 	return t
+}
+
+// DropUnclaimed deletes the tables with one of these prefixes that no Table has
+// claimed. Other unclaimed tables stay, since a later version may own them.
+func (f *File) DropUnclaimed(prefixes ...string) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for table, rows := range f.tables {
+		if !slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(table, prefix) }) {
+			continue
+		}
+		for name, row := range rows {
+			if _, unclaimed := row.(encoded); unclaimed {
+				delete(rows, name)
+				f.markLocked(rowID{table, name}, true)
+			}
+		}
+	}
 }
 
 // Get returns one record.

@@ -32,25 +32,23 @@ type Gate struct {
 	tasks *allocrunner.Registry
 	clock *clock.Clock
 
-	mu     sync.Mutex
-	held   map[*Query]Held
-	served map[upstream.ID]uint64
+	mu      sync.Mutex
+	held    int
+	blocked map[*Query]Blocked
+	served  map[upstream.ID]uint64
 }
 
-// Held is a query that waits for its upstream.
-type Held struct {
+// Blocked is a query that waits for its upstream.
+type Blocked struct {
 	Key   servicecache.Key
 	Label servicecache.Label
-	// Blocked is set when the asker has nothing to go on meanwhile. Otherwise
-	// it is a blocking query that waits for a change, as it would anyway.
-	Blocked bool
 }
 
 // New returns a Gate, and has tasks take their answers with them when they go.
 func New(cache *servicecache.Cache, tasks *allocrunner.Registry, clk *clock.Clock) *Gate {
-	g := &Gate{cache: cache, tasks: tasks, clock: clk, held: map[*Query]Held{}, served: map[upstream.ID]uint64{}}
+	g := &Gate{cache: cache, tasks: tasks, clock: clk, blocked: map[*Query]Blocked{}, served: map[upstream.ID]uint64{}}
 	tasks.OnRetire(func() {
-		cache.Purge(func(owner servicecache.Owner) bool { return !tasks.Protects(owner) })
+		cache.Purge(func(key servicecache.Key) bool { return !tasks.Protects(key.Owner) })
 	})
 	return g
 }
@@ -78,11 +76,19 @@ func (g *Gate) StandsBy(key servicecache.Key, healthy clock.Instant) bool {
 	return true
 }
 
-// Held returns the queries that wait.
-func (g *Gate) Held() []Held {
+// Held counts the queries that wait.
+func (g *Gate) Held() int {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return slices.Collect(maps.Values(g.held))
+	return g.held
+}
+
+// Blocked returns the queries that wait with nothing to go on. The other held
+// ones are blocking queries, which would wait for a change anyway.
+func (g *Gate) Blocked() []Blocked {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return slices.Collect(maps.Values(g.blocked))
 }
 
 // Served counts an upstream's answers from the cache.
@@ -235,10 +241,17 @@ func contradicts(result Result, entry servicecache.Entry) bool {
 func (r *resolution) hold(blocked bool) (ok bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if !r.waited && len(r.held) >= maxHeld {
-		return false
+	if !r.waited {
+		if r.held >= maxHeld {
+			return false
+		}
+		r.held++
+		r.waited = true
 	}
-	r.held[r.Query], r.waited = Held{r.key, r.Label, blocked}, true
+	delete(r.blocked, r.Query)
+	if blocked {
+		r.blocked[r.Query] = Blocked{r.key, r.Label}
+	}
 	return true
 }
 
@@ -246,7 +259,9 @@ func (r *resolution) release() {
 	if r.waited {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		delete(r.held, r.Query)
+		r.held--
+		r.waited = false
+		delete(r.blocked, r.Query)
 	}
 }
 

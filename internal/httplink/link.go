@@ -34,7 +34,7 @@ type Link struct {
 // New returns a Link. node is nil without TLS, and proxy is nil to follow the
 // usual environment variables.
 func New(monitor *upstream.Monitor, endpoint nomadconfig.Endpoint, node *nodetls.Client, proxy *url.URL) *Link {
-	traffic, probes := newTransport(endpoint, node, proxy), newTransport(endpoint, node, proxy)
+	traffic, probes := NewTransport(endpoint, node, proxy), NewTransport(endpoint, node, proxy)
 	return &Link{
 		Monitor:    monitor,
 		Traffic:    drillable{traffic, monitor},
@@ -91,7 +91,8 @@ func (l *Link) URL(in *url.URL) *url.URL {
 	return &out
 }
 
-func newTransport(endpoint nomadconfig.Endpoint, node *nodetls.Client, proxy *url.URL) *http.Transport {
+// NewTransport returns a way to reach an endpoint, with the arguments of New.
+func NewTransport(endpoint nomadconfig.Endpoint, node *nodetls.Client, proxy *url.URL) *http.Transport {
 	dialer := &net.Dialer{Timeout: 30 * time.Second}
 	// HTTP/2 stays off: it would put every request on one connection, to hang
 	// together when packets are dropped.

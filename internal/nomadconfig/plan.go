@@ -37,18 +37,14 @@ func (c *Config) plan(dir string, r Relays, show func(secret string) string) *pl
 		p.setEnv = []string{vaultTimeoutVariable + "=" + liftedVaultTimeout}
 		p.hidden = []string{vaultTimeoutVariable}
 	}
-	if c.env.get("NOTIFY_SOCKET") != "" {
-		p.hidden = append(p.hidden, "NOTIFY_SOCKET") // Nomad gets a socket of ours in its place
-	}
+	p.hidden = append(p.hidden, "NOTIFY_SOCKET") // Nomad always gets one of ours
 
 	w.block("client", func() {
 		w.line("servers = [%s]", quote(r.RPC))
-		if len(p.hidden) > 0 {
-			theirs := valueOr(cmp.Or(c.merged.denylist, c.merged.blacklist), builtinDenylist)
-			w.block("options", func() {
-				w.text(`"env.denylist"`, strings.TrimPrefix(theirs+","+strings.Join(p.hidden, ","), ","))
-			})
-		}
+		theirs := valueOr(cmp.Or(c.merged.denylist, c.merged.blacklist), builtinDenylist)
+		w.block("options", func() {
+			w.text(`"env.denylist"`, strings.TrimPrefix(theirs+","+strings.Join(p.hidden, ","), ","))
+		})
 	})
 	if c.RPCTLS != nil {
 		w.block("tls", func() { w.text("ca_file", p.bundle(dir, "nomad", c.RPCTLS)) })

@@ -30,6 +30,9 @@ type ID struct {
 	Name string
 }
 
+// Servers is the ID of the Nomad servers.
+var Servers = ID{structs.KindNomad, "default"}
+
 // Title is the upstream's name in a sentence.
 func (id ID) Title() string {
 	title := "Nomad servers"
@@ -113,20 +116,13 @@ type Monitor struct {
 	verdict chan struct{} // closed when the next probe to start has finished
 }
 
-// Monitors makes Monitors that share a table.
-type Monitors struct {
-	Clock *clock.Clock
-	File  *durable.File
-	Log   hclog.Logger
-}
-
 // New returns a Monitor that goes on from the state it last saved.
-func (ms Monitors) New(id ID) *Monitor {
+func New(id ID, file *durable.File, clk *clock.Clock, log hclog.Logger) *Monitor {
 	m := &Monitor{
 		ID:      id,
-		clock:   ms.Clock,
-		table:   durable.NewTable[health](ms.File, "upstreams"),
-		log:     ms.Log.With("upstream", id.String()),
+		clock:   clk,
+		table:   durable.NewTable[health](file, "upstreams"),
+		log:     log.With("upstream", id.String()),
 		poke:    make(chan struct{}, 1),
 		changed: make(chan struct{}),
 	}

@@ -1,0 +1,98 @@
+// Package agent wires Holdover's parts together, and runs stock Nomad behind
+// them. It holds no rules of its own.
+package agent
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/nomad-holdover/holdover/internal/child"
+	"github.com/nomad-holdover/holdover/internal/discovery"
+	"github.com/nomad-holdover/holdover/internal/nomadconfig"
+	"github.com/nomad-holdover/holdover/internal/version"
+)
+
+// shutdownLead lets Nomad begin to shut down before the calls that would block
+// that are released, so that it does not act on their replies.
+const shutdownLead = time.Second
+
+// Options are the agent's command line.
+type Options struct {
+	NomadBin       string
+	MetricsAddress string
+	Args           []string // for Nomad
+}
+
+// Run runs a node until Nomad exits, and returns Nomad's exit code. An error
+// means that Nomad was not started.
+func Run(opts Options) (exitCode int, err error) {
+	child.IgnoreEarlyReload()
+	nomad, err := child.Find(cmp.Or(opts.NomadBin, "nomad"))
+	if err != nil {
+		return 1, err
+	}
+	config, err := nomadconfig.Load(opts.Args, os.Environ())
+	if err != nil {
+		return 1, err
+	}
+	if on := config.Settings.StaleOK; on != nil && !*on {
+		return 1, child.Exec(nomad, append([]string{"agent"}, config.ExecArgs()...), os.Environ())
+	}
+	if err := (&discovery.Finder{Join: config.Join}).Check(); err != nil {
+		return 1, err
+	}
+	if err := config.Validate(context.Background(), nomad); err != nil {
+		return 1, err
+	}
+
+	log := newLogger(config)
+	for _, warning := range config.Warnings {
+		log.Warn(warning)
+	}
+	stopping, stop := context.WithCancel(context.Background())
+	defer stop()
+	n, err := openNode(stopping, config, log)
+	if err != nil {
+		return 1, err
+	}
+	// The relays stay open until Nomad has gone: it drains through them.
+	defer n.close()
+	if err := n.serveOperators(opts.MetricsAddress); err != nil {
+		return 1, err
+	}
+	derived, err := n.derive(config)
+	if err != nil {
+		return 1, fmt.Errorf("cannot derive Nomad's configuration: %w", err)
+	}
+	n.start()
+
+	log.Info("starting Nomad behind the relays", "version", version.String(), "nomad", nomad)
+	return child.Process{
+		Path:       nomad,
+		Args:       append([]string{"agent"}, derived.Args...),
+		Env:        derived.Env,
+		RuntimeDir: n.disk.socketDir,
+		Log:        log,
+		Reload:     func() error { return n.reload(opts.Args, nomad) },
+		Stopping:   func() { time.AfterFunc(shutdownLead, stop) },
+	}.Run()
+}
+
+// newLogger logs where and how Nomad does.
+func newLogger(config *nomadconfig.Config) hclog.Logger {
+	return hclog.New(&hclog.LoggerOptions{
+		Name:       "holdover",
+		Output:     os.Stdout,
+		Level:      logLevel(config),
+		JSONFormat: config.LogJSON,
+	})
+}
+
+func logLevel(config *nomadconfig.Config) hclog.Level {
+	return cmp.Or(hclog.LevelFromString(config.LogLevel), hclog.Info)
+}

@@ -1,0 +1,156 @@
+package agent
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/nomad-holdover/holdover/internal/durable"
+	"github.com/nomad-holdover/holdover/internal/journal"
+	"github.com/nomad-holdover/holdover/internal/nomadconfig"
+	"github.com/nomad-holdover/holdover/internal/rundir"
+	"github.com/nomad-holdover/holdover/internal/seal"
+	"github.com/nomad-holdover/holdover/internal/writequeue"
+)
+
+const (
+	diskTimeout = 5 * time.Second
+	// maxSocketDir leaves room for a name within the 107 bytes of a socket's path.
+	maxSocketDir = 70
+	// roomNeeded is about what the derived configuration takes.
+	roomNeeded = 64 << 10
+)
+
+var storageFiles = []string{"cache.db", "journal.db", "queue.db"}
+
+// disk is Holdover's place on the node. Whatever is wrong with it, Nomad starts.
+type disk struct {
+	lock *os.File
+	// runDir is home, or the spare directory if home takes no writes. socketDir
+	// is the same, unless that path is too long.
+	runDir, socketDir string
+	spare             string // if it is in use
+
+	keySource string
+	problem   string // why nothing is stored at all
+
+	cache   *durable.File
+	journal *durable.Log[journal.Record]
+	queue   *durable.Log[writequeue.Write]
+}
+
+func openDisk(config *nomadconfig.Config, log hclog.Logger) (*disk, error) {
+	home := rundir.Home(config.DataDir)
+	d := &disk{runDir: home, socketDir: home, keySource: seal.SourceNone}
+	if err := d.takeLock(config.DataDir); err != nil {
+		return nil, err
+	}
+
+	homeErr := bounded(func() error { return errors.Join(rundir.Make(home), tryWriting(home)) })
+	if homeErr != nil || len(home) > maxSocketDir {
+		d.spare = rundir.Spare(config.DataDir)
+		if err := rundir.Make(d.spare); err != nil {
+			_ = d.lock.Close()
+			return nil, fmt.Errorf("cannot put sockets in %s or in %s: %w", home, d.spare, errors.Join(homeErr, err))
+		}
+		d.socketDir = d.spare
+	}
+	if homeErr != nil {
+		log.Error("cannot write to Holdover's directory", "dir", home, "error", homeErr, "using", d.spare)
+		d.runDir = d.spare
+	}
+
+	sealer, err := (*seal.Sealer)(nil), homeErr
+	if !errors.Is(homeErr, errHung) {
+		sealer, err = d.loadKey(config, home)
+	}
+	if err != nil {
+		d.problem = err.Error()
+		log.Error("storage is NOT DURABLE: the cache is in memory only", "error", err)
+	}
+	at := func(name string) durable.Options {
+		return durable.Options{Path: filepath.Join(home, name), Sealer: sealer, Log: log}
+	}
+	var opening sync.WaitGroup
+	opening.Go(func() { d.cache = durable.Open(at(storageFiles[0])) })
+	opening.Go(func() { d.journal = durable.OpenLog[journal.Record](at(storageFiles[1])) })
+	opening.Go(func() { d.queue = durable.OpenLog[writequeue.Write](at(storageFiles[2])) })
+	opening.Wait()
+	return d, nil
+}
+
+// takeLock locks the data directory itself, which needs no write.
+func (d *disk) takeLock(dataDir string) (err error) {
+	// Tasks of other users must be able to pass through it, as Nomad has it.
+	if err = os.MkdirAll(dataDir, 0o755); err == nil {
+		d.lock, err = os.Open(dataDir)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot use data_dir: %w; create it for this user, or name another", err)
+	}
+	if errors.Is(syscall.Flock(int(d.lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB), syscall.EWOULDBLOCK) {
+		_ = d.lock.Close()
+		return fmt.Errorf("another Holdover is already running on data_dir %s; stop it, or give this agent its own data_dir", dataDir)
+	}
+	return nil
+}
+
+func (d *disk) loadKey(config *nomadconfig.Config, home string) (*seal.Sealer, error) {
+	var sealer *seal.Sealer
+	var source string
+	err := bounded(func() (err error) {
+		if sealer, source, err = seal.Load(config.Settings.StaleKeyFile, os.Getenv("CREDENTIALS_DIRECTORY"), home); err != nil {
+			// This run cannot keep the files current, so no later one may trust them.
+			for _, name := range storageFiles {
+				_, _ = rundir.SetAside(filepath.Join(home, name))
+			}
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	d.keySource = source
+	return sealer, nil
+}
+
+func (d *disk) files() []*durable.File { return []*durable.File{d.cache, d.journal.File, d.queue.File} }
+
+func (d *disk) close() {
+	var closing sync.WaitGroup
+	for _, f := range d.files() {
+		closing.Go(f.Close)
+	}
+	closing.Wait()
+	if d.spare != "" {
+		_ = os.RemoveAll(d.spare)
+	}
+	_ = d.lock.Close()
+}
+
+func tryWriting(dir string) error {
+	path := filepath.Join(dir, ".write-test")
+	defer func() { _ = os.Remove(path) }()
+	return os.WriteFile(path, make([]byte, roomNeeded), 0o600)
+}
+
+var errHung = errors.New("the disk does not answer")
+
+// bounded gives up on a hung disk. The call is left behind, since nothing can
+// interrupt it.
+func bounded(call func() error) error {
+	done := make(chan error, 1)
+	go func() { done <- call() }()
+	select {
+	case err := <-done:
+		return err
+	case <-time.After(diskTimeout):
+		return errHung
+	}
+}

@@ -1,0 +1,148 @@
+package agent
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/nomad-holdover/holdover/client/allocrunner"
+	"github.com/nomad-holdover/holdover/client/servicecache"
+	"github.com/nomad-holdover/holdover/internal/allocupdate"
+	"github.com/nomad-holdover/holdover/internal/announce"
+	"github.com/nomad-holdover/holdover/internal/assignments"
+	"github.com/nomad-holdover/holdover/internal/clock"
+	"github.com/nomad-holdover/holdover/internal/gate"
+	"github.com/nomad-holdover/holdover/internal/identity"
+	"github.com/nomad-holdover/holdover/internal/journal"
+	"github.com/nomad-holdover/holdover/internal/nodetls"
+	"github.com/nomad-holdover/holdover/internal/nomadconfig"
+	"github.com/nomad-holdover/holdover/internal/nomadrelay"
+	"github.com/nomad-holdover/holdover/internal/policy"
+	"github.com/nomad-holdover/holdover/internal/staleness"
+	"github.com/nomad-holdover/holdover/internal/upstream"
+	"github.com/nomad-holdover/holdover/internal/vaultcreds"
+)
+
+const sweepEvery = 5 * time.Second
+
+// node is a running Holdover, less its child.
+type node struct {
+	config   *nomadconfig.Config // as it was at the start
+	log      hclog.Logger
+	stopping context.Context
+	disk     *disk
+
+	clock     *clock.Clock
+	cache     *servicecache.Cache
+	tasks     *allocrunner.Registry
+	gate      *gate.Gate
+	journal   *journal.Journal
+	reader    *staleness.Reader
+	authority *nodetls.Authority
+	finderTLS *nodetls.Client // for Consul auto-join
+
+	rpc     *nomadrelay.Relay
+	watch   *assignments.Watch
+	signer  *identity.Signer
+	updates *allocupdate.Updates
+
+	upstreams []*relayed
+	addresses nomadconfig.Relays
+
+	workers []func(context.Context)
+	cancel  context.CancelFunc
+	running sync.WaitGroup
+}
+
+// relayed is an upstream and its relay.
+type relayed struct {
+	*upstream.Monitor
+	listen    string
+	address   func() string
+	tls       *nodetls.Client // nil without TLS
+	reconnect func()
+}
+
+func openNode(stopping context.Context, config *nomadconfig.Config, log hclog.Logger) (*node, error) {
+	d, err := openDisk(config, log)
+	if err != nil {
+		return nil, err
+	}
+	settings := config.Settings
+	nodePolicy := policy.Policy{StaleOK: settings.StaleOK != nil, Limit: settings.StaleLimit, Exit: settings.ExitOnRetryFailure}
+
+	n := &node{config: config, log: log, stopping: stopping, disk: d, cancel: func() {}}
+	n.clock = clock.Open(d.cache, clock.System())
+	n.cache = servicecache.Open(d.cache, n.clock)
+	n.tasks = allocrunner.Open(d.cache, config.AllocDir, nodePolicy, log)
+	n.gate = gate.New(n.cache, n.tasks, n.clock)
+	n.journal = journal.New(d.journal, n.clock, n.tasks)
+	n.reader = &staleness.Reader{
+		Node: nodePolicy, Tasks: n.tasks, Cache: n.cache, Gate: n.gate, Clock: n.clock, Keepers: map[string]*vaultcreds.Keeper{},
+	}
+	for _, open := range []func() error{n.openAuthority, n.relayNomad, n.relayConsul, n.relayVault} {
+		if err := open(); err != nil {
+			n.close()
+			return nil, err
+		}
+	}
+	n.forgetUnrelayed()
+	n.run((&announce.Announcer{Reader: n.reader, Journal: n.journal, Events: n.updates, Log: log}).Run, n.housekeep)
+	return n, nil
+}
+
+// run adds goroutines, which begin at start and end at close.
+func (n *node) run(workers ...func(context.Context)) { n.workers = append(n.workers, workers...) }
+
+func (n *node) start() {
+	var ctx context.Context
+	ctx, n.cancel = context.WithCancel(context.Background())
+	for _, worker := range n.workers {
+		n.running.Go(func() { worker(ctx) })
+	}
+}
+
+func (n *node) close() {
+	n.cancel()
+	n.running.Wait()
+	n.clock.Checkpoint()
+	n.disk.close()
+}
+
+func (n *node) monitor(id upstream.ID) *upstream.Monitor {
+	m := upstream.New(id, n.disk.cache, n.clock, n.log)
+	n.reader.Monitors = append(n.reader.Monitors, m)
+	return m
+}
+
+// forgetUnrelayed drops what was stored for upstreams that are now left alone.
+func (n *node) forgetUnrelayed() {
+	relayed := map[string]bool{}
+	for _, u := range n.upstreams {
+		relayed[u.String()] = true
+	}
+	n.cache.Purge(func(key servicecache.Key) bool { return !relayed[key.Upstream] })
+	n.disk.cache.DropUnclaimed("vault-tokens/", "consul-logins/")
+}
+
+func (n *node) housekeep(ctx context.Context) {
+	checkpoint, escaped := n.clock.Now(), false
+	for upstream.Sleep(ctx, sweepEvery) {
+		for _, u := range n.upstreams {
+			if view := u.View(); view.Up() {
+				n.cache.Sweep(u.String(), view.Since)
+			}
+		}
+		if n.clock.Since(checkpoint) >= clock.CheckpointEvery {
+			checkpoint = n.clock.Now()
+			n.clock.Checkpoint()
+		}
+		if was := escaped; n.rpc.Escaped() != was {
+			if escaped = !was; escaped && n.stopping.Err() == nil {
+				n.log.Error(escapedWarning)
+			}
+		}
+	}
+}

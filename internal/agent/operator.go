@@ -1,0 +1,154 @@
+package agent
+
+import (
+	"cmp"
+	"fmt"
+	"net"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nomad-holdover/holdover/client/allocrunner"
+	"github.com/nomad-holdover/holdover/client/servicecache"
+	"github.com/nomad-holdover/holdover/internal/api"
+	"github.com/nomad-holdover/holdover/internal/metrics"
+	"github.com/nomad-holdover/holdover/internal/staleness"
+	"github.com/nomad-holdover/holdover/internal/version"
+	"github.com/nomad-holdover/holdover/nomad/structs"
+)
+
+const escapedWarning = "The Nomad client has ESCAPED the relay: it no longer heartbeats through it, so its tasks are not protected. " +
+	"`nomad node config -update-servers` does that. Restart the agent."
+
+// serveOperators opens the socket for commands, and the metrics address if any.
+func (n *node) serveOperators(metricsAddress string) error {
+	listener, err := api.Listen(n.disk.runDir)
+	if err != nil {
+		return err
+	}
+	n.run(serve(listener, api.Handler(n)))
+	if metricsAddress == "" {
+		return nil
+	}
+	if listener, err = net.Listen("tcp", metricsAddress); err != nil {
+		return fmt.Errorf("cannot use -metrics-address: %w; give a free host:port", err)
+	}
+	mux := http.NewServeMux()
+	mux.Handle("/metrics", metrics.Handler(n.Status))
+	n.run(serve(listener, mux))
+	return nil
+}
+
+// Status implements api.Node.
+func (n *node) Status() structs.Status {
+	status := structs.Status{Version: version.String(), Tasks: []structs.Task{}, Warnings: []structs.Warning{}}
+	warn := func(code, message string) {
+		status.Warnings = append(status.Warnings, structs.Warning{Code: code, Message: message})
+	}
+
+	entries, bytes := n.cache.Size()
+	status.Cache = structs.Cache{Entries: entries, Bytes: int64(bytes), KeySource: n.disk.keySource, HeldRequests: n.gate.Held()}
+	problem := n.disk.problem
+	for _, file := range n.disk.files() {
+		health := file.Health()
+		problem = cmp.Or(problem, health.Problem)
+		status.Cache.WriteFailures += health.Failures
+		if health.Lost != "" {
+			warn("data-lost", "What was stored is lost, and fills again from the upstreams: "+health.Lost+".")
+		}
+	}
+	if status.Cache.Durable = problem == ""; problem != "" {
+		warn("not-durable", "The cache is not durable, and will not outlive this agent: "+problem+".")
+	}
+	if n.rpc.Escaped() {
+		warn("escaped", escapedWarning)
+	}
+	if !n.reader.Node.StaleOK {
+		warn("stale-ok-unset", "stale_ok is not set in client.template, so only jobs that opt in are protected.")
+	}
+	if n.cache.Each(servicecache.Owner{}, func(*servicecache.Entry) {}) {
+		warn("cache-limit", "Some Consul answers of the node are too many or too large to cache.")
+	}
+
+	allocs := n.tasks.Allocs()
+	tasks := n.reader.Read(allocs, false)
+	for _, t := range tasks {
+		status.Tasks = append(status.Tasks, t.Task)
+		status.Warnings = append(status.Warnings, t.Warnings...)
+	}
+	status.Warnings = append(status.Warnings, lostAtReconnect(allocs)...)
+	for _, u := range n.upstreams {
+		if !u.Absent() || slices.ContainsFunc(tasks, func(t staleness.Task) bool { return slices.Contains(t.Causes, u.ID) }) {
+			status.Upstreams = append(status.Upstreams, n.describe(u))
+		}
+	}
+	return status
+}
+
+func (n *node) describe(u *relayed) structs.Upstream {
+	view := u.View()
+	out := structs.Upstream{
+		Kind: u.Kind, Name: u.Name, State: view.State, Since: n.clock.Wall(view.Since),
+		Listen: u.listen, Address: u.address(), Cause: view.Cause, StaleAnswers: n.gate.Served(u.ID),
+	}
+	if view.Drilling() {
+		out.DrillUntil = n.clock.Wall(view.DrillUntil)
+	}
+	return out
+}
+
+// lostAtReconnect warns once for each group that no cache can save.
+func lostAtReconnect(allocs []*allocrunner.Alloc) (warnings []structs.Warning) {
+	warned := map[[3]string]bool{}
+	for _, a := range allocs {
+		if group := [3]string{a.Namespace, a.JobID, a.Group}; a.LostAfter == 0 && a.Protected() && !warned[group] {
+			warned[group] = true
+			message := fmt.Sprintf("Group %q of job %q has no disconnect.lost_after, so the servers stop it when this node reconnects.", a.Group, a.JobID)
+			warnings = append(warnings, structs.Warning{Code: "no-lost-after", Message: message, AllocID: a.ID})
+		}
+	}
+	return warnings
+}
+
+// Allocations implements api.Node.
+func (n *node) Allocations(prefix string) []structs.Allocation {
+	allocs := slices.DeleteFunc(n.tasks.Allocs(), func(a *allocrunner.Alloc) bool { return !strings.HasPrefix(a.ID, prefix) })
+	tasks := n.reader.Read(allocs, true)
+	found := []structs.Allocation{}
+	for _, a := range allocs {
+		out := structs.Allocation{ID: a.ID, Namespace: a.Namespace, JobID: a.JobID, Group: a.Group, Warnings: []structs.Warning{}}
+		for _, t := range tasks[:len(a.Tasks)] {
+			out.Tasks = append(out.Tasks, t.Task)
+			out.Warnings = append(out.Warnings, t.Warnings...)
+		}
+		out.Warnings = append(out.Warnings, lostAtReconnect([]*allocrunner.Alloc{a})...)
+		found, tasks = append(found, out), tasks[len(a.Tasks):]
+	}
+	return found
+}
+
+// History implements api.Node.
+func (n *node) History() []structs.Outage { return n.journal.History() }
+
+// Purge implements api.Node.
+func (n *node) Purge(allocID string) (dropped int, durable bool) {
+	dropped = n.cache.Purge(func(key servicecache.Key) bool { return allocID == "" || key.Owner.AllocID == allocID })
+	n.log.Warn("an operator purged the cache", "alloc_id", cmp.Or(allocID, "all"), "answers", dropped)
+	return dropped, n.disk.cache.Sync()
+}
+
+// Drill implements api.Node.
+func (n *node) Drill(kind structs.Kind, name string, d time.Duration) error {
+	found := false
+	for _, u := range n.upstreams {
+		if (kind == "" || kind == u.Kind) && (name == "" || name == u.Name) && !u.Absent() {
+			u.Drill(d)
+			found = true
+		}
+	}
+	if !found {
+		return fmt.Errorf("this node relays no upstream %q; `holdover status` lists those that it does", strings.TrimSuffix(string(kind)+":"+name, ":"))
+	}
+	return nil
+}

@@ -1,0 +1,178 @@
+package agent
+
+import (
+	"context"
+	"crypto/tls"
+	"net"
+	"net/http"
+	"net/url"
+	"slices"
+	"time"
+
+	"github.com/nomad-holdover/holdover/internal/allocupdate"
+	"github.com/nomad-holdover/holdover/internal/assignments"
+	"github.com/nomad-holdover/holdover/internal/consulrelay"
+	"github.com/nomad-holdover/holdover/internal/discovery"
+	"github.com/nomad-holdover/holdover/internal/httplink"
+	"github.com/nomad-holdover/holdover/internal/identity"
+	"github.com/nomad-holdover/holdover/internal/nomadconfig"
+	"github.com/nomad-holdover/holdover/internal/nomadlink"
+	"github.com/nomad-holdover/holdover/internal/nomadrelay"
+	"github.com/nomad-holdover/holdover/internal/offline"
+	"github.com/nomad-holdover/holdover/internal/reboot"
+	"github.com/nomad-holdover/holdover/internal/upstream"
+	"github.com/nomad-holdover/holdover/internal/vaultcreds"
+	"github.com/nomad-holdover/holdover/internal/vaultrelay"
+	"github.com/nomad-holdover/holdover/internal/writequeue"
+	"github.com/nomad-holdover/holdover/nomad/structs"
+)
+
+func (n *node) relayNomad() error {
+	u := &relayed{Monitor: n.monitor(upstream.Servers)}
+	finder, err := n.finder()
+	if err != nil {
+		return err
+	}
+	if u.tls, err = nodeTLS(u.ID, n.config.RPCTLS); err != nil {
+		return err
+	}
+	listener, err := n.listenLoopback(u.ID)
+	if err != nil {
+		return err
+	}
+	var serverTLS *tls.Config
+	if u.tls != nil {
+		serverTLS = n.authority.ServerConfig(u.tls)
+	}
+
+	link := nomadlink.New(nomadlink.Config{
+		Monitor: u.Monitor, Finder: finder, FindEvery: max(n.config.Join.RetryInterval, time.Second), TLS: u.tls,
+		Region: n.config.Region, StateDir: n.config.StateDir, File: n.disk.cache, Clock: n.clock, Log: n.log,
+	})
+	replay := reboot.New(reboot.Config{
+		Enabled: n.config.Settings.StaleReboot, Policy: n.reader.Node, StateDir: n.config.StateDir,
+		Tasks: n.tasks, File: n.disk.cache, Clock: n.clock, Log: n.log,
+	})
+	n.watch = assignments.New(link, n.tasks, replay)
+	n.updates = allocupdate.New(link, n.tasks)
+	n.signer = identity.New(n.stopping, link, n.tasks, n.watch)
+	queue := writequeue.New(link, n.tasks, n.disk.queue)
+	local := offline.New(link, n.watch, n.updates)
+
+	n.rpc = nomadrelay.New(nomadrelay.Config{Listener: listener, TLS: serverTLS, Link: link, Gate: n.gate, Tasks: n.tasks, Adopted: n.watch.Adopted})
+	n.rpc.HandleNode("Node.GetClientAllocs", n.watch.List)
+	n.rpc.HandleNode("Alloc.GetAllocs", n.watch.Fetch)
+	n.rpc.HandleNode("Node.UpdateAlloc", n.updates.FromClient)
+	n.rpc.HandleNode("Alloc.SignIdentities", n.signer.Sign)
+	n.rpc.HandleNode(writequeue.MethodUpsert, queue.Upsert)
+	n.rpc.HandleNode(writequeue.MethodDelete, queue.Delete)
+	n.rpc.Handle("Alloc.GetAlloc", local.Get)
+	n.rpc.Handle("Alloc.List", local.List)
+	n.run(link.Run, n.rpc.Run, replay.Run, n.watch.Run, n.updates.Run, n.signer.Run, queue.Run, local.Run)
+
+	n.reader.Withheld = replay.Withheld
+	n.addresses.RPC = listener.Addr().String()
+	u.listen, u.address, u.reconnect = n.addresses.RPC, link.Address, link.Reconnect
+	n.upstreams = append(n.upstreams, u)
+	return nil
+}
+
+// finder reaches Consul directly, since stale_consul may have left it no relay.
+func (n *node) finder() (*discovery.Finder, error) {
+	finder := &discovery.Finder{Join: n.config.Join, Log: n.log}
+	consul := n.config.Consuls[0]
+	if !consul.AutoJoin {
+		return finder, nil
+	}
+	node, err := nodeTLS(upstream.ID{Kind: structs.KindConsul, Name: consul.Name}, consul.TLS)
+	if err != nil {
+		return nil, err
+	}
+	transport := httplink.NewTransport(consul.Endpoint, node, nil)
+	transport.DisableKeepAlives = true
+	finder.Consul = &discovery.ConsulSource{Config: consul, BaseURL: consul.URL, Client: &http.Client{Transport: transport}}
+	n.finderTLS = node
+	return finder, nil
+}
+
+func (n *node) relayConsul() error {
+	n.addresses.Consul = map[string]string{}
+	if !n.config.Settings.StaleConsul {
+		return nil
+	}
+	for _, consul := range n.config.Consuls {
+		u := &relayed{Monitor: n.monitor(upstream.ID{Kind: structs.KindConsul, Name: consul.Name})}
+		// Nomad assumes a Consul here whether or not there is one.
+		u.Optional = consul.URL.Host == "127.0.0.1:8500"
+		link, err := n.link(u, consul.Endpoint, nil)
+		if err != nil {
+			return err
+		}
+
+		// Workloads inherit this address, so it stays the kind that it was.
+		var listener net.Listener
+		if consul.Socket != "" {
+			listener, err = n.listenSocket(u.ID)
+		} else {
+			listener, err = n.listenLoopback(u.ID)
+		}
+		if err != nil {
+			return err
+		}
+		n.addresses.Consul[consul.Name] = listener.Addr().String()
+		u.listen = listenURL(listener, consul.URL.Scheme)
+		if u.tls != nil {
+			listener = tls.NewListener(listener, n.authority.ServerConfig(u.tls))
+		}
+		relay := consulrelay.New(consulrelay.Config{
+			Link: link, Auth: consul.Auth, Gate: n.gate, Tasks: n.tasks, Identities: n.signer, File: n.disk.cache,
+		})
+		n.run(relay.Run, serve(listener, relay))
+	}
+	return nil
+}
+
+func (n *node) relayVault() error {
+	n.addresses.Vault = map[string]string{}
+	if !n.config.Settings.StaleVault {
+		return nil
+	}
+	var keepers []*vaultcreds.Keeper
+	for _, vault := range n.config.Vaults {
+		u := &relayed{Monitor: n.monitor(upstream.ID{Kind: structs.KindVault, Name: vault.Name})}
+		link, err := n.link(u, vault.Endpoint, vault.Proxy)
+		if err != nil {
+			return err
+		}
+		listener, err := n.listenSocket(u.ID)
+		if err != nil {
+			return err
+		}
+		n.addresses.Vault[vault.Name] = listener.Addr().String()
+		u.listen = listenURL(listener, "")
+
+		keeper := vaultcreds.New(vaultcreds.Config{
+			Monitor: u.Monitor, Tasks: n.tasks, Cache: n.cache, Identities: n.signer, AllocDir: n.config.AllocDir,
+			Patience: n.config.VaultRetryWindow, Stopping: n.stopping, File: n.disk.cache, Clock: n.clock,
+		})
+		relay := vaultrelay.New(vaultrelay.Config{
+			Link: link, Gate: n.gate, Keeper: keeper, Identities: n.signer, Timeout: n.config.VaultClientTimeout, Adopted: n.watch.Adopted,
+		})
+		n.run(relay.Run, serve(listener, relay))
+		n.reader.Keepers[vault.Name], keepers = keeper, append(keepers, keeper)
+	}
+	n.signer.Admit = func(ctx context.Context, allocID string) (stopping bool) {
+		return slices.ContainsFunc(keepers, func(k *vaultcreds.Keeper) bool { return k.Admit(ctx, allocID) })
+	}
+	return nil
+}
+
+func (n *node) link(u *relayed, endpoint nomadconfig.Endpoint, proxy *url.URL) (_ *httplink.Link, err error) {
+	if u.tls, err = nodeTLS(u.ID, endpoint.TLS); err != nil {
+		return nil, err
+	}
+	link := httplink.New(u.Monitor, endpoint, u.tls, proxy)
+	u.address, u.reconnect = link.Address, link.Reconnect
+	n.upstreams = append(n.upstreams, u)
+	return link, nil
+}
