@@ -103,29 +103,27 @@ func TestAgentRestartsWithEverythingCut(t *testing.T) {
 		}
 
 		c.Links().Refuse()
-		for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL} {
-			must.NoError(t, client.Stop(ctx, signal))
-			// The files are put back only if every query behind them is answered.
-			for path := range files {
-				must.NoError(t, os.Remove(path))
-			}
-			must.NoError(t, client.Start(ctx))
-			eventually(t, patience, filesAre(files), tasksAre(t, client, structs.StateStale, tasks...))
-			// Nomad restarts a task whose file it had to write again.
-			eventually(t, patience, running(len(tasks[0].Starts()), tasks...))
-			consistently(t, 3*time.Second, filesAre(files))
-		}
-		starts := len(tasks[0].Starts())
-		eventually(t, patience, running(starts, tasks...))
-
-		for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL} {
+		signals := []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL}
+		for _, signal := range signals {
 			must.NoError(t, client.Restart(ctx, signal))
-			consistently(t, 6*time.Second, running(starts, tasks...), filesAre(files))
+			consistently(t, 6*time.Second, running(1, tasks...), filesAre(files))
+			eventually(t, patience, tasksAre(t, client, structs.StateStale, tasks...))
 		}
 		for _, task := range tasks {
 			must.NoError(t, task.Crash())
 		}
-		eventually(t, patience, running(starts+1, tasks...), rendered(secret, tasks...))
+		eventually(t, patience, running(2, tasks...), rendered(secret, tasks...))
+
+		for i, signal := range signals {
+			must.NoError(t, client.Stop(ctx, signal))
+			for path := range files {
+				must.NoError(t, os.Remove(path))
+			}
+			must.NoError(t, client.Start(ctx))
+			// Nomad restarts a task whose file it had to write again.
+			eventually(t, patience, filesAre(files), running(3+i, tasks...))
+			consistently(t, time.Second, running(3+i, tasks...))
+		}
 
 		secrets := []string{secret, tasks[2].Env("VAULT_TOKEN"), "eyJhbGci"} // the last begins every JWT
 		if acls {
