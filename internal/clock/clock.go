@@ -20,6 +20,10 @@ import (
 // CheckpointEvery is how often Checkpoint must be called.
 const CheckpointEvery = time.Minute
 
+// unrecorded is how long a run can go on after its last checkpoint. A reboot
+// counts for at least that, so that no age is less than was shown before it.
+const unrecorded = CheckpointEvery + 10*time.Second
+
 // Instant is a point on the timeline. The zero Instant means "never".
 type Instant int64
 
@@ -71,18 +75,19 @@ func Open(file *durable.File, source Source) *Clock {
 	// Starting far from zero leaves room for instants before the first start.
 	c.base = checkpoint{At: 1 << 60, BootID: source.BootID, Uptime: uptime, Wall: wall}
 
-	last, ok := c.table.Get("")
-	gap := time.Duration(wall - last.Wall)
-	switch {
+	switch last, ok := c.table.Get(""); {
 	case !ok:
 	case last.BootID == source.BootID && source.BootID != "" && last.Uptime <= uptime:
 		c.base = last
-	case gap >= uptime || (source.BootID == "" && gap >= 0):
-		c.base.At = last.At.Add(gap)
 	default:
-		// The last run may have gone on for a whole interval after its checkpoint.
-		gap = uptime + CheckpointEvery
-		c.base.At, c.base.Wall, c.base.Behind = last.At.Add(gap), last.Wall+int64(gap), true
+		if source.BootID == "" {
+			uptime = 0 // it may be the same boot
+		}
+		gap := time.Duration(wall - last.Wall)
+		c.base.At = last.At.Add(max(gap, uptime+unrecorded))
+		if c.base.Behind = gap < uptime; c.base.Behind {
+			c.base.Wall = last.Wall + int64(uptime+unrecorded)
+		}
 	}
 	c.Checkpoint()
 	return c
@@ -117,6 +122,8 @@ func (c *Clock) advance() checkpoint {
 	c.base.Wall += int64(elapsed)
 	if missed := time.Duration(wall - c.base.Wall); c.base.Behind && missed >= 0 {
 		c.base.At, c.base.Behind = c.base.At.Add(missed), false
+		c.base.Wall = wall
+		c.table.Set("", c.base)
 	}
 	if !c.base.Behind {
 		c.base.Wall = wall

@@ -1,0 +1,149 @@
+package durable
+
+import (
+	"encoding/binary"
+	"math/rand/v2"
+	"os"
+	"testing"
+
+	"github.com/shoenig/test/must"
+)
+
+func TestRecordsOutliveARestartAndAreNotReadable(t *testing.T) {
+	for name, open := range kinds {
+		t.Run(name, func(t *testing.T) {
+			opts := options(t, t.TempDir(), "key")
+			fill(t, open(opts))
+
+			s := open(opts)
+			defer s.Close()
+			must.Eq(t, 200, s.values())
+			must.Eq(t, Health{}, s.Health())
+			must.FileMode(t, opts.Path, 0o600)
+			data, err := os.ReadFile(opts.Path)
+			must.NoError(t, err)
+			must.StrNotContains(t, string(data), "secret-")
+		})
+	}
+}
+
+func TestADamagedFileIsSetAside(t *testing.T) {
+	page := os.Getpagesize()
+	garbage := func(b []byte) []byte {
+		_, _ = rand.NewChaCha8([32]byte{}).Read(b)
+		return b
+	}
+	damages := map[string]func([]byte) []byte{
+		"empty":                func([]byte) []byte { return nil },
+		"cut in a meta page":   func(b []byte) []byte { return b[:100] },
+		"cut after meta pages": func(b []byte) []byte { return b[:2*page] },
+		"cut in the data":      func(b []byte) []byte { return b[:8*page] },
+		"garbage":              garbage,
+		"garbage behind meta":  func(b []byte) []byte { garbage(b[2*page:]); return b },
+		"garbage in the data":  func(b []byte) []byte { garbage(b[12*page : 13*page]); return b },
+		"zeros behind meta":    func(b []byte) []byte { clear(b[2*page:]); return b },
+		"flipped bits": func(b []byte) []byte {
+			// Two, since one could fall between records.
+			b[12*page+1000] ^= 1
+			b[12*page+1300] ^= 1
+			return b
+		},
+	}
+	for name, open := range kinds {
+		for damage, apply := range damages {
+			t.Run(name+"/"+damage, func(t *testing.T) {
+				t.Parallel()
+				opts := options(t, t.TempDir(), "key")
+				fill(t, open(opts))
+				data, err := os.ReadFile(opts.Path)
+				must.NoError(t, err)
+				data = apply(data)
+				must.NoError(t, os.WriteFile(opts.Path, data, 0o600))
+
+				mustStartAfresh(t, open, opts, "set aside")
+				kept, err := os.ReadFile(setAside(t, opts)[0])
+				must.NoError(t, err)
+				must.Eq(t, len(data), len(kept))
+			})
+		}
+	}
+}
+
+func TestAnotherKeyOrANewerFormatIsSetAside(t *testing.T) {
+	for name, open := range kinds {
+		t.Run(name, func(t *testing.T) {
+			dir := t.TempDir()
+			fill(t, open(options(t, dir, "one")))
+			mustStartAfresh(t, open, options(t, dir, "two"), "another key")
+
+			opts := options(t, t.TempDir(), "key")
+			s := open(opts)
+			fill(t, s)
+			raw, err := s.open(opts.Path, os.OpenFile)
+			must.NoError(t, err)
+			must.NoError(t, raw.setHeader(binary.BigEndian.AppendUint32(nil, formatVersion+1)))
+			must.NoError(t, raw.Close())
+			mustStartAfresh(t, open, opts, "format version 2")
+		})
+	}
+}
+
+func mustStartAfresh(t *testing.T, open func(Options) store, opts Options, why string) {
+	t.Helper()
+	s := open(opts)
+	must.Eq(t, 0, s.values())
+	must.StrContains(t, s.Health().Lost, why)
+	must.SliceLen(t, 1, setAside(t, opts))
+	s.add("new")
+	must.True(t, s.Sync())
+	s.Close()
+
+	s = open(opts)
+	defer s.Close()
+	must.Eq(t, 1, s.values())
+	must.Eq(t, Health{}, s.Health())
+}
+
+func TestARecordOpensOnlyWhereItWasPut(t *testing.T) {
+	sealer := options(t, "", "key").Sealer
+	c, err := sealRecord(sealer, []byte("here"), rowID{"things", "name"}, "value")
+	must.NoError(t, err)
+	name, _, err := unsealRecord(sealer, c)
+	must.NoError(t, err)
+	must.Eq(t, "name", name)
+
+	for _, moved := range []change{{"things", []byte("there"), c.sealed}, {"others", c.key, c.sealed}} {
+		_, _, err := unsealRecord(sealer, moved)
+		must.ErrorIs(t, err, errDamaged)
+	}
+}
+
+// FuzzRecord gives the decoder anything, both as it lies on disk and as if it
+// had been sealed with the right key.
+func FuzzRecord(f *testing.F) {
+	type record struct {
+		Text  string
+		Bytes []byte
+		List  []struct{ N uint64 }
+		Map   map[string][]string
+	}
+	sealer := options(f, "", "key").Sealer
+	f.Add([]byte("\x04name\x82\xa4Text\xa2hi\xa4List\x91\x81\xa1N\x07"))
+	f.Add([]byte("\xff\xff\xff\xff\xff\xff\xff\xff\xff\x01"))
+	f.Add([]byte("\x00\x81\xa4List\xdd\xff\xff\xff\xff"))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		c := change{table: "things", key: []byte("key"), sealed: data}
+		_, _, err := unsealRecord(sealer, c)
+		must.Error(t, err)
+
+		c.sealed = sealer.Seal(c.place(), data)
+		name, value, err := unsealRecord(sealer, c)
+		if err != nil {
+			return
+		}
+		file := Open(Options{Log: options(t, "", "key").Log})
+		file.tables["things"] = map[string]any{name: value}
+		_, decoded := NewTable[record](file, "things").Get(name)
+		must.Eq(t, decoded, file.Health().Lost == "")
+	})
+}

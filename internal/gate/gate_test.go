@@ -1,0 +1,280 @@
+package gate_test
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/shoenig/test/must"
+
+	"github.com/nomad-holdover/holdover/client/allocrunner"
+	"github.com/nomad-holdover/holdover/client/servicecache"
+	"github.com/nomad-holdover/holdover/internal/gate"
+	"github.com/nomad-holdover/holdover/internal/policy"
+	"github.com/nomad-holdover/holdover/internal/templates"
+	"github.com/nomad-holdover/holdover/internal/testnode"
+	"github.com/nomad-holdover/holdover/internal/upstream"
+)
+
+var (
+	on     = policy.Policy{StaleOK: true, Limit: 72 * time.Hour}
+	denied = gate.Result{Verdict: gate.Denied}
+)
+
+func value(text string, index uint64) gate.Result {
+	answer := servicecache.Answer{Body: []byte(text), Index: index, Empty: text == "", Content: servicecache.Sum(text)}
+	return gate.Result{Verdict: gate.Answered, Answer: answer}
+}
+
+// rig is a running task, and an upstream with one key whose value is "one".
+type rig struct {
+	*testnode.Node
+	t    *testing.T
+	up   *testnode.Upstream
+	task servicecache.Owner
+
+	mu               sync.Mutex
+	follower, leader gate.Result
+	fetches          int
+}
+
+func scenario(t *testing.T, p policy.Policy, test func(*testing.T, *rig)) {
+	synctest.Test(t, func(t *testing.T) {
+		r := &rig{Node: testnode.New(t, p), t: t}
+		r.up, r.task = r.Upstream(upstream.Servers), r.AddTask("old", allocrunner.Task{Progress: testnode.Running})
+		r.set(value("one", 10), value("one", 10))
+		must.Eq(t, "live one", <-r.ask(r.task, 0))
+		test(t, r)
+	})
+}
+
+func (r *rig) set(follower, leader gate.Result) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.follower, r.leader = follower, leader
+}
+
+func (r *rig) cut() {
+	r.up.Fail(errors.New("refused"))
+	r.up.Confirm(r.t.Context())
+}
+
+// ask returns what the query gets, once it gets something.
+func (r *rig) ask(owner servicecache.Owner, index uint64, edits ...func(*gate.Query)) <-chan string {
+	var last gate.Result
+	q := &gate.Query{
+		Upstream: r.up.Monitor, Owner: owner, Label: templates.Label("key", "app"), MinIndex: index, Wait: 5 * time.Minute, HasLeader: true,
+		Fetch: func(_ context.Context, mode gate.Mode) gate.Result {
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			r.fetches++
+			switch {
+			case r.up.Failure() != nil:
+				last = gate.Result{Verdict: gate.Unreachable}
+			case mode == gate.FromLeader:
+				last = r.leader
+			default:
+				last = r.follower
+			}
+			return last
+		},
+	}
+	for _, edit := range edits {
+		edit(q)
+	}
+	got := make(chan string, 1)
+	r.Go(func(ctx context.Context) {
+		switch source, cached := r.Gate.Resolve(ctx, q); {
+		case source == gate.Cache:
+			got <- "cached " + string(cached.Body)
+		case source == gate.Upstream && last.Verdict == gate.Answered:
+			got <- "live " + string(last.Answer.Body)
+		default:
+			got <- "error"
+		}
+	})
+	return got
+}
+
+func mustWait(t *testing.T, d time.Duration, got <-chan string) {
+	t.Helper()
+	select {
+	case answer := <-got:
+		t.Fatalf("got %q, want a wait", answer)
+	case <-time.After(d):
+	}
+}
+
+func TestAnOutageIsServedFromTheCache(t *testing.T) {
+	scenario(t, on, func(t *testing.T, r *rig) {
+		r.up.Fail(errors.New("not yet noticed"))
+		must.Eq(t, "cached one", <-r.ask(r.task, 0))
+		must.Eq(t, "cached one", <-r.ask(r.task, 9))
+
+		// An instant reply with the index that it has would make a template spin.
+		blocking := r.ask(r.task, 10)
+		mustWait(t, 5*time.Minute-time.Second, blocking)
+		must.SliceEmpty(t, r.Gate.Blocked())
+		must.Eq(t, "cached one", <-blocking)
+
+		blocking = r.ask(r.task, 10)
+		r.set(value("two", 11), value("two", 11))
+		r.up.Fail(nil)
+		must.Eq(t, "live two", <-blocking)
+		must.Eq(t, 0, r.Gate.Held())
+	})
+}
+
+// coredns#7956
+func TestAnErrorOfAHealthyUpstreamIsPassedOnAndNotKept(t *testing.T) {
+	scenario(t, on, func(t *testing.T, r *rig) {
+		r.set(gate.Result{Verdict: gate.Failed}, gate.Result{})
+		must.Eq(t, "error", <-r.ask(r.task, 0))
+		r.set(value("two", 11), gate.Result{})
+		must.Eq(t, "live two", <-r.ask(r.task, 0))
+	})
+}
+
+func TestAFirstRenderGetsNothingFromTheCache(t *testing.T) {
+	scenario(t, on, func(t *testing.T, r *rig) {
+		task := r.AddTask("new", allocrunner.Task{})
+		must.Eq(t, "live one", <-r.ask(task, 0))
+		r.cut()
+		must.Eq(t, "error", <-r.ask(task, 0))
+
+		patient := r.ask(task, 0, func(q *gate.Query) { q.Patience = time.Minute })
+		mustWait(t, 59*time.Second, patient)
+		must.Eq(t, "error", <-patient)
+	})
+}
+
+func TestASharedQueryWaitsWhileAFirstRenderCouldBeAsking(t *testing.T) {
+	scenario(t, on, func(t *testing.T, r *rig) {
+		var node servicecache.Owner
+		var same, other allocrunner.Task
+		same.Templates.Add(`{{ key "app" }}`, "", "")
+		other.Templates.Add(`{{ key "other" }}`, "", "")
+		must.Eq(t, "live one", <-r.ask(node, 0))
+		r.cut()
+		r.AddTask("other", other)
+		must.Eq(t, "cached one", <-r.ask(node, 0))
+
+		r.AddTask("same", same)
+		held := r.ask(node, 0)
+		mustWait(t, time.Hour, held)
+		r.Tasks.End("same", false)
+		must.Eq(t, "cached one", <-held)
+	})
+}
+
+func TestARunningTaskWaitsForWhatWasNeverCached(t *testing.T) {
+	scenario(t, on, func(t *testing.T, r *rig) {
+		sibling := r.AddTask("sibling", allocrunner.Task{Progress: testnode.Running})
+		r.cut()
+		held := r.ask(sibling, 0)
+		mustWait(t, time.Hour, held)
+		must.SliceLen(t, 1, r.Gate.Blocked())
+		r.up.Fail(nil)
+		must.Eq(t, "live one", <-held)
+	})
+}
+
+func TestTheLimitCountsFromTheOutage(t *testing.T) {
+	for _, exit := range []bool{false, true} {
+		scenario(t, policy.Policy{StaleOK: true, Limit: 2 * time.Minute, Exit: exit}, func(t *testing.T, r *rig) {
+			time.Sleep(time.Hour)
+			r.cut()
+			time.Sleep(time.Minute)
+			must.Eq(t, "cached one", <-r.ask(r.task, 0))
+			parked := r.ask(r.task, 10)
+			mustWait(t, 55*time.Second, parked)
+			if exit {
+				time.Sleep(10 * time.Second)
+				must.Eq(t, 1, len(parked))
+				must.Eq(t, "error", <-parked)
+			} else {
+				mustWait(t, time.Hour, parked)
+				mustWait(t, time.Hour, r.ask(r.task, 0))
+			}
+		})
+	}
+}
+
+func TestAConfirmedDenialEvicts(t *testing.T) {
+	scenario(t, on, func(t *testing.T, r *rig) {
+		r.set(denied, denied)
+		must.Eq(t, "error", <-r.ask(r.task, 0))
+		r.cut()
+		mustWait(t, time.Hour, r.ask(r.task, 0))
+	})
+}
+
+// consul-template#1131, consul#16539
+func TestOnlyTheLeaderCanTakeAnAnswerBack(t *testing.T) {
+	for _, follower := range []gate.Result{denied, value("", 11), value("older", 5)} {
+		scenario(t, on, func(t *testing.T, r *rig) {
+			r.set(follower, value("one", 10))
+			must.Eq(t, "live one", <-r.ask(r.task, 10))
+		})
+	}
+}
+
+// eureka#1073
+func TestADenialOrAnEmptyListIsBelievedOnlyAfterRecovery(t *testing.T) {
+	for want, result := range map[string]gate.Result{"error": denied, "live ": value("", 11)} {
+		scenario(t, on, func(t *testing.T, r *rig) {
+			r.cut()
+			parked := r.ask(r.task, 10)
+			r.set(result, result)
+			r.up.Fail(nil)
+			mustWait(t, upstream.Recovery/2, parked)
+			must.Eq(t, "cached one", <-r.ask(r.task, 0))
+			mustWait(t, upstream.Recovery/3, parked)
+			must.Eq(t, want, <-parked)
+			must.Less(t, 40, r.fetches)
+		})
+	}
+}
+
+func TestWhatMayHaveHadAnEffectIsSentOnce(t *testing.T) {
+	scenario(t, on, func(t *testing.T, r *rig) {
+		write := func(q *gate.Query) { q.Once, q.Digest = true, servicecache.Sum("write") }
+		r.up.Fail(errors.New("not yet noticed"))
+		must.Eq(t, "error", <-r.ask(r.task, 0, write))
+		must.Eq(t, 2, r.fetches)
+
+		held := r.ask(r.task, 0, write)
+		mustWait(t, time.Hour, held)
+		r.up.Fail(nil)
+		must.Eq(t, "live one", <-held)
+		must.Eq(t, 3, r.fetches)
+	})
+}
+
+func TestATaskThatIsOffIsAsOnStockNomad(t *testing.T) {
+	scenario(t, policy.Policy{}, func(t *testing.T, r *rig) {
+		entries, _ := r.Cache.Size()
+		must.Eq(t, 0, entries)
+		r.cut()
+		must.Eq(t, "error", <-r.ask(r.task, 0))
+	})
+}
+
+// consul#9588, consul#9979
+func TestAnAllocationTakesItsAnswersAndWatchesWithIt(t *testing.T) {
+	scenario(t, policy.Policy{StaleOK: true}, func(t *testing.T, r *rig) {
+		var node servicecache.Owner
+		must.Eq(t, "live one", <-r.ask(node, 0))
+		r.cut()
+		parked := r.ask(r.task, 10)
+		mustWait(t, time.Second, parked)
+		r.Tasks.End(r.task.AllocID, false)
+		must.Eq(t, "error", <-parked)
+		must.Eq(t, 0, r.Gate.Held())
+		entries, _ := r.Cache.Size()
+		must.Eq(t, 1, entries)
+	})
+}
