@@ -60,32 +60,18 @@ func (a *Authority) CAPEM() []byte { return encodeCertificate(a.ca.Raw) }
 
 // ServerConfig returns the configuration for a relay's listener, and follows
 // node's reloads. A relay lends node's certificate to whoever connects, so if
-// there is one, callers must prove that they hold it already, or the one that it
-// replaced. Connect-native tasks may hold copies, and pass. node may be nil.
+// there is one, callers must prove that they hold one of the node's already.
+// Connect-native tasks may hold copies, and pass. node may be nil.
 func (a *Authority) ServerConfig(node *Client) *tls.Config {
 	config := &tls.Config{Certificates: []tls.Certificate{a.cert}, MinVersion: tls.VersionTLS12}
 	if node != nil {
 		config.ClientAuth = tls.RequestClientCert
 		// Unlike VerifyPeerCertificate, this runs for resumed sessions too.
 		config.VerifyConnection = func(state tls.ConnectionState) error {
-			return node.loaded.Load().admit(state.PeerCertificates, time.Now())
+			return node.admit(state.PeerCertificates, time.Now())
 		}
 	}
 	return config
-}
-
-func (m *material) admit(chain []*x509.Certificate, now time.Time) error {
-	switch {
-	case m.cert.Leaf == nil:
-		return nil
-	case len(chain) == 0:
-		return errors.New("tls: the caller sent no certificate, and this relay demands the node's own")
-	case chain[0].Equal(m.cert.Leaf):
-		return nil // the upstream will judge its dates
-	case chain[0].Equal(m.previous) && !now.After(m.previous.NotAfter):
-		return nil
-	}
-	return fmt.Errorf("tls: the caller's certificate (%s) is not the node's current one", chain[0].Subject)
 }
 
 // readAuthority returns the stored authority if it will do. If not, the warning

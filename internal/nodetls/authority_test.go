@@ -86,16 +86,32 @@ func TestRelayDemandsTheNodesCertificate(t *testing.T) {
 	mustFailTLS(t, call(anonymous))
 	mustFailTLS(t, call(second))
 
+	original := node.loaded.Load().cert.Leaf
+
 	rotate(second)
-	rotate(second) // a reload that changes nothing forgets nothing
 	must.NoError(t, call(first))
 	must.NoError(t, call(second))
 
+	// Nomad's own Consul client still has the first.
 	rotate(third)
-	mustFailTLS(t, call(first))
+	must.NoError(t, call(first))
 	must.NoError(t, call(second))
 
 	// An expired certificate must not borrow its successor.
-	m := node.loaded.Load()
-	must.Error(t, m.admit([]*x509.Certificate{m.previous}, m.previous.NotAfter.Add(time.Second)))
+	must.Error(t, node.admit([]*x509.Certificate{original}, original.NotAfter.Add(time.Second)))
+
+	// Files that were replaced with no reload count, and still do once replaced again.
+	replace := func(with nomadconfig.TLS) {
+		for from, to := range map[string]string{with.CertFile: third.CertFile, with.KeyFile: third.KeyFile} {
+			data, err := os.ReadFile(from)
+			must.NoError(t, err)
+			must.NoError(t, os.WriteFile(to, data, 0o600))
+		}
+	}
+	fourth := newIdentity(t, a)
+	mustFailTLS(t, call(fourth))
+	replace(fourth)
+	must.NoError(t, call(fourth))
+	replace(newIdentity(t, a))
+	must.NoError(t, call(fourth))
 }

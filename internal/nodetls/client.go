@@ -24,6 +24,7 @@ import (
 type Client struct {
 	reloading sync.Mutex
 	loaded    atomic.Pointer[material]
+	held      heldCertificates
 }
 
 // material is one reading of the files. It does not change once published.
@@ -31,10 +32,6 @@ type material struct {
 	settings nomadconfig.TLS
 	roots    *x509.CertPool  // nil: the system's
 	cert     tls.Certificate // empty: the node has none
-
-	// previous is the certificate that cert replaced. Nomad reloads after we do,
-	// and tasks keep their copies until they restart.
-	previous *x509.Certificate
 }
 
 // NewClient reads the files that settings names.
@@ -59,10 +56,7 @@ func (c *Client) Reload(settings nomadconfig.TLS) (changed bool, err error) {
 		return false, err
 	}
 	old := c.loaded.Load()
-	next.previous = old.previous
-	if !next.cert.Leaf.Equal(old.cert.Leaf) {
-		next.previous = old.cert.Leaf
-	}
+	c.held.add(old.cert.Leaf)
 	c.loaded.Store(next)
 
 	same := reflect.DeepEqual(old.settings, next.settings) && old.roots.Equal(next.roots) &&
