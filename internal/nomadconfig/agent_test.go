@@ -122,7 +122,7 @@ func TestRunningAgentDiffersOnlyInWhatWeDerive(t *testing.T) {
 	}
 	want.client()["Servers"] = []any{relay}
 	want.client()["ServerJoin"].(map[string]any)["RetryJoin"] = []any{}
-	want.client()["Options"].(map[string]any)["env.denylist"] = builtinDenylist + ",VAULT_CLIENT_TIMEOUT"
+	want.client()["Options"].(map[string]any)["env.denylist"] = builtinDenylist + ",VAULT_CLIENT_TIMEOUT,NOTIFY_SOCKET"
 	want.first("Consuls")["Addr"] = relay
 	want.first("Vaults")["Addr"] = "unix://" + socket
 	must.Eq(t, want, ours)

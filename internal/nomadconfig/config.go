@@ -45,6 +45,8 @@ type Config struct {
 	env     environment
 	sources []source // one for each -config
 	merged  layer
+
+	keyInCredentials bool
 }
 
 // Settings are Holdover's own keys in client.template, with their defaults.

@@ -37,7 +37,7 @@ func TestClustersWithNoRelayAreLeftAlone(t *testing.T) {
 	must.Eq(t, "http://c:1", got.Consuls[0].URL.String())
 	must.False(t, got.Consuls[0].AutoJoin)
 	must.Eq(t, c.env, got.env)
-	must.Nil(t, got.merged.denylist)
+	must.Eq(t, builtinDenylist+",NOTIFY_SOCKET", *got.merged.denylist)
 }
 
 func TestLocalConsulKeepsItsFingerprintedGRPCPort(t *testing.T) {
@@ -57,6 +57,26 @@ func TestTasksInheritNothingOfOurs(t *testing.T) {
 	} {
 		c := input{files: []string{`client { options {` + options + `} }`}, flags: []string{"-vault-enabled"}, env: []string{"NOTIFY_SOCKET=/run/n"}}.load(t)
 		must.Eq(t, want+"VAULT_CLIENT_TIMEOUT,NOTIFY_SOCKET", *child(t, c, relaysFor(c)).merged.denylist)
+	}
+}
+
+func TestCredentialsAreHiddenOnlyIfOursIsAmongThem(t *testing.T) {
+	t.Parallel()
+	for _, tc := range []struct {
+		names          []string
+		hidden, warned bool
+	}{
+		{[]string{"theirs"}, false, false},
+		{[]string{"holdover-key"}, true, false},
+		{[]string{"holdover-key", "theirs"}, true, true},
+	} {
+		dir := t.TempDir()
+		for _, name := range tc.names {
+			writeFile(t, filepath.Join(dir, name), secret)
+		}
+		c := input{env: []string{"CREDENTIALS_DIRECTORY=" + dir}}.load(t)
+		must.Eq(t, tc.hidden, strings.Contains(*child(t, c, relaysFor(c)).merged.denylist, "CREDENTIALS_DIRECTORY"))
+		must.Eq(t, tc.warned, len(c.Warnings) > 0)
 	}
 }
 

@@ -19,6 +19,7 @@ type layer struct {
 	retryMax                      *int
 
 	denylist, blacklist *string // client.options; unlike other strings, an empty one counts
+	maxStale            *time.Duration
 	vaultRetry          retryBlock
 	settings            settingsBlock
 	tls                 tlsBlock
@@ -90,6 +91,7 @@ func (f *file) decodeClient(d *decoder, client block) {
 	}
 	for _, template := range d.blocks(client, "template") {
 		l.settings.decode(d, template)
+		d.duration(template, "max_stale", &l.maxStale)
 		for _, retry := range d.blocks(template, "vault_retry") {
 			l.vaultRetry.decode(d, retry)
 		}
@@ -116,6 +118,7 @@ func merge(a, b layer, env environment) layer {
 
 		denylist:   cmp.Or(b.denylist, a.denylist),
 		blacklist:  cmp.Or(b.blacklist, a.blacklist),
+		maxStale:   cmp.Or(b.maxStale, a.maxStale),
 		vaultRetry: b.vaultRetry.over(a.vaultRetry),
 		settings:   b.settings.over(a.settings),
 		tls:        b.tls.over(a.tls),

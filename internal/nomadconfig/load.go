@@ -5,10 +5,13 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"time"
 )
+
+const credentialsVariable = "CREDENTIALS_DIRECTORY"
 
 // Load reads the configuration that `nomad agent` would, given args and environ.
 //
@@ -42,6 +45,11 @@ func Load(args, environ []string) (*Config, error) {
 	if len(parsed.ignored) > 0 {
 		c.warn("argument %d is not a flag, and Nomad ignores everything from there on; give a boolean flag its value with =", len(args)-len(parsed.ignored)+1)
 	}
+	// Stale reads are how the relays tell a template from any other caller.
+	if l.maxStale != nil && *l.maxStale <= 0 {
+		c.warn("client.template.max_stale is 0, so templates allow no stale reads, and nothing from Nomad or Consul is cached; remove it, or give it a duration")
+	}
+	c.noteCredentials()
 	c.VaultRetryWindow = l.vaultRetry.window()
 	for _, step := range []func() error{c.checkRole, c.checkDirs, c.resolveJoin, c.resolveRPCTLS, c.resolveConsuls, c.resolveVaults} {
 		if err := step(); err != nil {
@@ -62,6 +70,16 @@ func (c *Config) isOff() bool {
 
 func (c *Config) warn(format string, args ...any) {
 	c.Warnings = append(c.Warnings, printable(fmt.Sprintf(format, args...)))
+}
+
+// noteCredentials finds out whether systemd's directory holds the cache's key,
+// which tasks are not to be pointed at.
+func (c *Config) noteCredentials() {
+	entries, _ := os.ReadDir(c.env.get(credentialsVariable)) // usually there is none
+	c.keyInCredentials = slices.ContainsFunc(entries, func(e os.DirEntry) bool { return e.Name() == "holdover-key" })
+	if c.keyInCredentials && len(entries) > 1 {
+		c.warn("%s holds the cache's key, so tasks do not inherit it; set it in the env block of a task that needs it", credentialsVariable)
+	}
 }
 
 // read merges as Nomad does: a directory's files with each other, the result
@@ -147,6 +165,9 @@ func (c *Config) resolveJoin() error {
 	}
 	if len(c.args.values("retry-join"))+len(c.args.values("join")) > 0 {
 		c.warn("-join and -retry-join apply to servers only; use -servers or client.server_join")
+	}
+	if len(l.retryJoin) > 0 && valueOr(l.retryMax, 0) > 0 {
+		c.warn("server_join.retry_max has no effect: Holdover keeps looking for servers, since an agent that gave up would protect no task")
 	}
 	c.Join = Join{
 		Servers:       l.servers,

@@ -143,6 +143,8 @@ func TestWarnings(t *testing.T) {
 		"apply to servers only":         {files: []string{base}, flags: []string{"-retry-join", "a"}},
 		"VAULT_AGENT_ADDR would lead":   {files: vault, env: []string{"VAULT_AGENT_ADDR=http://agent"}},
 		"tasks do not inherit it":       {files: vault, env: []string{"VAULT_CLIENT_TIMEOUT=5"}},
+		"max_stale is 0":                files(base, `client { template { max_stale = "1h" } }`, `client { template { max_stale = "0s" } }`),
+		"retry_max has no effect":       files(base, `client { server_join { retry_join = ["a"] retry_max = 3 } }`),
 		"so it is not relayed":          files(base, `vault { enabled = true address = "vault:8200" }`),
 		"without ssl = true":            files(base, `consul { address = "https://localhost" ca_file = "ca" }`),
 		"traffic goes to 10.0.0.5:8502": files(base, `consul { address = "10.0.0.5:8501" ssl = true }`),

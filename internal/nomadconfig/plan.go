@@ -38,6 +38,9 @@ func (c *Config) plan(dir string, r Relays, show func(secret string) string) *pl
 		p.hidden = []string{vaultTimeoutVariable}
 	}
 	p.hidden = append(p.hidden, "NOTIFY_SOCKET") // Nomad always gets one of ours
+	if c.keyInCredentials {
+		p.hidden = append(p.hidden, credentialsVariable)
+	}
 
 	w.block("client", func() {
 		w.line("servers = [%s]", quote(r.RPC))

@@ -1,11 +1,14 @@
 package nomadconfig
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"os/exec"
+	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 )
@@ -67,7 +70,26 @@ var (
 
 	// quotedValue is how Nomad shows a value of the wrong type, which may be a secret.
 	quotedValue = regexp.MustCompile(`, value: '.*`)
+
+	unknownKey = regexp.MustCompile(`^(.*?): (.*unexpected keys ([^,]+).*)`)
 )
+
+// locateUnknownKey adds the line and the fix, which Nomad leaves out. It gives
+// no line for a name that the file uses twice, since one may be right.
+func (c *Config) locateUnknownKey(cause string) string {
+	parts := unknownKey.FindStringSubmatch(cause)
+	if parts == nil {
+		return cause
+	}
+	at := parts[1]
+	use := regexp.MustCompile(`(?m)(?:^|[\s{,])"?(` + regexp.QuoteMeta(printable(parts[3])) + `)"?[ \t]*[=:{"]`)
+	for _, f := range slices.Concat(c.sources...) {
+		if uses := use.FindAllSubmatchIndex(f.src, 2); filepath.Clean(f.path) == filepath.Clean(at) && len(uses) == 1 {
+			at = place(f.path, 1+bytes.Count(f.src[:uses[0][2]], []byte("\n")))
+		}
+	}
+	return fmt.Sprintf("%s: %s; check the spelling, and the block that it is in", at, parts[2])
+}
 
 func (c *Config) refusalCause(output string) string {
 	var causes []string
@@ -77,7 +99,7 @@ func (c *Config) refusalCause(output string) string {
 			break // Nomad panics on some input, and the trace is no help
 		}
 		if !refusalNoise.MatchString(line) {
-			causes = append(causes, quotedValue.ReplaceAllString(refusalRepeats.ReplaceAllString(line, ""), ""))
+			causes = append(causes, c.locateUnknownKey(quotedValue.ReplaceAllString(refusalRepeats.ReplaceAllString(line, ""), "")))
 		}
 	}
 	cause := strings.Join(causes, "; ")

@@ -70,7 +70,7 @@ func TestWhatNomadRefusesWeRefuse(t *testing.T) {
 func TestRefusalNamesTheOperatorsFileOnce(t *testing.T) {
 	t.Parallel()
 	_, err := loadAndValidate(t, "-config=testdata/refused/unknown-key.hcl")
-	must.EqError(t, err, "nomad refuses the configuration: testdata/refused/unknown-key.hcl: client unexpected keys colour")
+	must.EqError(t, err, "nomad refuses the configuration: testdata/refused/unknown-key.hcl:4: client unexpected keys colour; check the spelling, and the block that it is in")
 }
 
 func TestValidateCountsFlags(t *testing.T) {
