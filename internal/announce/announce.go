@@ -49,7 +49,8 @@ type Announcer struct {
 
 // heard is what is known of a task between readings.
 type heard struct {
-	state  structs.State
+	state  structs.State // at the last reading
+	latest []upstream.ID // the causes then
 	causes []upstream.ID // since it was last announced fresh
 }
 
@@ -62,22 +63,41 @@ func (a *Announcer) Run(ctx context.Context) {
 
 func (a *Announcer) observe() {
 	tasks := a.Reader.Read(a.Reader.Tasks.Allocs(), false)
+	live := make(map[servicecache.Owner]*heard, len(tasks))
+	for _, t := range tasks {
+		// A task that has ended runs on nothing, so its last event stays true.
+		if !t.Policy.StaleOK || t.RunState == "dead" {
+			continue
+		}
+		owner := ownerOf(t)
+		if live[owner] = a.tasks[owner]; live[owner] == nil {
+			live[owner] = a.recall(t)
+		}
+	}
+	a.tasks = live
+
 	for _, m := range a.Reader.Monitors {
 		if !m.Absent() {
 			a.observeUpstream(m, tasks)
 		}
 	}
-	live := make(map[servicecache.Owner]*heard, len(tasks))
 	for _, t := range tasks {
-		owner := servicecache.Owner{AllocID: t.AllocID, Task: t.Task.Task}
-		if live[owner] = a.tasks[owner]; live[owner] == nil {
-			live[owner] = &heard{}
-		}
-		if t.Policy.StaleOK {
-			a.observeTask(t, live[owner])
+		if h := live[ownerOf(t)]; h != nil {
+			a.observeTask(t, h)
 		}
 	}
-	a.tasks = live
+}
+
+func ownerOf(t staleness.Task) servicecache.Owner {
+	return servicecache.Owner{AllocID: t.AllocID, Task: t.Task.Task}
+}
+
+// recall picks up where the last run of the agent left a task.
+func (a *Announcer) recall(t staleness.Task) *heard {
+	if last := a.Events.LastTaskEvent(t.AllocID, t.Task.Task); last == "" || last == structs.EventFresh {
+		return &heard{}
+	}
+	return &heard{causes: a.Journal.Affecting(t.AllocID, t.Task.Task)}
 }
 
 func (a *Announcer) observeUpstream(m *upstream.Monitor, tasks []staleness.Task) {
@@ -93,19 +113,24 @@ func (a *Announcer) observeUpstream(m *upstream.Monitor, tasks []staleness.Task)
 }
 
 func (a *Announcer) observeTask(t staleness.Task, h *heard) {
-	steady := h.state == t.State
-	h.state = t.State
+	steady, widened := h.state == t.State, false
 	for _, id := range t.Causes {
-		if steady && !slices.Contains(h.causes, id) {
-			h.causes = append(h.causes, id)
+		if steady && slices.Contains(h.latest, id) && !slices.Contains(h.causes, id) {
+			h.causes, widened = append(h.causes, id), true
 		}
 	}
+	h.state, h.latest = t.State, t.Causes
 	event, last := eventTypes[t.State], a.Events.LastTaskEvent(t.AllocID, t.Task.Task)
-	if !steady || event == last || event == structs.EventFresh && last == "" {
+	if !steady || event == last && !widened || event == structs.EventFresh && last == "" {
 		return
 	}
 
 	log, message := a.Log.Warn, t.Reason
+	for _, id := range t.Causes {
+		if !slices.Contains(h.causes, id) {
+			h.causes = append(h.causes, id) // the message names it
+		}
+	}
 	if t.State == structs.StateFresh {
 		var over bool
 		if message, over = a.freshMessage(h.causes); !over {
@@ -126,7 +151,7 @@ func (a *Announcer) observeTask(t staleness.Task, h *heard) {
 func (a *Announcer) freshMessage(causes []upstream.ID) (message string, over bool) {
 	var sentences []string
 	for _, m := range a.Reader.Monitors {
-		// After an agent restart the causes are not known, so any upstream counts.
+		// After an agent restart the causes may not be known, and then any upstream counts.
 		if !slices.Contains(causes, m.ID) && len(causes) > 0 {
 			continue
 		}

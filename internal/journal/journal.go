@@ -34,6 +34,8 @@ type Record struct {
 	Back     clock.Instant // zero while the link is down
 	Closed   bool          // the outcomes are final
 	Tasks    []taskRecord
+	// BeganWall is Began in Unix seconds, for when the timeline has been lost.
+	BeganWall int64
 }
 
 type taskRecord struct {
@@ -62,10 +64,28 @@ type Journal struct {
 // New returns the Journal that log holds.
 func New(log *durable.Log[Record], clk *clock.Clock, tasks *allocrunner.Registry) *Journal {
 	j := &Journal{log: log, clock: clk, tasks: tasks, last: map[upstream.ID]durable.Entry[Record]{}}
-	for _, e := range log.Entries() {
+	entries, now := log.Entries(), clk.Now()
+	// The timeline is kept with the cache, and starts again if that is lost.
+	lost := slices.ContainsFunc(entries, func(e durable.Entry[Record]) bool { return e.Record.Began > now })
+	for _, e := range entries {
+		if lost {
+			e.Record = e.Record.movedTo(min(now.Add(time.Unix(e.Record.BeganWall, 0).Sub(clk.Wall(now))), now))
+			log.Replace(e.Position, e.Record)
+		}
 		j.last[e.Record.Upstream] = e
 	}
 	return j
+}
+
+// movedTo returns the same outage with another beginning.
+func (r Record) movedTo(began clock.Instant) Record {
+	by := began.Sub(r.Began)
+	for _, at := range []*clock.Instant{&r.Began, &r.Ended, &r.LastDrop, &r.Back} {
+		if *at != 0 {
+			*at = at.Add(by)
+		}
+	}
+	return r
 }
 
 // Last returns an upstream's present or latest outage.
@@ -74,6 +94,18 @@ func (j *Journal) Last(id upstream.ID) (Record, bool) {
 	defer j.mu.Unlock()
 	e, ok := j.last[id]
 	return e.Record, ok
+}
+
+// Affecting returns the upstreams whose open outages list the task.
+func (j *Journal) Affecting(allocID, task string) (ids []upstream.ID) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	for id, e := range j.last {
+		if !e.Record.Closed && slices.ContainsFunc(e.Record.Tasks, func(t taskRecord) bool { return t.AllocID == allocID && t.Task == task }) {
+			ids = append(ids, id)
+		}
+	}
+	return ids
 }
 
 // Observe brings an upstream's record up to date. It writes only what is news,
@@ -91,12 +123,15 @@ func (j *Journal) Observe(id upstream.ID, view upstream.View, tasks []staleness.
 			j.log.Replace(e.Position, j.closed(r))
 		}
 		r, began = Record{Upstream: id, Began: view.Since, Cause: view.Cause, Drill: view.Drilling(), Drops: 1, LastDrop: view.Since}, true
+		r.BeganWall = j.clock.Wall(r.Began).Unix()
 		e.Position = j.log.Append(r)
 		j.trim()
 	case !ok || r.Closed:
 		return false, false
 	case view.Down() && r.LastDrop != view.Since:
 		r.Drops, r.LastDrop, r.Back, changed = r.Drops+1, view.Since, 0, true
+	case view.Down() && r.Drill && !view.Drilling() && view.Cause != r.Cause:
+		r.Drill, r.Cause, changed = false, view.Cause, true // a drill never hides a real outage
 	case !view.Down() && r.Back == 0:
 		r.Back, changed = view.Since, true
 	case view.State == structs.UpstreamUp && r.Ended == 0:

@@ -21,6 +21,8 @@ type query struct {
 	expires clock.Instant
 
 	cached, delivered, shared bool
+	// alike counts the other queries that this one stands for. See shared.add.
+	alike int
 }
 
 // queriesOf returns an owner's cached and blocked queries. Those that are fresh
@@ -65,32 +67,6 @@ func (s *snapshot) queriesOf(owner servicecache.Owner, p policy.Policy, token *t
 		}
 	}
 	return queries, full
-}
-
-// sharedWith returns the node's Consul queries that could be the task's.
-func (s *snapshot) sharedWith(t *allocrunner.Task) (queries []query) {
-	if !t.Started || !t.Shares() || len(s.shared) == 0 {
-		return nil
-	}
-	labels := []servicecache.Label{{}}
-	if !t.Templates.Opaque {
-		labels = nil
-		for _, c := range t.Templates.Calls {
-			labels = append(labels, servicecache.Label{Func: c.Func, Arg: c.Arg})
-		}
-	}
-	seen := map[*query]bool{}
-	for _, label := range labels {
-		for _, q := range s.shared[label] {
-			if len(labels) == 1 || !seen[q] {
-				queries = append(queries, *q)
-			}
-			if len(labels) > 1 {
-				seen[q] = true
-			}
-		}
-	}
-	return queries
 }
 
 type tokenState struct {

@@ -70,9 +70,7 @@ type snapshot struct {
 	now         clock.Instant
 	sources     map[string]*source
 	blocked     map[servicecache.Owner]map[servicecache.Key]servicecache.Label
-	// shared holds the node's queries under each label by which a template could
-	// name them: exactly, by function alone, and not at all.
-	shared map[servicecache.Label][]*query
+	shared      shared
 }
 
 func (r *Reader) snapshot(withQueries bool) *snapshot {
@@ -80,7 +78,6 @@ func (r *Reader) snapshot(withQueries bool) *snapshot {
 		Reader: r, withQueries: withQueries, now: r.Clock.Now(),
 		sources: map[string]*source{},
 		blocked: map[servicecache.Owner]map[servicecache.Key]servicecache.Label{},
-		shared:  map[servicecache.Label][]*query{},
 	}
 	for _, m := range r.Monitors {
 		s.sources[m.String()] = &source{m.ID, m.View()}
@@ -91,24 +88,7 @@ func (r *Reader) snapshot(withQueries bool) *snapshot {
 		}
 		s.blocked[held.Key.Owner][held.Key] = held.Label
 	}
-
-	var node servicecache.Owner
-	shared, _ := s.queriesOf(node, r.Node, nil)
-	for _, q := range shared {
-		q.shared = true
-		// What a never-started task is waiting for says nothing of the others.
-		if q.state == structs.StateBlocked && r.Tasks.Standing(node, q.label).Doubtful {
-			if !q.cached {
-				continue
-			}
-			if q.delivered {
-				q.state = structs.StateStale
-			}
-		}
-		for _, label := range slices.Compact([]servicecache.Label{q.label, {Func: q.label.Func}, {}}) {
-			s.shared[label] = append(s.shared[label], &q)
-		}
-	}
+	s.shared = s.readShared()
 	return s
 }
 

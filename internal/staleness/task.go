@@ -27,7 +27,7 @@ func (s *snapshot) task(a *allocrunner.Alloc, t *allocrunner.Task) Task {
 
 	token := s.tokenOf(owner, t)
 	queries, full := s.queriesOf(owner, t.Policy, token)
-	queries = append(queries, s.sharedWith(t)...)
+	queries = append(queries, s.shared.of(t)...)
 	if token != nil {
 		queries = append(queries, s.tokenQuery(token))
 	}
@@ -50,8 +50,20 @@ func (s *snapshot) task(a *allocrunner.Alloc, t *allocrunner.Task) Task {
 		}
 		out.warn("reboot-withheld", "will not start until the servers are back, since "+why)
 	}
+	if t.Started && slices.ContainsFunc(queries, func(q query) bool { return s.neverDelivered(owner, q) }) {
+		out.warn("unsupervised", "has been past its limit since the agent started, so Nomad does not supervise it until it gets an answer")
+	}
 	s.warnings(&out, t, token, full)
 	return out
+}
+
+// neverDelivered reports whether a restored template waits for an answer that is
+// past the limit. What is held may be a step before the query, such as a token check.
+func (s *snapshot) neverDelivered(owner servicecache.Owner, q query) bool {
+	if q.shared {
+		owner = servicecache.Owner{}
+	}
+	return q.state == structs.StateExpired && !q.delivered && len(s.blocked[owner]) > 0
 }
 
 // implied returns what a task depends on without our having an answer for it:
@@ -111,7 +123,7 @@ func (s *snapshot) reason(out *Task, t *allocrunner.Task, queries []query) strin
 			if q.source == from {
 				worst = Worse(worst, q.state)
 				if q.cached && q.state == structs.StateStale {
-					served++
+					served += 1 + q.alike
 				}
 			}
 		}
