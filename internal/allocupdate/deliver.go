@@ -2,6 +2,7 @@ package allocupdate
 
 import (
 	"context"
+	"maps"
 	"time"
 
 	"github.com/nomad-holdover/holdover/internal/nomadlink"
@@ -12,6 +13,8 @@ const (
 	retryEvery = 2 * time.Second
 	// callTimeout bounds how long an update of ours keeps the client's waiting.
 	callTimeout = 5 * time.Second
+	// doubtFor outlasts the 30 s for which a server may queue a write.
+	doubtFor = time.Minute
 )
 
 // Run sends what no update of the client has carried, until ctx ends.
@@ -38,7 +41,7 @@ func (u *Updates) deliver(ctx context.Context) (done bool) {
 			done = u.inTurn(ctx, func(ctx context.Context) bool { return u.publish(ctx, id) }) && done
 		}
 	}
-	done = u.inTurn(ctx, u.settleDoubts) && done
+	done = u.settleDoubts(ctx) && done
 	return u.emitNodeEvents(ctx) && done
 }
 
@@ -71,9 +74,7 @@ func (u *Updates) publish(ctx context.Context, id string) (done bool) {
 	if nomadlink.Finished(alloc) || alloc.Get("DesiredStatus").Text() != "run" {
 		return true // the client's last update will carry them
 	}
-	// In particular not "unknown", where an update starts a reconnect.
-	status := alloc.Get("ClientStatus").Text()
-	if status != "running" && status != "pending" {
+	if !live(alloc.Get("ClientStatus").Text()) {
 		return false
 	}
 	if latest, ok := u.latest.Get(id); ok && nomadlink.Finished(latest) {
@@ -94,25 +95,47 @@ func (u *Updates) sendOwn(ctx context.Context, batch ...rpcwire.Value) (accepted
 	_, err := u.send(ctx, nil, batch...)
 	if nomadlink.Unanswered(err) {
 		for _, update := range batch {
-			u.doubts[update.Get("ID").Text()] = true
+			u.doubts[update.Get("ID").Text()] = time.Now().Add(doubtFor)
 		}
 	}
 	return err == nil
 }
 
-// settleDoubts undoes an update of ours that got no reply, should a stalled
-// link have delivered it after the allocation finished.
+// settleDoubts watches for an update of ours that got no reply. A slow server
+// may yet apply it, after a newer one of the client's, and we then undo that.
 func (u *Updates) settleDoubts(ctx context.Context) (done bool) {
-	if !u.link.Monitor.View().Up() {
-		return len(u.doubts) == 0
+	u.turn.Lock()
+	doubts := maps.Clone(u.doubts)
+	u.turn.Unlock()
+	for id, until := range doubts {
+		last := time.Now().After(until) && u.link.Monitor.View().Up()
+		u.inTurn(ctx, func(ctx context.Context) bool {
+			if u.repair(ctx, id) && last && u.doubts[id].Equal(until) {
+				delete(u.doubts, id)
+			}
+			return true
+		})
 	}
-	for id := range u.doubts {
-		if latest, _ := u.latest.Get(id); !nomadlink.Finished(latest) || u.sendOwn(ctx, latest) {
-			delete(u.doubts, id)
-		}
-	}
-	return len(u.doubts) == 0
+	return len(doubts) == 0
 }
+
+// repair repeats the client's last word if the servers say otherwise.
+func (u *Updates) repair(ctx context.Context, id string) (done bool) {
+	latest, ok := u.latest.Get(id)
+	if !ok {
+		return true
+	}
+	alloc, err := u.link.FetchAlloc(ctx, id)
+	status := alloc.Get("ClientStatus").Text()
+	if !live(status) || status == latest.Get("ClientStatus").Text() {
+		return err == nil
+	}
+	latest, _ = u.latest.Get(id)
+	return u.sendOwn(ctx, latest)
+}
+
+// live is in particular not "unknown", where an update starts a reconnect.
+func live(status string) bool { return status == "running" || status == "pending" }
 
 func (u *Updates) emitNodeEvents(ctx context.Context) (done bool) {
 	u.mu.Lock()

@@ -10,6 +10,7 @@ package allocupdate
 import (
 	"context"
 	"sync"
+	"time"
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/internal/assignments"
@@ -34,8 +35,8 @@ type Updates struct {
 
 	// turn is held from deciding on an update until its reply.
 	turn   sync.Mutex
-	unsent []rpcwire.Value // the client's last batch, if it failed
-	doubts map[string]bool // an update of ours may still be on its way
+	unsent []rpcwire.Value      // the client's last batch, if it failed
+	doubts map[string]time.Time // until when an update of ours may be on its way
 
 	mu         sync.Mutex
 	nodeEvents []rpcwire.Value
@@ -48,7 +49,7 @@ func New(link *nomadlink.Link, tasks *allocrunner.Registry) *Updates {
 		tasks:   tasks,
 		latest:  durable.NewTable[rpcwire.Value](link.File, "alloc-updates"),
 		history: durable.NewTable[history](link.File, "task-events"),
-		doubts:  map[string]bool{},
+		doubts:  map[string]time.Time{},
 	}
 	tasks.OnRetire(func() {
 		u.latest.Keep(func(id string, _ rpcwire.Value) bool { return tasks.Alloc(id) != nil })

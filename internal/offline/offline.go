@@ -8,6 +8,7 @@ package offline
 import (
 	"context"
 	"strings"
+	"time"
 
 	"github.com/nomad-holdover/holdover/internal/allocupdate"
 	"github.com/nomad-holdover/holdover/internal/assignments"
@@ -15,6 +16,8 @@ import (
 	"github.com/nomad-holdover/holdover/internal/nomadlink"
 	"github.com/nomad-holdover/holdover/internal/rpcwire"
 )
+
+const retryEvery = 2 * time.Second
 
 // Allocs answers for the allocations of this node.
 type Allocs struct {
@@ -33,18 +36,28 @@ func New(link *nomadlink.Link, watch *assignments.Watch, updates *allocupdate.Up
 func (a *Allocs) Run(ctx context.Context) {
 	for ctx.Err() == nil {
 		joined := a.link.Node.Changed()
-		if a.link.Node.Joined() {
-			reply, err := a.link.Call(ctx, "ACL.WhoAmI", rpcwire.Map{"Region": rpcwire.Text(a.link.Region)}.Value())
-			disabled := reply.Get("Identity", "ACLToken", "AccessorID").Text() == "acls-disabled"
-			if was, _ := a.noACLs.Get(""); was != disabled && !nomadlink.Unanswered(err) {
-				a.noACLs.Set("", disabled)
-			}
+		var again <-chan time.Time
+		if a.link.Node.Joined() && !a.askAboutACLs(ctx) {
+			again = time.After(retryEvery)
 		}
 		select {
 		case <-joined:
+		case <-again:
 		case <-ctx.Done():
 		}
 	}
+}
+
+func (a *Allocs) askAboutACLs(ctx context.Context) (answered bool) {
+	reply, err := a.link.Call(ctx, "ACL.WhoAmI", rpcwire.Map{"Region": rpcwire.Text(a.link.Region)}.Value())
+	if nomadlink.Unanswered(err) {
+		return false
+	}
+	disabled := reply.Get("Identity", "ACLToken", "AccessorID").Text() == "acls-disabled"
+	if was, _ := a.noACLs.Get(""); was != disabled {
+		a.noACLs.Set("", disabled)
+	}
+	return true
 }
 
 // Get handles Alloc.GetAlloc.
