@@ -54,7 +54,7 @@ func (c *allocStatusCommand) Run(args []string) int {
 		c.printAllocation(alloc)
 		for _, task := range alloc.Tasks {
 			c.printTask(task)
-			c.printQueries(task.Queries)
+			c.printQueries(task)
 		}
 		c.printWarnings(alloc.Tasks, alloc.Warnings)
 	})
@@ -81,27 +81,27 @@ func (c *allocStatusCommand) printTask(task structs.Task) {
 	if task.State != structs.StateFresh {
 		rows = append(rows,
 			row{"Age", formatAge(task.State, task.AgeSeconds)},
-			row{"Time Left", formatTimeLeft(task.State, task.RemainingSeconds)},
+			row{"Time Left", formatTimeLeft(task.Policy, task.State, task.RemainingSeconds)},
 			row{"Reason", task.Reason})
 	}
 	c.out().heading(fmt.Sprintf("Task %q is %q", task.Task, task.State))
 	c.out().pairs(rows)
 }
 
-func (c *allocStatusCommand) printQueries(queries []structs.Query) {
+func (c *allocStatusCommand) printQueries(task structs.Task) {
 	c.out().line()
-	if len(queries) == 0 {
+	if len(task.Queries) == 0 {
 		c.out().line("No queries recorded")
 		return
 	}
 	rows := []row{{"Upstream", "Query", "State", "Age", "Time Left", "Credential"}}
-	for _, q := range queries {
+	for _, q := range task.Queries {
 		query := q.Query
 		if q.Shared {
 			query += " (shared)"
 		}
 		rows = append(rows, row{upstreamName(q.Kind, q.Name), query, stateCell(q.State),
-			formatAge(q.State, q.AgeSeconds), formatTimeLeft(q.State, q.RemainingSeconds), c.credential(q)})
+			formatAge(q.State, q.AgeSeconds), formatTimeLeft(task.Policy, q.State, q.RemainingSeconds), c.credential(q)})
 	}
 	c.out().table(rows)
 }

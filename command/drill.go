@@ -116,6 +116,9 @@ func (c *drillCommand) Run(args []string) int {
 	}
 	record := newDrillRecord(target, before)
 	unfinished := c.follow(record)
+	if outages, err := c.client.History(context.Background()); err == nil {
+		record.noteFailures(outages)
+	}
 
 	report, code := record.report(), exitOK
 	if unfinished != nil {

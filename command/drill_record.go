@@ -84,6 +84,18 @@ func (r *drillRecord) observe(status structs.Status) {
 	}
 }
 
+// noteFailures asks the journal about tasks that have gone: an allocation leaves
+// the status as it fails, so the status never shows why.
+func (r *drillRecord) noteFailures(outages []structs.Outage) {
+	for _, o := range outages {
+		for _, t := range o.Tasks {
+			if watched := r.tasks[taskKey{t.AllocID, t.Task}]; watched != nil && watched.gone && t.Outcome == structs.OutcomeFailed {
+				watched.last.Failed = true
+			}
+		}
+	}
+}
+
 func (r *drillRecord) report() drillReport {
 	report := drillReport{Upstream: r.target.String(), Interrupted: r.interrupted, Recovered: r.recovered}
 	for _, watched := range r.tasks {

@@ -132,6 +132,15 @@ func TestTheWaitForRecoveryIsBounded(t *testing.T) {
 	})
 }
 
+func TestADrillLearnsFromTheJournalThatAVanishedTaskFailed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		node := newFakeNode()
+		node.script = func(s *structs.Status, _ time.Duration) { s.Tasks = s.Tasks[:1] }
+		node.outages = []structs.Outage{{Tasks: []structs.OutageTask{{AllocID: webAlloc, Task: "app", Outcome: structs.OutcomeFailed}}}}
+		hasLine(t, node.run("drill", "vault", "-for=10s").stdout, "ab110000 web app fresh 0 failed (harmed)")
+	})
+}
+
 func TestADrillDoesNotAwaitWhatWasDownAlready(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		node := newFakeNode()

@@ -91,13 +91,15 @@ func formatAge(state structs.State, seconds int64) string {
 	return formatSeconds(seconds)
 }
 
-func formatTimeLeft(state structs.State, seconds *int64) string {
+// formatTimeLeft promises "no limit" only where the policy does. A task that is
+// not protected has no time left to show either.
+func formatTimeLeft(policy structs.Policy, state structs.State, seconds *int64) string {
 	switch {
 	case state == structs.StateExpired:
 		return "0s"
 	case seconds != nil:
 		return formatSeconds(max(*seconds, 0))
-	case state == structs.StateStale:
+	case state == structs.StateStale && policy.StaleOK && policy.StaleLimitSeconds == 0:
 		return "no limit"
 	}
 	return notApplicable

@@ -112,7 +112,7 @@ func (c *statusCommand) printTasks(tasks []structs.Task) {
 	}
 	for _, t := range tasks {
 		r := row{c.id(t.AllocID), t.JobID, t.Task, stateCell(t.State),
-			formatAge(t.State, t.AgeSeconds), formatTimeLeft(t.State, t.RemainingSeconds), t.Policy.StaleOK}
+			formatAge(t.State, t.AgeSeconds), formatTimeLeft(t.Policy, t.State, t.RemainingSeconds), t.Policy.StaleOK}
 		if c.verbose {
 			r = append(r, t.Namespace, t.Group, t.RunState, t.Restarts, cmp.Or(t.Reason, notApplicable))
 		}

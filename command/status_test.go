@@ -78,8 +78,18 @@ func TestAllocStatusShowsAgeAndRealExpiry(t *testing.T) {
 		hasLine(t, got.stdout, `nomad nomadVar "app" fresh - - -`)
 		hasLine(t, got.stdout, `consul key "a" (shared) expired 1h1m 0s -`)
 		hasLine(t, got.stdout, `vault:pki secret "db" stale 10s 50s expires in 5m`)
-		hasLine(t, got.stdout, `vault token stale 10s no limit EXPIRED 1m ago`)
+		hasLine(t, got.stdout, `vault token stale 10s - EXPIRED 1m ago`)
 	})
+}
+
+func TestOnlyAProtectedTaskHasNoLimit(t *testing.T) {
+	node := newFakeNode()
+	off, unlimited := &node.status.Tasks[0], &node.status.Tasks[1]
+	off.State, off.AgeSeconds, off.Policy = structs.StateStale, 5, structs.Policy{}
+	unlimited.State, unlimited.AgeSeconds, unlimited.Policy = structs.StateStale, 5, structs.Policy{StaleOK: true}
+	got := node.run("status")
+	hasLine(t, got.stdout, "ab220000 api app stale 5s - false")
+	hasLine(t, got.stdout, "ab110000 web app stale 5s no limit true")
 }
 
 func TestAWrongIDListsTheCandidates(t *testing.T) {
