@@ -1,0 +1,153 @@
+//go:build full
+
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/hashicorp/nomad/api"
+	"github.com/shoenig/test/must"
+
+	"github.com/nomad-holdover/holdover/internal/testcluster"
+	"github.com/nomad-holdover/holdover/nomad/structs"
+)
+
+func TestFullVaultStalledWithLiveCredentials(t *testing.T) {
+	t.Parallel()
+	rideOutWithLiveCredentials(t, vaultStalled, false)
+}
+
+func TestFullVaultSealedPastExpiry(t *testing.T) {
+	t.Parallel()
+	rideOutPastExpiry(t, vaultSealed, false)
+}
+
+func TestFullVaultStalledPastExpiry(t *testing.T) {
+	t.Parallel()
+	rideOutPastExpiry(t, vaultStalled, true)
+}
+
+func TestFullVaultSealedNewJobsWait(t *testing.T) {
+	t.Parallel()
+	newJobsWait(t, vaultSealed)
+}
+
+func TestFullVaultNewJobFailsWhenRetriesWouldHave(t *testing.T) {
+	t.Parallel()
+	const window = 20 * time.Second
+	c := startCluster(t, testcluster.Options{Vault: true})
+	putVaultValue(t, c, "one")
+	client := startHoldover(t, c, testcluster.ClientOptions{
+		Retries:  testcluster.DefaultRetries,
+		Template: "vault_retry {\n attempts = 4\n backoff = \"5s\"\n max_backoff = \"5s\"\n}",
+	})
+	old := runJob(t, client, vaultJob("old", "restart", vaultValue))
+
+	c.Vault.Link.Refuse()
+	submitted := time.Now()
+	task := submitJob(t, client, vaultJob("new", "restart", vaultValue))
+	eventually(t, patience, vaultAllocsAre(t, api.AllocClientStatusFailed, task))
+	state, err := task.State(t.Context())
+	must.NoError(t, err)
+	must.Between(t, window, state.FinishedAt.Sub(submitted), 2*window) // the login does not wait again
+	consistently(t, time.Second, neverStarted(task), running(1, old))
+}
+
+func TestFullVaultRevocationActsAsOnStockAndKeepsTheCache(t *testing.T) {
+	t.Parallel()
+	ctx := t.Context()
+	c := startCluster(t, testcluster.Options{Vault: true, VaultTokenPeriod: 30 * time.Second})
+	must.NoError(t, c.Vault.PutKV2(ctx, "app", map[string]string{"value": "one"}))
+	const text = `{{ with secret "kv2/app" }}{{ .Data.data.value }}{{ end }}`
+	client := startHoldover(t, c, testcluster.ClientOptions{})
+	ours := runJob(t, client, vaultJob("ours", "restart", text))
+	stock := runJob(t, startClient(t, c, testcluster.ClientOptions{}), vaultJob("stock", "restart", text))
+
+	for _, task := range []*testcluster.Task{ours, stock} {
+		must.NoError(t, c.Vault.RevokeToken(ctx, task.Env("VAULT_TOKEN")))
+	}
+	eventually(t, patience, running(2, ours, stock), vaultTokensWork(t, c, ours, stock))
+	consistently(t, 3*time.Second, running(2, ours, stock))
+	must.StrNotContains(t, client.Log(), "task is stale")
+
+	// This time Vault goes as soon as the new token is there.
+	revoked := ours.Env("VAULT_TOKEN")
+	must.NoError(t, c.Vault.RevokeToken(ctx, revoked))
+	for deadline := time.Now().Add(patience); vaultTokenFile(ours) == revoked && time.Now().Before(deadline); {
+		time.Sleep(time.Millisecond)
+	}
+	c.Vault.Link.Refuse()
+	eventually(t, patience, running(3, ours), vaultTokensWork(t, c, ours))
+	must.NoError(t, client.Stop(ctx, syscall.SIGTERM))
+	must.NoError(t, os.Remove(ours.RenderedPath(0)))
+	must.NoError(t, client.Start(ctx))
+	eventually(t, patience, rendered("one", ours), tasksAre(t, client, structs.StateStale, ours))
+}
+
+// Reported upstream as vault#26283: one denied path sent Vault's own agent into
+// a loop of requests.
+func TestFullVaultDeniedPathCausesNoStorm(t *testing.T) {
+	t.Parallel()
+	ctx := t.Context()
+	c := startCluster(t, testcluster.Options{Vault: true})
+	putVaultValue(t, c, "one")
+	must.NoError(t, c.Vault.PutKV1(ctx, "other", map[string]string{"value": "one"}))
+	client := startHoldover(t, c, testcluster.ClientOptions{Retries: testcluster.EndlessRetries})
+	task := runJob(t, client, testcluster.Job{Name: "app", Vault: true, Templates: []testcluster.Template{
+		{Text: vaultValue, ChangeMode: "signal"}, {Text: strings.Replace(vaultValue, "app", "other", 1)},
+	}})
+
+	audit := filepath.Join(c.Dir, "audit.log")
+	must.NoError(t, c.Vault.Write(ctx, "sys/audit/file", fmt.Sprintf(`{"type": "file", "options": {"file_path": %q}}`, audit)))
+	requests := func() int {
+		log, err := os.ReadFile(audit)
+		must.NoError(t, err)
+		return strings.Count(string(log), `"type":"request"`)
+	}
+	must.NoError(t, c.Vault.SetTaskRules(ctx, testcluster.VaultTaskRules+`path "kv1/other" { capabilities = ["deny"] }`))
+	eventually(t, patience, logged(client, "permission denied"))
+
+	mend := vaultRefused(t, c.Vault)
+	consistently(t, 10*time.Second, running(1, task))
+	putVaultValue(t, c, "two")
+	before, back := requests(), time.Now()
+	mend()
+	eventually(t, patience, vaultIs(t, client, structs.UpstreamUp), rendered("two", task))
+	consistently(t, 5*time.Second, running(1, task))
+	// The template itself tries the denied path once a second.
+	must.Between(t, 3, requests()-before, 5+2*int(time.Since(back).Seconds()))
+}
+
+func TestFullVaultStandbyRedirectsStayInTheRelay(t *testing.T) {
+	t.Parallel()
+	ctx := t.Context()
+	c := startCluster(t, testcluster.Options{VaultHA: true, TLS: true})
+	putVaultValue(t, c, "one")
+	client := startHoldover(t, c, testcluster.ClientOptions{})
+	task := runJob(t, client, vaultJob("app", "restart", vaultValue))
+	putVaultValue(t, c, "two")
+	eventually(t, patience, rendered("two", task), running(2, task), tasksAre(t, client, structs.StateFresh, task))
+
+	// The standby still answers, and points at a node that does not. Had Nomad
+	// followed the redirects itself, there would be nothing cached to restore from.
+	mend := vaultRefused(t, c.Vault)
+	eventually(t, patience, vaultIs(t, client, structs.UpstreamDown))
+	must.NoError(t, client.Restart(ctx, syscall.SIGTERM))
+	must.NoError(t, task.Crash())
+	eventually(t, patience, running(3, task), tasksAre(t, client, structs.StateStale, task))
+	mend()
+	eventually(t, patience, vaultIs(t, client, structs.UpstreamUp))
+
+	// Sealing the active node makes the standby take over.
+	must.NoError(t, c.Vault.Seal(ctx))
+	eventually(t, patience, func() error { return c.VaultStandby.Call(ctx, "GET", "/v1/sys/health", nil, nil) })
+	must.NoError(t, c.VaultStandby.PutKV1(ctx, "app", map[string]string{"value": "three"}))
+	eventually(t, patience, rendered("three", task), running(4, task))
+	must.NoError(t, c.VaultStandby.CheckToken(ctx, task.Env("VAULT_TOKEN")))
+}

@@ -1,0 +1,191 @@
+package e2e
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/hashicorp/nomad/api"
+	"github.com/shoenig/test/must"
+
+	"github.com/nomad-holdover/holdover/internal/testcluster"
+	"github.com/nomad-holdover/holdover/nomad/structs"
+)
+
+// Reported upstream as nomad#11209 (a sealed Vault kills tasks of every change
+// mode), nomad#13313 (so does an agent restart meanwhile) and nomad#28366 (an
+// env template misses the change that follows an outage).
+func TestSealedVaultDisturbsNoTask(t *testing.T) {
+	t.Parallel()
+	rideOutWithLiveCredentials(t, vaultSealed, true)
+}
+
+// rideOutWithLiveCredentials is an outage that every credential outlives. Each
+// is renewed locally meanwhile: on time, or early because the agent restarts.
+func rideOutWithLiveCredentials(t *testing.T, cut vaultCut, restartAgent bool) {
+	const ttl = 2 * time.Minute
+	ctx := t.Context()
+	c := startCluster(t, testcluster.Options{Vault: true, VaultLeaseTTL: ttl})
+	must.NoError(t, c.Vault.PutRole(ctx, testcluster.VaultRole{Name: "plain", TTL: ttl, MaxTTL: time.Hour}))
+	putVaultValue(t, c, "one")
+	client := startHoldover(t, c, testcluster.ClientOptions{})
+
+	bySecret, byPKICert := vaultCertificates(time.Hour)
+	leased := vaultJob("lease", "restart", vaultLease)
+	leased.VaultRole = "plain"
+	all := runJobs(t, client,
+		vaultJob("restart", "restart", vaultValue), vaultJob("signal", "signal", vaultValue), vaultJob("noop", "noop", vaultValue),
+		testcluster.Job{Name: "env", Vault: true, Templates: []testcluster.Template{{Text: "VALUE=" + vaultValue, Env: true}}},
+		leased, testcluster.Job{Name: "certs", Vault: true, Templates: templates(bySecret, byPKICert)})
+	restart, signal, noop, env, lease, certs := all[0], all[1], all[2], all[3], all[4], all[5]
+	sameFiles, samePKICert := firstFilesStay(all...), filesAre(map[string]string{certs.RenderedPath(1): certs.Rendered(1)})
+	tokenEnds, leaseEnds := vaultTokenExpiry(t, c, lease), vaultLeaseExpiry(t, c, lease)
+
+	mend := cut(t, c.Vault)
+	undisturbed := []condition{running(1, all[1:]...), signalledTimes(0, all...), sameFiles, samePKICert}
+	eventually(t, patience, tasksAre(t, client, structs.StateStale, all...))
+	outage := time.Until(leaseEnds.Add(-ttl / 5)) // templates renew a lease before that
+	if restartAgent {
+		must.NoError(t, client.Restart(ctx, syscall.SIGKILL))
+		outage = pastRetries
+	}
+	consistently(t, outage, append(undisturbed, running(1, restart))...)
+	must.NoError(t, restart.Crash())
+	undisturbed = append(undisturbed, running(2, restart))
+	eventually(t, patience, undisturbed...)
+
+	// Nomad has been told of ten more seconds, but status tells the truth.
+	for prefix, ends := range map[string]time.Time{"(token)": tokenEnds, "secret": leaseEnds} {
+		shown := shownCredential(t, client, lease, prefix)
+		must.False(t, shown.CredentialExpired)
+		must.Less(t, 5*time.Second, shown.ExpiresAt.Sub(ends).Abs())
+	}
+
+	back := time.Now()
+	mend()
+	renewedInFull := func() error {
+		if token, lease := vaultTokenExpiry(t, c, lease).Sub(back), vaultLeaseExpiry(t, c, lease).Sub(back); min(token, lease) < ttl {
+			return fmt.Errorf("the token ends %s after Vault's return and the lease %s, want %s", token, lease, ttl)
+		}
+		return nil
+	}
+	eventually(t, patience, renewedInFull, vaultIs(t, client, structs.UpstreamUp), tasksAre(t, client, structs.StateFresh, all...))
+	undisturbed = append(undisturbed, renewedInFull, vaultTokensWork(t, c, all...), vaultAccountsWork(c, lease))
+	if restartAgent {
+		consistently(t, time.Second, undisturbed...)
+	} else {
+		// Nomad's own next renewal asks for what it was last granted.
+		consistently(t, ttl/2+15*time.Second, undisturbed...)
+	}
+
+	putVaultValue(t, c, "two")
+	eventually(t, patience, rendered("two", restart, signal, noop), running(3, restart), running(2, env), signalledTimes(1, signal))
+	must.Eq(t, "two", env.Env("VALUE"))
+	consistently(t, time.Second, running(1, signal, noop, lease, certs), running(2, env))
+}
+
+func TestExpiredVaultCredentialsAreReplacedOnce(t *testing.T) {
+	t.Parallel()
+	rideOutPastExpiry(t, vaultRefused, true)
+}
+
+// rideOutPastExpiry is an outage in which tokens, a lease and both kinds of
+// certificate come due and expire.
+func rideOutPastExpiry(t *testing.T, cut vaultCut, restartAgent bool) {
+	const ttl = 20 * time.Second
+	ctx := t.Context()
+	c := startCluster(t, testcluster.Options{Vault: true, VaultLeaseTTL: ttl})
+	must.NoError(t, c.Vault.PutRole(ctx, testcluster.VaultRole{Name: "short", Period: ttl}))
+	putVaultValue(t, c, "one")
+	client := startHoldover(t, c, testcluster.ClientOptions{})
+
+	shortToken := func(changeMode string) testcluster.Job {
+		return testcluster.Job{Name: "token-" + changeMode, VaultRole: "short", VaultChangeMode: changeMode, Templates: templates(vaultValue)}
+	}
+	// A healthy Vault replaces these all the time, so only their files tell.
+	bySecret, byPKICert := vaultCertificates(ttl)
+	all := runJobs(t, client, shortToken("restart"), shortToken("noop"), vaultJob("lease", "restart", vaultLease),
+		vaultJob("secret", "signal", bySecret), vaultJob("pkicert", "signal", byPKICert))
+	restart, noop, lease, certs := all[0], all[1], all[2], all[3:]
+
+	mend := cut(t, c.Vault)
+	eventually(t, patience, vaultIs(t, client, structs.UpstreamDown))
+	undisturbed := []condition{running(1, all...), firstFilesStay(all...)}
+	consistently(t, ttl+2*time.Second, undisturbed...)
+	if restartAgent {
+		must.NoError(t, client.Restart(ctx, syscall.SIGTERM))
+	}
+	// Four templates are served, none more often than every 4 s or so.
+	served, since := vaultAnswersFromCache(t, client), time.Now()
+	consistently(t, 8*time.Second, undisturbed...)
+	eventually(t, patience, expiryWarnedOf(t, client, all...))
+	must.Less(t, 10+uint64(time.Since(since).Seconds()), vaultAnswersFromCache(t, client)-served)
+	must.True(t, shownCredential(t, client, restart, "(token)").CredentialExpired)
+	must.False(t, shownCredential(t, client, lease, "(token)").CredentialExpired)
+	must.True(t, shownCredential(t, client, lease, "secret").CredentialExpired)
+	cert, err := renderedCertificate(certs[1])
+	must.NoError(t, err)
+	must.Less(t, 2*time.Second, shownCredential(t, client, certs[1], "pkiCert").ExpiresAt.Sub(cert.NotAfter).Abs())
+
+	mend()
+	replaced := []condition{
+		running(2, restart, lease), running(1, noop, certs[0], certs[1]), rendered("one", restart, noop),
+		vaultTokensWork(t, c, restart, lease), vaultTokenFilesWork(t, c, noop), vaultAccountsWork(c, lease),
+	}
+	eventually(t, patience, append(replaced, renderedCertificatesAreValid(certs...))...)
+	eventually(t, patience, vaultIs(t, client, structs.UpstreamUp), tasksAre(t, client, structs.StateFresh, all...), expiryWarnedOf(t, client))
+	consistently(t, 3*time.Second, replaced...)
+}
+
+func TestNewVaultJobsWait(t *testing.T) {
+	t.Parallel()
+	newJobsWait(t, vaultStalled)
+}
+
+func newJobsWait(t *testing.T, cut vaultCut) {
+	ctx := t.Context()
+	c := startCluster(t, testcluster.Options{Vault: true})
+	putVaultValue(t, c, "one")
+	client := startHoldover(t, c, testcluster.ClientOptions{Retries: testcluster.DefaultRetries})
+	old := runJob(t, client, vaultJob("old", "restart", vaultValue))
+
+	mend := cut(t, c.Vault)
+	waits := submitJob(t, client, vaultJob("waits", "restart", vaultValue))
+	stopped := submitJob(t, client, vaultJob("stopped", "restart", vaultValue))
+	eventually(t, patience, tasksAre(t, client, structs.StateBlocked, waits, stopped), func() error {
+		node, err := client.Node(ctx)
+		if err == nil && !slices.ContainsFunc(node.Events, func(e *api.NodeEvent) bool {
+			return strings.Contains(e.Message, `job "waits" is pending: Vault unreachable`)
+		}) {
+			return fmt.Errorf("none of the node's %d events says why", len(node.Events))
+		}
+		return err
+	})
+	must.StrContains(t, holdover(t, client, "status").Stdout, "waiting to start")
+	must.NoError(t, c.StopJob(ctx, "stopped"))
+	eventually(t, patience, vaultAllocsAre(t, api.AllocClientStatusComplete, stopped))
+
+	// If the waiting allocation held up either step, it would be for minutes.
+	must.NoError(t, client.Signal(syscall.SIGTERM))
+	eventually(t, patience/3, func() error {
+		if client.Running() {
+			return fmt.Errorf("the agent has not exited")
+		}
+		return nil
+	})
+	must.NoError(t, client.Start(ctx))
+	must.NoError(t, old.Crash())
+	eventually(t, patience, running(2, old), tasksAre(t, client, structs.StateBlocked, waits))
+	consistently(t, 5*time.Second, neverStarted(waits, stopped), vaultAllocsAre(t, api.AllocClientStatusPending, waits))
+
+	mend()
+	back := time.Now()
+	// Recovery takes at least 10 s, and a new task does not wait for its end.
+	eventually(t, patience, running(1, waits), rendered("one", waits))
+	t.Logf("the waiting task started %s after Vault's return", time.Since(back).Round(conditionInterval))
+	must.NoError(t, vaultIs(t, client, structs.UpstreamRecovering)())
+	consistently(t, 0, vaultTokensWork(t, c, waits), running(2, old), neverStarted(stopped))
+}
