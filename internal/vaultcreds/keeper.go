@@ -10,6 +10,7 @@ package vaultcreds
 
 import (
 	"context"
+	"math/rand/v2"
 	"sync"
 	"time"
 
@@ -44,6 +45,8 @@ type Token struct {
 	Stranded bool
 	// ReplacedDead is set if the token before this one died in an outage.
 	ReplacedDead bool
+	// Untold is set from a renewal in its turn until Nomad next asks for one.
+	Untold bool
 }
 
 // Identities can supply what a login needs.
@@ -72,6 +75,7 @@ type Keeper struct {
 	table   *durable.Table[Token]
 	started clock.Instant
 	changed notify.Signal
+	chance  func() float64 // this node's jitter
 
 	mu          sync.Mutex
 	heard       map[servicecache.Owner]bool // renewed or logged in since the agent started
@@ -86,6 +90,7 @@ func New(config Config) *Keeper {
 		Config:      config,
 		table:       durable.NewTable[Token](config.File, "vault-tokens/"+config.Monitor.Name),
 		started:     config.Clock.Now(),
+		chance:      rand.Float64,
 		heard:       map[servicecache.Owner]bool{},
 		replayed:    map[servicecache.Owner]bool{},
 		firstWaited: map[string]clock.Instant{},

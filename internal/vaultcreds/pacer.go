@@ -11,7 +11,7 @@ const (
 	maxJitter = 3 * time.Second
 	// Tokens go back easyGap apart, or closer if that would take over spread. A
 	// token about to expire hurries the line, but never beyond minGap.
-	easyGap = 500 * time.Millisecond
+	easyGap = time.Second
 	spread  = 20 * time.Second
 	minGap  = 40 * time.Millisecond
 	// headroom is how long before its deadline a token should have its turn.

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"math"
-	"math/rand/v2"
 	"slices"
 	"sync"
 	"time"
@@ -29,6 +28,7 @@ func (k *Keeper) Run(ctx context.Context, renew Renew) {
 	defer turns.Wait()
 	var underWay sync.Map
 	var pace *pacer
+	flapping := false // Vault has been back, but not for long enough to be up
 
 	for ctx.Err() == nil {
 		changed, view := k.changed.Next(), k.Monitor.View()
@@ -37,12 +37,13 @@ func (k *Keeper) Run(ctx context.Context, renew Renew) {
 			pace = nil
 		} else {
 			if pace == nil {
-				pace = k.beginRecovery(view)
+				pace = k.beginRecovery(view, flapping)
 			}
+			flapping = !view.Up()
 			if line, deadlines := k.line(&underWay); len(line) > 0 {
 				now := k.Clock.Now()
 				wait := pace.due(deadlines).Sub(now)
-				if t := line[0].Token; wait <= 0 {
+				if t := line[0]; wait <= 0 {
 					pace.took(now)
 					underWay.Store(t.Owner, true)
 					turns.Go(func() {
@@ -64,7 +65,7 @@ func (k *Keeper) Run(ctx context.Context, renew Renew) {
 	}
 }
 
-func (k *Keeper) beginRecovery(view upstream.View) *pacer {
+func (k *Keeper) beginRecovery(view upstream.View, flapping bool) *pacer {
 	waiting := 0
 	for _, t := range k.table.All() {
 		// Nomad may have been kept from renewing, by a held login or a stall.
@@ -75,7 +76,11 @@ func (k *Keeper) beginRecovery(view upstream.View) *pacer {
 			waiting++
 		}
 	}
-	pace := newPacer(k.Clock.Now(), waiting, rand.Float64())
+	chance := k.chance()
+	if flapping {
+		chance = 0 // the jitter could outlast every moment that the link is there
+	}
+	pace := newPacer(k.Clock.Now(), waiting, chance)
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.nextRestart = pace.next
@@ -111,14 +116,17 @@ func (k *Keeper) line(underWay *sync.Map) (line []turn, deadlines []clock.Instan
 	return line, deadlines
 }
 
-// takeTurn renews a token if it is due. Nomad sees nothing of this renewal.
-func (k *Keeper) takeTurn(ctx context.Context, renew Renew, t Token) {
-	if !k.overdue(t) {
+// takeTurn renews a token if it is due, or if one of its leases might not last
+// until its template next asks. Nomad sees nothing of this renewal.
+func (k *Keeper) takeTurn(ctx context.Context, renew Renew, turn turn) {
+	t := turn.Token
+	if urgent := k.renews(t) && turn.deadline.Sub(k.Clock.Now()) < LeaseMargin; !urgent && !k.overdue(t) {
 		k.admit(t, 0)
 		return
 	}
 	switch outcome, granted := k.send(ctx, renew, t); {
 	case outcome == Renewed:
+		k.edit(t.Owner, t.Value, func(t *Token) { t.Untold = t.Untold || t.Missed })
 		k.admit(t, granted)
 	case outcome == Refused && (k.expired(t) || t.Expires == 0 || k.settled()):
 		k.edit(t.Owner, t.Value, func(t *Token) { t.Dead = true })

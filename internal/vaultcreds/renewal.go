@@ -11,6 +11,9 @@ const (
 	// LocalLease is what a local renewal grants. Nomad comes back after half of
 	// it, which is how it learns of the end of an outage soon after.
 	LocalLease = 10 * time.Second
+	// LeaseMargin is the life with which a lease can be left to its template,
+	// which renews it within a LocalLease.
+	LeaseMargin = 2 * LocalLease
 	// queueLease brings a dead token back often enough to catch its turn.
 	queueLease = 4 * time.Second
 )
@@ -46,14 +49,18 @@ func (k *Keeper) Renew(ctx context.Context, r Renewal) (local time.Duration) {
 	first := !k.heard[r.Owner]
 	k.heard[r.Owner] = true
 	k.mu.Unlock()
-	k.edit(r.Owner, r.Value, func(t *Token) { t.Namespace = r.Namespace })
-
 	t, ok := k.Token(r.Owner)
+	k.edit(r.Owner, r.Value, func(t *Token) { t.Namespace, t.Untold = r.Namespace, false })
 	if !ok || t.Value != r.Value {
 		r.Send(ctx, Token{Value: r.Value})
 		return 0
 	}
 	view := k.Monitor.View()
+	// Passing on the result of the token's turn halves the load of a recovery.
+	left := t.Expires.Sub(k.Clock.Now())
+	if t.Untold && t.WaitingSince == 0 && view.Recovering() && !r.Fatal && left >= max(t.Granted/2, queueLease) {
+		return left
+	}
 	// If its first renewal after a start is refused, Nomad logs in again without
 	// a restart, and the task's process keeps the dead token.
 	inLine := t.Dead && !view.Down() && !r.Fatal && k.canLogIn(t)
@@ -68,7 +75,9 @@ func (k *Keeper) Renew(ctx context.Context, r Renewal) (local time.Duration) {
 			return 0
 		}
 		up := k.Monitor.Confirm(ctx).Up()
-		lapsed := k.expired(t) && (first || !k.canLogIn(t))
+		// A Nomad for which this is fatal backs off for minutes in an outage, and
+		// so can sleep through the whole life that the token's turn gave it.
+		lapsed := k.expired(t) && (first || !k.canLogIn(t) || r.Fatal && t.Untold)
 		if outcome == Refused && (released || up && !lapsed) || outcome == Other && up {
 			return 0
 		}

@@ -85,7 +85,7 @@ func (r *Relay) renewInTurn(ctx context.Context, t vaultcreds.Token) (vaultcreds
 	}
 	for _, entry := range r.leases(t.Owner) {
 		s, _ := parse(&httplink.Reply{Body: entry.Body})
-		if left := entry.Expires.Sub(r.Keeper.Clock.Now()); s.Renewable && left > 0 && left < 2*vaultcreds.LocalLease {
+		if left := entry.Expires.Sub(r.Keeper.Clock.Now()); s.Renewable && left > 0 && left < vaultcreds.LeaseMargin {
 			if reply, err := put("/v1/sys/leases/renew", jsonReply(0, leaseRenewal{entry.Lease}).Body); err == nil {
 				r.extend(t.Owner, entry.Lease, reply)
 			}
