@@ -3,6 +3,7 @@
 # Scenarios mostly wait, so more of them can run at once than there are cores.
 PARALLEL ?= 6
 SOAK     ?= 30m
+SEED     ?= 1
 
 LINT_VERSION := 2.12.2
 LINT_DIR     := $(CURDIR)/.tools/golangci-lint-$(LINT_VERSION)
@@ -42,7 +43,7 @@ demo:
 	@exec go run ./internal/demo
 
 soak:
-	go test -count=1 -v -timeout 0 -tags full ./e2e -run '^TestFullChaos' -soak=$(SOAK)
+	go test -count=1 -v -timeout 0 -tags full ./e2e -run '^TestFullChaos' -soak=$(SOAK) -seed=$(SEED)
 
 bench:
 	@exec go run ./internal/bench
