@@ -103,7 +103,7 @@ func (r *Relay) keep(c call, from string, reply *httplink.Reply) (granted bool) 
 		return false
 	}
 	r.Keeper.LoggedIn(vaultcreds.Token{
-		Owner: c.owner, Value: s.Auth.ClientToken, Login: from,
+		Owner: c.owner, Value: s.Auth.ClientToken, Login: from, Namespace: c.Header.Get("X-Vault-Namespace"),
 		TTL: time.Duration(s.Auth.LeaseDuration) * time.Second, Renewable: s.Auth.Renewable,
 	})
 	return true

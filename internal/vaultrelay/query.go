@@ -47,7 +47,7 @@ func (r *Relay) query(ctx context.Context, c call) *httplink.Reply {
 		Usable:   func(a servicecache.Answer) bool { return r.usable(c, a) },
 		Deferred: func() (clock.Instant, <-chan struct{}) { return r.deferred(c, key) },
 		Fetch: func(ctx context.Context, _ gate.Mode) gate.Result {
-			reply, err = r.send(ctx, c.Request)
+			reply, err = r.sendVia(ctx, c.Request, r.transport(c))
 			return r.judge(c, reply, err)
 		},
 	}
@@ -75,6 +75,18 @@ func (r *Relay) query(ctx context.Context, c call) *httplink.Reply {
 		return reply
 	}
 	return failure(err)
+}
+
+// transport picks the way for a query. A read of any engine but KV may mint a
+// credential. KV version 2 has no preflight under the path that is read.
+func (r *Relay) transport(c call) http.RoundTripper {
+	if c.Method != http.MethodGet || c.preflight() || c.list() {
+		return r.Link.Traffic
+	}
+	if engine := r.mountType(c); (engine == "" || engine == "kv") && c.Header.Get("X-Vault-Wrap-Ttl") == "" {
+		return r.Link.Traffic
+	}
+	return noRepeat{r.Link.Traffic}
 }
 
 // deferred adds one case to the Keeper's: for a moment after a dead token is

@@ -108,18 +108,19 @@ func (r *Relay) renewLease(ctx context.Context, c call) *httplink.Reply {
 		return r.forward(ctx, c.Request)
 	}
 
-	view := r.Link.Monitor.View()
 	healthy, _ := r.deferred(c, entry.Key)
 	if healthy == 0 {
-		healthy = view.Healthy
-		bound, cancel := view.Bind(ctx)
+		bound, cancel := r.Link.Monitor.View().Bind(ctx)
 		defer cancel()
-		if reply, err := r.send(bound, c.Request); err == nil {
-			// A 400 says that the lease is gone; the template then reads anew.
-			_, fromVault := parse(reply)
-			if r.extend(c.owner, asked.LeaseID, reply) || fromVault && (reply.Status == http.StatusBadRequest || r.Link.Monitor.Confirm(ctx).Up()) {
-				return reply
-			}
+		reply := r.forward(bound, c.Request)
+		if r.extend(c.owner, asked.LeaseID, reply) {
+			return reply
+		}
+		// A short renewal makes the template read again. Unless that read will be
+		// served from the cache, it would mint a new credential for nothing.
+		r.Link.Monitor.Confirm(ctx)
+		if healthy, _ = r.deferred(c, entry.Key); healthy == 0 {
+			return reply
 		}
 	}
 	// On an error the template reads again, and the gate decides on that read.

@@ -3,6 +3,7 @@ package vaultrelay
 import (
 	"context"
 	"encoding/json"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -42,8 +43,10 @@ func (r *Relay) usable(c call, a servicecache.Answer) bool {
 	if cert == nil || !c.write() || used(cert) < pkiCertDue {
 		return true
 	}
-	// Only secret sends a preflight.
-	return r.mountType(c) != "" && !strings.HasPrefix(r.templatesOf(c).Describe(templates.Label("secret", c.path)), "pkiCert")
+	// Only secret sends a preflight, but a task may use both on one path.
+	return r.mountType(c) != "" && !slices.ContainsFunc(r.templatesOf(c).Calls, func(call templates.Call) bool {
+		return strings.HasPrefix(call.Text, "pkiCert") && (call.Computed || call.Arg == c.path)
+	})
 }
 
 // replay returns a cached answer, with the lease that makes the template ask
@@ -88,23 +91,19 @@ type lastSecond struct {
 func (l *lastSecond) pace(ctx context.Context, key servicecache.Key, replayed bool) {
 	// The template reads its clock a little after we read ours.
 	const lag = 100 * time.Millisecond
+	now, wait := time.Now(), time.Duration(0)
 	l.mu.Lock()
-	wait := time.Duration(0)
-	if l.keys[key] {
-		wait = time.Until(time.Unix(l.second+1, 0))
+	switch {
+	case replayed:
+		if now.Unix() > l.second || now.Unix() < l.second-1 {
+			l.keys = map[servicecache.Key]bool{}
+		}
+		l.second, l.keys[key] = now.Add(lag).Unix(), true
+	case l.keys[key]:
+		wait = time.Unix(l.second+1, 0).Sub(now)
 	}
 	l.mu.Unlock()
 	if wait > 0 {
 		upstream.Sleep(ctx, min(wait, time.Second+lag))
 	}
-	if !replayed {
-		return
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	now := time.Now()
-	if now.Unix() > l.second || now.Unix() < l.second-1 {
-		l.keys = map[servicecache.Key]bool{}
-	}
-	l.second, l.keys[key] = now.Add(lag).Unix(), true
 }

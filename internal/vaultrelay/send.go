@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"net/url"
 	"strings"
@@ -16,12 +17,28 @@ var errRedirect = errors.New("holdover: Vault redirected to an address that is n
 
 // send sends one of Nomad's requests, within Nomad's own time limit.
 func (r *Relay) send(ctx context.Context, request httplink.Request) (*httplink.Reply, error) {
+	return r.sendVia(ctx, request, r.Link.Traffic)
+}
+
+func (r *Relay) sendVia(ctx context.Context, request httplink.Request, via http.RoundTripper) (*httplink.Reply, error) {
 	if r.Timeout > 0 {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, r.Timeout)
 		defer cancel()
 	}
-	return r.follow(ctx, request, r.Link.Traffic)
+	return r.follow(ctx, request, via)
+}
+
+// noRepeat keeps Go from sending a GET again when its connection breaks, which
+// it does unless the request has a body that it cannot rewind.
+type noRepeat struct{ next http.RoundTripper }
+
+func (n noRepeat) RoundTrip(request *http.Request) (*http.Response, error) {
+	if request.Body == nil {
+		request = request.Clone(request.Context())
+		request.Body = io.NopCloser(strings.NewReader(""))
+	}
+	return n.next.RoundTrip(request)
 }
 
 // follow follows a standby's redirect. Nomad would follow it past the relay.
