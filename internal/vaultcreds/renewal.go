@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/nomad-holdover/holdover/client/servicecache"
+	"github.com/nomad-holdover/holdover/internal/upstream"
 )
 
 const (
@@ -16,6 +17,8 @@ const (
 	LeaseMargin = 2 * LocalLease
 	// queueLease brings a dead token back often enough to catch its turn.
 	queueLease = 4 * time.Second
+	// stopGrace lets a healthy Vault answer a Nomad that is stopping or draining.
+	stopGrace = 500 * time.Millisecond
 )
 
 // Outcome is what Vault said to a renewal.
@@ -68,6 +71,8 @@ func (k *Keeper) Renew(ctx context.Context, r Renewal) (local time.Duration) {
 
 	outcome := NoAnswer
 	if released || t.WaitingSince == 0 && !view.Down() {
+		ctx, cancel := k.hurried(ctx)
+		defer cancel()
 		var granted time.Duration
 		outcome, granted = k.send(ctx, r.Send, t)
 		if outcome == Renewed {
@@ -92,6 +97,20 @@ func (k *Keeper) Renew(ctx context.Context, r Renewal) (local time.Duration) {
 		return queueLease
 	}
 	return LocalLease
+}
+
+// hurried ends soon once Nomad is stopping, since Nomad waits for a renewal in
+// flight while its templates are already failing.
+func (k *Keeper) hurried(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	stop := context.AfterFunc(k.Stopping, func() {
+		upstream.Sleep(ctx, stopGrace)
+		cancel()
+	})
+	return ctx, func() {
+		stop()
+		cancel()
+	}
 }
 
 // send gives up when Vault is found to be down.

@@ -1,11 +1,14 @@
 package vaultcreds
 
 import (
+	"context"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/shoenig/test/must"
+
+	"github.com/nomad-holdover/holdover/internal/upstream"
 )
 
 func healthyNode(t *testing.T) *node {
@@ -65,6 +68,26 @@ func TestATokenThatExpiresWhileNomadBacksOffIsStranded(t *testing.T) {
 		}
 		token, _ := n.Token(task.owner)
 		must.True(t, token.Stranded)
+	})
+}
+
+func TestAStalledRenewalDoesNotHoldUpShutdown(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := healthyNode(t)
+		stopping, stop := context.WithTimeout(t.Context(), time.Second)
+		defer stop()
+		n.Stopping = stopping
+		task, start := n.addTask(ttl), time.Now()
+		local := n.Renew(t.Context(), Renewal{Owner: task.owner, Value: task.first, Send: func(ctx context.Context, _ Token) (Outcome, time.Duration) {
+			upstream.Sleep(ctx, time.Minute)
+			return NoAnswer, 0
+		}})
+		must.Eq(t, LocalLease, local)
+		must.Eq(t, time.Second+stopGrace, time.Since(start))
+
+		// A drain can take long, and Vault goes on renewing meanwhile.
+		task = n.addTask(ttl)
+		must.Eq(t, ttl, task.renew(task.first, false))
 	})
 }
 
