@@ -90,8 +90,8 @@ func TestFullVaultRevocationActsAsOnStockAndKeepsTheCache(t *testing.T) {
 	eventually(t, patience, rendered("one", ours), tasksAre(t, client, structs.StateStale, ours))
 }
 
-// Reported upstream as vault#26283: one denied path sent Vault's own agent into
-// a loop of requests.
+// The case reported upstream as vault#26283: one denied path among good ones,
+// then an outage and a recovery.
 func TestFullVaultDeniedPathCausesNoStorm(t *testing.T) {
 	t.Parallel()
 	ctx := t.Context()

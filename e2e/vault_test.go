@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -15,9 +16,9 @@ import (
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
-// Reported upstream as nomad#11209 (a sealed Vault kills tasks of every change
-// mode), nomad#13313 (so does an agent restart meanwhile) and nomad#28366 (an
-// env template misses the change that follows an outage).
+// The cases reported upstream as nomad#11209 (Vault is sealed under templates of
+// each change mode), nomad#13313 (the agent restarts meanwhile) and nomad#28366
+// (the secret of an env template changes after an outage).
 func TestSealedVaultDisturbsNoTask(t *testing.T) {
 	t.Parallel()
 	rideOutWithLiveCredentials(t, vaultSealed, true)
@@ -74,12 +75,24 @@ func rideOutWithLiveCredentials(t *testing.T, cut vaultCut, restartAgent bool) {
 	}
 	eventually(t, patience, renewedInFull, vaultIs(t, client, structs.UpstreamUp), tasksAre(t, client, structs.StateFresh, all...))
 	undisturbed = append(undisturbed, renewedInFull, vaultTokensWork(t, c, all...), vaultAccountsWork(c, lease))
-	if restartAgent {
-		consistently(t, time.Second, undisturbed...)
-	} else {
-		// Nomad's own next renewal asks for what it was last granted.
-		consistently(t, ttl/2+15*time.Second, undisturbed...)
+	if !restartAgent {
+		// Nomad's own next renewal asks only for what it was last granted.
+		afterTurn, ends := vaultTokenExpiry(t, c, lease), time.Time{}
+		eventually(t, ttl, func() error {
+			if ends = vaultTokenExpiry(t, c, lease); ends.Equal(afterTurn) {
+				return errors.New("the token has not been renewed again")
+			}
+			return nil
+		})
+		var looked struct {
+			Data struct {
+				Renewed time.Time `json:"last_renewal"`
+			}
+		}
+		must.NoError(t, c.Vault.Call(ctx, "PUT", "/v1/auth/token/lookup", map[string]string{"token": lease.Env("VAULT_TOKEN")}, &looked))
+		must.Eq(t, ttl, ends.Sub(looked.Data.Renewed).Round(time.Second))
 	}
+	consistently(t, time.Second, undisturbed...)
 
 	putVaultValue(t, c, "two")
 	eventually(t, patience, rendered("two", restart, signal, noop), running(3, restart), running(2, env), signalledTimes(1, signal))
@@ -172,7 +185,7 @@ func newJobsWait(t *testing.T, cut vaultCut) {
 	must.NoError(t, client.Signal(syscall.SIGTERM))
 	eventually(t, patience/3, func() error {
 		if client.Running() {
-			return fmt.Errorf("the agent has not exited")
+			return errors.New("the agent has not exited")
 		}
 		return nil
 	})
