@@ -64,6 +64,9 @@ func (n *node) Status() structs.Status {
 	if n.rpc.Escaped() {
 		warn("escaped", escapedWarning)
 	}
+	if count := len(n.tasks.Strangers()); count > 0 {
+		warn("not-adopted", fmt.Sprintf("Allocations that ran before Holdover did are not listed, and have no cached answers, until the servers describe them: %d.", count))
+	}
 	if !n.reader.Node.StaleOK {
 		warn("stale-ok-unset", "stale_ok is not set in client.template, so only jobs that opt in are protected.")
 	}

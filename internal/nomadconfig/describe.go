@@ -63,7 +63,7 @@ func (c *Config) describeSettings(r report) {
 	if s.StaleLimit == 0 {
 		r.pair("stale_limit", "0 (no limit)")
 	} else {
-		r.pair("stale_limit", s.StaleLimit)
+		r.pair("stale_limit", strings.NewReplacer("h0m0s", "h", "m0s", "m").Replace(s.StaleLimit.String()))
 	}
 	r.pair("exit_on_retry_failure", s.ExitOnRetryFailure)
 	r.pair("stale_consul", s.StaleConsul)
