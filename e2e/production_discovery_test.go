@@ -1,0 +1,87 @@
+//go:build full
+
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/shoenig/test/must"
+
+	"github.com/nomad-holdover/holdover/internal/testcluster"
+	"github.com/nomad-holdover/holdover/nomad/structs"
+)
+
+func TestFullFindingServers(t *testing.T) {
+	t.Parallel()
+	ctx := t.Context()
+	c := startCluster(t, testcluster.Options{})
+	server := c.Servers[0].Link.Addr()
+	local, err := testcluster.NewLink("127.0.0.1:0", server)
+	must.NoError(t, err)
+	t.Cleanup(func() { must.NoError(t, local.Close()) })
+
+	programs := t.TempDir()
+	const provider = "provider=standin secret_key=hunter2"
+	writeShellProgram(t, programs, "discover", fmt.Sprintf(`[ "$*" = "-q addrs %s" ] && echo %s`, provider, server))
+	// It fails at first, as a cloud's API may while a node boots.
+	script := writeShellProgram(t, programs, "servers", `[ -e "$0.asked" ] && echo "$1" || { touch "$0.asked"; exit 1; }`)
+
+	// Each has a new node, which remembers no server.
+	var client *testcluster.Client
+	for _, entry := range []string{server, strings.Replace(local.Addr(), "127.0.0.1", "localhost", 1), provider, "exec=" + script + " " + server} {
+		client = startHoldover(t, c, testcluster.ClientOptions{
+			Join: testcluster.JoinNone,
+			HCL:  fmt.Sprintf("client {\n server_join {\n retry_join = [%q]\n retry_interval = \"1s\"\n retry_max = 1\n }\n}", entry),
+			Env:  []string{"PATH=" + programs + ":" + os.Getenv("PATH")},
+		})
+		mustKnowOnlyTheRelay(t, client)
+		must.StrNotContains(t, client.Log(), "hunter2")
+		must.NoError(t, client.Stop(ctx, syscall.SIGKILL))
+	}
+
+	writeShellProgram(t, programs, "servers", "exit 1")
+	must.NoError(t, client.Start(ctx))
+	eventually(t, patience, func() error {
+		if got := upstreamOfKind(t, client, structs.KindNomad).Address; got != server {
+			return fmt.Errorf("the server in use is %q, want the remembered %s", got, server)
+		}
+		return nil
+	})
+	runJob(t, client, testcluster.Job{Name: "web"})
+}
+
+func mustKnowOnlyTheRelay(t *testing.T, client *testcluster.Client) {
+	t.Helper()
+	known, err := client.API.Agent().Servers()
+	must.NoError(t, err)
+	must.Eq(t, []string{upstreamOfKind(t, client, structs.KindNomad).Listen}, known)
+}
+
+func TestFullEscapeIsAnnounced(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t, testcluster.Options{ShortHeartbeats: true})
+	client := startHoldover(t, c, testcluster.ClientOptions{})
+	warns := func(want bool) condition {
+		return func() error {
+			status, err := readStatus(t, client)
+			if got := slices.ContainsFunc(status.Warnings, func(w structs.Warning) bool { return w.Code == "escaped" }); err == nil && got != want {
+				return fmt.Errorf("status warns of an escape: %t", got)
+			}
+			return err
+		}
+	}
+	must.NoError(t, warns(false)())
+
+	must.NoError(t, client.API.Agent().SetServers([]string{c.Servers[0].Link.Addr()}))
+	eventually(t, patience, warns(true), loggedTimes(client, 1, "ESCAPED"))
+
+	must.NoError(t, client.Restart(t.Context(), syscall.SIGTERM))
+	runJob(t, client, testcluster.Job{Name: "web"})
+	mustKnowOnlyTheRelay(t, client)
+	must.NoError(t, warns(false)())
+}

@@ -1,0 +1,72 @@
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/shoenig/test/must"
+
+	"github.com/nomad-holdover/holdover/internal/testcluster"
+	"github.com/nomad-holdover/holdover/nomad/structs"
+)
+
+// writeShellProgram writes an executable script, and returns its path.
+func writeShellProgram(t *testing.T, dir, name, body string) string {
+	t.Helper()
+	path := filepath.Join(dir, name)
+	must.NoError(t, os.WriteFile(path, []byte("#!/bin/sh\n"+body+"\n"), 0o755))
+	return path
+}
+
+// unstartedHoldover adds a client whose options or files the test still changes.
+func unstartedHoldover(t *testing.T, c *testcluster.Cluster, options testcluster.ClientOptions) *testcluster.Client {
+	t.Helper()
+	options.Holdover = holdoverBinary(t)
+	client, err := c.NewClient(options)
+	must.NoError(t, err)
+	return client
+}
+
+func startUntilReady(t *testing.T, client *testcluster.Client) {
+	t.Helper()
+	must.NoError(t, client.Start(t.Context()))
+	must.NoError(t, client.WaitReady(t.Context()))
+}
+
+// upstreamOfKind returns what status says of the one upstream of that kind.
+func upstreamOfKind(t *testing.T, client *testcluster.Client, kind structs.Kind) structs.Upstream {
+	t.Helper()
+	status, err := readStatus(t, client)
+	must.NoError(t, err)
+	for _, u := range status.Upstreams {
+		if u.Kind == kind {
+			return u
+		}
+	}
+	t.Fatalf("status has no %s upstream", kind)
+	return structs.Upstream{}
+}
+
+// loggedTimes holds if the agent's log has the text exactly that often.
+func loggedTimes(client *testcluster.Client, want int, text string) condition {
+	return func() error {
+		if got := strings.Count(client.Log(), text); got != want {
+			return fmt.Errorf("the log has %q %d times, want %d", text, got, want)
+		}
+		return nil
+	}
+}
+
+// nomadAgentsOn returns the PIDs of the node's `nomad agent` processes.
+func nomadAgentsOn(client *testcluster.Client) (pids []int) {
+	for _, pid := range client.Processes() {
+		line, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
+		if args := strings.Split(string(line), "\x00"); len(args) > 1 && filepath.Base(args[0]) == "nomad" && args[1] == "agent" {
+			pids = append(pids, pid)
+		}
+	}
+	return pids
+}
