@@ -278,3 +278,13 @@ func TestAnAllocationTakesItsAnswersAndWatchesWithIt(t *testing.T) {
 		must.Eq(t, 1, entries)
 	})
 }
+
+func TestPastTheLimitOfHeldQueriesTheNextGetsAnError(t *testing.T) {
+	scenario(t, on, func(t *testing.T, r *rig) {
+		r.cut()
+		r.Gate.PretendHeld(gate.MaxHeld - 1)
+		mustWait(t, time.Second, r.ask(r.task, 10))
+		must.Eq(t, "error", <-r.ask(r.task, 10))
+		must.Eq(t, "cached one", <-r.ask(r.task, 0))
+	})
+}

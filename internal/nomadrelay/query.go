@@ -1,7 +1,6 @@
 package nomadrelay
 
 import (
-	"bytes"
 	"context"
 	"slices"
 	"time"
@@ -56,7 +55,7 @@ func (r *Relay) templateQuery(method string, shape shape) Handler {
 			},
 		}
 		if shape.function != "" {
-			q.Digest = servicecache.Sum(rpcwire.Text(method), request.Without("AuthToken", "MinQueryIndex", "MaxQueryTime", "AllowStale", "Forwarded"))
+			q.Digest = digest(method, request)
 			q.Label = templates.Label(shape.function, request.Get(shape.argument).Text())
 			q.MinIndex = request.Get("MinQueryIndex").Uint()
 			if q.Wait = time.Duration(request.Get("MaxQueryTime").Uint()); q.Wait <= 0 || q.Wait > maxWait {
@@ -95,6 +94,23 @@ func (r *Relay) asker(ctx context.Context, request rpcwire.Value) (_ servicecach
 	return servicecache.Owner{AllocID: claimed}, slices.Contains(r.Tasks.Strangers(), claimed)
 }
 
+// digest names a query by every field that can change its answer. Empty fields
+// are left out, so that answers are still found after an upgrade of Nomad.
+func digest(method string, request rpcwire.Value) servicecache.Digest {
+	var parts []string
+	for name, value := range request.Fields() {
+		switch name {
+		case "AuthToken", "MinQueryIndex", "MaxQueryTime", "AllowStale", "Forwarded":
+		default:
+			if !value.Empty() {
+				parts = append(parts, name+"="+string(value))
+			}
+		}
+	}
+	slices.Sort(parts)
+	return servicecache.Sum(append(parts, method)...)
+}
+
 func inMode(request rpcwire.Value, mode gate.Mode) rpcwire.Value {
 	switch mode {
 	case gate.Immediate:
@@ -124,7 +140,7 @@ func (s shape) judge(reply rpcwire.Value, err error) gate.Result {
 	answer := servicecache.Answer{
 		Body:    reply,
 		Index:   reply.Get("Index").Uint(),
-		Empty:   result.Absent() || bytes.Equal(result, rpcwire.Value{0x90}),
+		Empty:   result.Empty(),
 		Content: servicecache.Sum(result.Canonical()),
 	}
 	return gate.Result{Verdict: gate.Answered, Answer: answer}

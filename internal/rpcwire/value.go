@@ -16,6 +16,12 @@ var Nil = Value{0xc0}
 // Absent reports whether v is missing or nil.
 func (v Value) Absent() bool { return len(v) == 0 || v[0] == 0xc0 }
 
+// Empty reports whether v is absent, false, zero, or of no length.
+func (v Value) Empty() bool {
+	h := readHead(v)
+	return v.Absent() || v[0] == 0 || v[0] == 0xc2 || h.kind != other && h.payload+h.children == 0
+}
+
 // Bool reads a boolean.
 func (v Value) Bool() bool { return len(v) == 1 && v[0] == 0xc3 }
 
