@@ -1,0 +1,60 @@
+//go:build full
+
+package e2e
+
+import (
+	"os"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/shoenig/test/must"
+
+	"github.com/nomad-holdover/holdover/internal/testcluster"
+	"github.com/nomad-holdover/holdover/nomad/structs"
+)
+
+func TestFullSwitchOverInAnOutageThatEndsForServersFirst(t *testing.T) {
+	t.Parallel()
+	switchOverInAnOutage(t, func(c *testcluster.Cluster, client *testcluster.Client, tasks []*testcluster.Task) {
+		c.ServerLinks().Flow()
+		eventually(t, patience, tasksAre(t, client, structs.StateFresh, tasks[0]))
+		consistently(t, 10*time.Second, running(1, tasks...))
+	})
+}
+
+// switchOverInAnOutage starts Holdover with nothing cached. The templates can
+// only wait, where stock Nomad would kill their tasks. first runs before all the
+// links come back.
+func switchOverInAnOutage(t *testing.T, first func(*testcluster.Cluster, *testcluster.Client, []*testcluster.Task)) {
+	ctx := t.Context()
+	c := startCluster(t, testcluster.Options{Vault: true, Consul: true, ACLs: true})
+	putEverywhere(t, c, "app", "one")
+	must.NoError(t, c.Vault.PutKV2(ctx, "app", map[string]string{"value": "one"}))
+	client := startClient(t, c, testcluster.ClientOptions{})
+	// KV version 2 is read only after a preflight, which is asked once.
+	tasks := runJobs(t, client, append(readers("app", "app"), testcluster.Job{
+		Name: "kv2", Vault: true, Templates: templates(`{{ with secret "kv2/app" }}{{ .Data.data.value }}{{ end }}`),
+	})...)
+
+	must.NoError(t, client.Stop(ctx, syscall.SIGTERM))
+	c.Links().Refuse()
+	client.Options.Holdover = holdoverBinary(t)
+	must.NoError(t, client.Start(ctx))
+	consistently(t, pastRetries, running(1, tasks...), rendered("one", tasks...))
+	must.StrContains(t, holdover(t, client, "status", "-json").Stdout, "not-adopted")
+
+	first(c, client, tasks)
+	c.Links().Flow()
+	eventually(t, patience, upstreamsAre(t, client, structs.UpstreamUp, allKinds...), tasksAre(t, client, structs.StateFresh, tasks...))
+	consistently(t, 3*time.Second, running(1, tasks...), rendered("one", tasks...))
+
+	// From now on they are protected like any other.
+	c.Links().Refuse()
+	must.NoError(t, client.Stop(ctx, syscall.SIGKILL))
+	for _, task := range tasks {
+		must.NoError(t, os.Remove(task.RenderedPath(0)))
+	}
+	must.NoError(t, client.Start(ctx))
+	eventually(t, patience, rendered("one", tasks...), running(2, tasks...))
+}
