@@ -144,6 +144,9 @@ func rideOutPastExpiry(t *testing.T, cut vaultCut, restartAgent bool) {
 	must.Less(t, 2*time.Second, shownCredential(t, client, certs[1], "pkiCert").ExpiresAt.Sub(cert.NotAfter).Abs())
 
 	mend()
+	back := time.Now()
+	eventually(t, patience, vaultAccountsWork(c, lease))
+	t.Logf("the dead lease was replaced %s after Vault's return", time.Since(back).Round(conditionInterval))
 	replaced := []condition{
 		running(2, restart, lease), running(1, noop, certs[0], certs[1]), rendered("one", restart, noop),
 		vaultTokensWork(t, c, restart, lease), vaultTokenFilesWork(t, c, noop), vaultAccountsWork(c, lease),

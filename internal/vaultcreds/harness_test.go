@@ -77,6 +77,12 @@ func (w *world) issue(life time.Duration) string {
 	return value
 }
 
+func (w *world) revoke(token string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.expires[token] = time.Time{}
+}
+
 func (w *world) login() string {
 	w.mu.Lock()
 	w.requests = append(w.requests, request{at: time.Now()})

@@ -79,11 +79,14 @@ func (k *Keeper) Renew(ctx context.Context, r Renewal) (local time.Duration) {
 			k.admit(t, granted)
 			return 0
 		}
+		if outcome == Refused && released {
+			return 0 // at once: waiting for a probe would bunch up restarts
+		}
 		up := k.Monitor.Confirm(ctx).Up()
 		// A Nomad for which this is fatal backs off for minutes in an outage, and
 		// so can sleep through the whole life that the token's turn gave it.
 		lapsed := k.expired(t) && (first || !k.canLogIn(t) || r.Fatal && t.Untold)
-		if outcome == Refused && (released || up && !lapsed) || outcome == Other && up {
+		if up && (outcome == Refused && !lapsed || outcome == Other) {
 			return 0
 		}
 	}

@@ -23,7 +23,7 @@ func TestARevocationReachesNomadAtOnce(t *testing.T) {
 		for _, fatal := range []bool{false, true} {
 			task := n.addTask(ttl)
 			must.Eq(t, ttl, task.renew(task.first, fatal))
-			delete(n.world.expires, task.first)
+			n.world.revoke(task.first)
 			must.Eq(t, 0, task.renew(task.first, fatal))
 		}
 	})
@@ -46,7 +46,7 @@ func TestNomadLearnsOfTheLifeThatATurnGave(t *testing.T) {
 		must.Eq(t, LocalLease, task.renew(task.first, false))
 		w.down.Store(false)
 		time.Sleep(LocalLease / 2)
-		must.Eq(t, time.Until(w.expires[task.first]), task.renew(task.first, false))
+		must.Eq(t, time.Until(w.log()[0].at.Add(ttl)), task.renew(task.first, false))
 		must.SliceLen(t, 1, w.log())
 		must.Eq(t, ttl, task.renew(task.first, false))
 		must.SliceLen(t, 2, w.log())
