@@ -14,8 +14,8 @@ type shared map[servicecache.Label][]query
 
 func (s *snapshot) readShared() shared {
 	var node servicecache.Owner
-	index := shared{}
 	queries, _ := s.queriesOf(node, s.Node, nil)
+	index := make(shared, len(queries))
 	for _, q := range queries {
 		q.shared = true
 		// What a never-started task is waiting for says nothing of the others.
@@ -41,10 +41,7 @@ func (index shared) add(label servicecache.Label, q query, fold bool) {
 	list := index[label]
 	for i := 0; fold && i < len(list); i++ {
 		if o := &list[i]; o.source == q.source && o.state == q.state && o.cached == q.cached && o.delivered == q.delivered {
-			q.alike = o.alike + 1
-			if o.alike = q.alike; q.age > o.age {
-				*o = q
-			}
+			o.alike, o.age = o.alike+1, max(o.age, q.age)
 			return
 		}
 	}
@@ -59,10 +56,11 @@ func (index shared) of(t *allocrunner.Task) (queries []query) {
 	if t.Templates.Opaque {
 		return index[servicecache.Label{}]
 	}
-	named := map[servicecache.Label]bool{}
+	named := make(map[servicecache.Label]bool, len(t.Templates.Calls))
 	for _, c := range t.Templates.Calls {
 		named[servicecache.Label{Func: c.Func, Arg: c.Arg}] = true
 	}
+	queries = make([]query, 0, len(named))
 	for label := range named {
 		if label.Arg == "" || !named[servicecache.Label{Func: label.Func}] {
 			queries = append(queries, index[label]...)

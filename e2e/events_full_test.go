@@ -1,0 +1,118 @@
+//go:build full
+
+package e2e
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/hashicorp/nomad/api"
+	"github.com/shoenig/test/must"
+
+	"github.com/nomad-holdover/holdover/internal/testcluster"
+	"github.com/nomad-holdover/holdover/internal/testcluster/programs"
+	"github.com/nomad-holdover/holdover/nomad/structs"
+)
+
+func TestFullStockStatusShowsAServerOutageOnNomad19(t *testing.T) {
+	withAndWithoutACLs(t, func(t *testing.T, acls bool) {
+		showServerOutage(t, testcluster.Options{Nomad: programs.Nomad19, ACLs: acls})
+	})
+}
+
+func TestFullEventsAreDampedAndBounded(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t, testcluster.Options{Consul: true})
+	must.NoError(t, c.Consul.Put(t.Context(), "app", "one"))
+	client := startHoldover(t, c, testcluster.ClientOptions{})
+	task := runJob(t, client, readers("app", "app")[1])
+	drop := func() {
+		c.Consul.Link.Refuse()
+		eventually(t, patience, upstreamsAre(t, client, structs.UpstreamDown, structs.KindConsul))
+		consistently(t, 3*time.Second, running(1, task))
+		c.Consul.Link.Flow()
+	}
+	announcedFresh := func(times int) condition {
+		return func() error {
+			if got := strings.Count(client.Log(), "task is fresh"); got != times {
+				return fmt.Errorf("the task was announced fresh %d times, want %d", got, times)
+			}
+			return nil
+		}
+	}
+
+	// Drops within the recovery are one outage.
+	for range 4 {
+		drop()
+		eventually(t, patience, upstreamsAre(t, client, structs.UpstreamRecovering, structs.KindConsul))
+		consistently(t, 3*time.Second, running(1, task))
+	}
+	eventually(t, patience, serversHaveEvent(t, structs.EventFresh, task))
+	must.NoError(t, allocStatusShows(t, c.Nomad, task, consulStaleEvent, "Fresh")())
+	must.NoError(t, nodeStatusShows(t, c, client, "Consul unreachable")())
+	outages := readHistory(t, client)
+	must.SliceLen(t, 1, outages)
+	must.Eq(t, 4, outages[0].Drops)
+
+	// Of separate outages the last two stay, beside all of Nomad's own events.
+	for i := range 2 {
+		drop()
+		eventually(t, patience, announcedFresh(2+i))
+	}
+	eventually(t, patience, allocStatusShows(t, c.Nomad, task, consulStaleEvent, "Fresh", consulStaleEvent, "Fresh"))
+	events, err := shownTaskEvents(t, c.Nomad, task)
+	must.NoError(t, err)
+	must.StrHasPrefix(t, "Received", events[0])
+	must.NoError(t, nodeStatusShows(t, c, client, "Consul", "Consul", "Consul")())
+}
+
+// Batch tasks end one by one across the moment at which their events are sent,
+// while a deployment waits out its min_healthy_time.
+func TestFullEventsNeitherReviveNorDisturb(t *testing.T) {
+	t.Parallel()
+	ctx := t.Context()
+	c := startCluster(t, testcluster.Options{Consul: true})
+	must.NoError(t, c.Consul.Put(ctx, "app", "one"))
+	client := startHoldover(t, c, testcluster.ClientOptions{})
+	var jobs []testcluster.Job
+	for i := range 12 {
+		jobs = append(jobs, testcluster.Job{Name: fmt.Sprint("batch-", i), Templates: templates(`{{ key "app" }}`), Edit: func(job *api.Job) {
+			job.Type, job.TaskGroups[0].Update, job.TaskGroups[0].RestartPolicy.Attempts = new(api.JobTypeBatch), nil, new(0)
+		}})
+	}
+	batch := runJobs(t, client, jobs...)
+	deployed := runJob(t, client, testcluster.Job{Name: "deployed", Templates: templates(`{{ key "app" }}`), Edit: func(job *api.Job) {
+		job.TaskGroups[0].Update = &api.UpdateStrategy{MaxParallel: new(1), HealthCheck: new("task_states"), MinHealthyTime: new(15 * time.Second)}
+	}})
+	deploymentIs := func(want string) condition {
+		return func() error {
+			d, _, err := c.API().Jobs().LatestDeployment(deployed.JobID, nil)
+			if err == nil && (d == nil || d.Status != want) {
+				err = fmt.Errorf("the deployment is %+v, want %s", d, want)
+			}
+			return err
+		}
+	}
+
+	c.Consul.Link.Refuse()
+	eventually(t, patience, upstreamsAre(t, client, structs.UpstreamDown, structs.KindConsul))
+	last := batch[len(batch)-1]
+	for _, task := range batch[:len(batch)-1] {
+		must.NoError(t, task.Crash())
+		time.Sleep(250 * time.Millisecond)
+	}
+	eventually(t, patience, serversHaveEvent(t, structs.EventStale, deployed, last))
+	must.NoError(t, deploymentIs("running")())
+	must.NoError(t, last.Crash())
+	eventually(t, patience, serversSayAlloc(t, "failed", batch...), deploymentIs("successful"))
+
+	c.Consul.Link.Flow()
+	eventually(t, patience, serversHaveEvent(t, structs.EventFresh, deployed))
+	consistently(t, 3*time.Second, serversSayAlloc(t, "failed", batch...), dead(batch...), deploymentIs("successful"), running(1, deployed))
+	alloc, err := deployed.Allocation(ctx)
+	must.NoError(t, err)
+	must.True(t, *alloc.DeploymentStatus.Healthy)
+	must.NoError(t, allocStatusShows(t, c.Nomad, last, consulStaleEvent)())
+}

@@ -1,0 +1,112 @@
+package e2e
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/shoenig/test/must"
+
+	"github.com/nomad-holdover/holdover/internal/testcluster"
+	"github.com/nomad-holdover/holdover/nomad/structs"
+)
+
+const (
+	vaultStaleEvent   = `Stale: Vault unreachable since \d\d:\d\d:\d\dZ; 1 secret served from cache$`
+	consulStaleEvent  = `Stale: Consul unreachable since \d\d:\d\d:\d\dZ; 1 answer served from cache$`
+	serversStaleEvent = `Stale: Nomad servers unreachable since \d\d:\d\d:\d\dZ; 1 answer served from cache$`
+)
+
+func TestStockStatusShowsVaultAndConsulOutages(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t, testcluster.Options{Vault: true, Consul: true, ACLs: true})
+	putEverywhere(t, c, "app", "one")
+	client := startHoldover(t, c, testcluster.ClientOptions{})
+	tasks := runJobs(t, client, readers("app", "app")...)
+	unaffected, consul, vault := tasks[0], tasks[1], tasks[2]
+
+	// A stall is the kind of outage that takes longest to notice.
+	c.Vault.Link.Stall()
+	eventually(t, 10*time.Second, serversHaveEvent(t, structs.EventStale, vault))
+	c.Consul.Link.Stall()
+	eventually(t, 10*time.Second, serversHaveEvent(t, structs.EventStale, consul))
+	stale := []condition{allocStatusShows(t, c.Nomad, vault, vaultStaleEvent), allocStatusShows(t, c.Nomad, consul, consulStaleEvent)}
+	must.NoError(t, firstBroken(stale))
+
+	// Each update of the client replaces all the events that the servers have.
+	must.NoError(t, vault.Crash())
+	eventually(t, patience, serversHaveEvent(t, "Restarting", vault), running(2, vault))
+	must.NoError(t, firstBroken(stale))
+	must.NoError(t, client.Restart(t.Context(), syscall.SIGKILL))
+	eventually(t, patience, upstreamsAre(t, client, structs.UpstreamDown, structs.KindConsul, structs.KindVault))
+	must.NoError(t, consul.Crash())
+	eventually(t, patience, serversHaveEvent(t, "Restarting", consul), running(2, consul))
+	must.NoError(t, firstBroken(stale))
+
+	c.Links().Flow()
+	eventually(t, patience, serversHaveEvent(t, structs.EventFresh, consul, vault))
+	must.NoError(t, firstBroken([]condition{
+		allocStatusShows(t, c.Nomad, vault, vaultStaleEvent, `Fresh: Vault unreachable for \w+, until \S+; templates are current$`),
+		allocStatusShows(t, c.Nomad, consul, consulStaleEvent, `Fresh: Consul unreachable for \w+, until \S+; templates are current$`),
+		allocStatusShows(t, c.Nomad, unaffected),
+		nodeStatusShows(t, c, client, `Vault unreachable since`, `Consul unreachable since`),
+		running(2, consul, vault), running(1, unaffected),
+	}))
+}
+
+func TestStockStatusShowsAServerOutage(t *testing.T) {
+	withAndWithoutACLs(t, func(t *testing.T, acls bool) {
+		showServerOutage(t, testcluster.Options{ACLs: acls})
+	})
+}
+
+// showServerOutage asks the node during an outage, and the servers after it.
+func showServerOutage(t *testing.T, options testcluster.Options) {
+	options.ShortHeartbeats, options.Consul = true, true // or Consul would be an outage too
+	c := startCluster(t, options)
+	must.NoError(t, c.PutVariable(t.Context(), "app", map[string]string{"value": "one"}))
+	client := startHoldover(t, c, testcluster.ClientOptions{})
+	task := runJob(t, client, readers("app", "app")[0])
+
+	beforeCut := time.Now()
+	c.ServerLinks().Refuse()
+	eventually(t, patience, upstreamsAre(t, client, structs.UpstreamDown, structs.KindNomad))
+	noticed := time.Now()
+	if options.ACLs {
+		// Stock Nomad holds a call for 5 s before it gives up on the servers.
+		asked := time.Now()
+		must.ErrorContains(t, client.Call(t.Context(), "GET", "/v1/allocation/"+task.AllocID, nil, nil), "unreachable")
+		must.Less(t, 4*time.Second, time.Since(asked))
+		out, err := client.Nomad(t.Context(), "alloc", "status", task.AllocID[:8])
+		must.NoError(t, err)
+		must.Eq(t, 1, out.ExitCode)
+		must.RegexMatch(t, regexp.MustCompile("Nomad servers unreachable for \\d+s.*`holdover alloc status"), out.Stderr)
+	} else {
+		eventually(t, patience, allocStatusShows(t, client.Nomad, task, serversStaleEvent))
+		must.NoError(t, client.Restart(t.Context(), syscall.SIGKILL))
+		eventually(t, patience, allocStatusShows(t, client.Nomad, task, serversStaleEvent))
+		// Neither another node's allocation nor the cluster's list is made up.
+		for _, path := range []string{"/v1/allocations", "/v1/allocation/00000000-0000-0000-0000-000000000000"} {
+			must.ErrorContains(t, client.Call(t.Context(), "GET", path, nil, nil), "unreachable")
+		}
+	}
+	eventually(t, patience, serversSayAlloc(t, "unknown", task))
+
+	least := time.Since(noticed)
+	c.Links().Flow()
+	eventually(t, patience, upstreamsAre(t, client, structs.UpstreamRecovering, structs.KindNomad))
+	most := time.Since(beforeCut)
+	eventually(t, patience, serversHaveEvent(t, structs.EventFresh, task), serversSayAlloc(t, "running", task))
+	const over = `Nomad servers unreachable for (\w+), until`
+	eventually(t, patience, allocStatusShows(t, c.Nomad, task, serversStaleEvent, "Fresh: "+over), nodeStatusShows(t, c, client, over), running(1, task))
+
+	events, err := shownTaskEvents(t, c.Nomad, task)
+	must.NoError(t, err)
+	length, err := time.ParseDuration(regexp.MustCompile(over).FindStringSubmatch(fmt.Sprint(events))[1])
+	must.NoError(t, err)
+	must.Between(t, least-time.Second, length, most+time.Second)
+	must.StrContains(t, strings.Join(events, "\n"), "Started: Task started by client")
+}
