@@ -36,6 +36,8 @@ type Config struct {
 	File      *durable.File
 	Clock     *clock.Clock
 	Log       hclog.Logger
+	// Dial, if set, replaces the system's TCP.
+	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 }
 
 // Link is safe for concurrent use.
@@ -57,6 +59,9 @@ type Link struct {
 
 // New returns a Link that connects once it runs.
 func New(config Config) *Link {
+	if config.Dial == nil {
+		config.Dial = new(net.Dialer).DialContext
+	}
 	return &Link{
 		Config:     config,
 		Node:       openNode(config.File, config.StateDir),

@@ -32,6 +32,7 @@ type Node struct {
 	secretFile string
 	table      *durable.Table[credentials]
 	changed    notify.Signal
+	heartbeats notify.Signal
 
 	mu      sync.Mutex
 	creds   credentials
@@ -84,6 +85,7 @@ func (n *Node) FirstContact() time.Time {
 // token that it will use from now on.
 func (n *Node) HeartbeatAccepted(token string) {
 	defer n.table.Sync()
+	defer n.heartbeats.Broadcast()
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if token != "" && token != n.creds.Current {

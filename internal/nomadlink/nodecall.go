@@ -8,8 +8,33 @@ import (
 	"github.com/nomad-holdover/holdover/internal/upstream"
 )
 
+// rejoinWait is how long a call waits for the servers to take the node back.
+const rejoinWait = 3 * time.Second
+
 // CallAsNode makes a call under the node's present token.
-func (l *Link) CallAsNode(ctx context.Context, method string, body rpcwire.Value) (reply rpcwire.Value, err error) {
+//
+// The servers refuse a disconnected node's updates until it has sent a
+// heartbeat, even if it has registered, and do not call it ready until they have
+// had one. Nomad would take up to 10 s to try again, so we wait for the heartbeat.
+func (l *Link) CallAsNode(ctx context.Context, method string, body rpcwire.Value) (rpcwire.Value, error) {
+	giveUp := time.After(rejoinWait)
+	for {
+		heartbeat := l.Node.heartbeats.Next()
+		reply, err := l.callWithEachToken(ctx, method, body)
+		if !Says(err, "not allowed to update allocs while in status") {
+			return reply, err
+		}
+		select {
+		case <-heartbeat:
+			continue
+		case <-giveUp:
+		case <-ctx.Done():
+		}
+		return nil, err
+	}
+}
+
+func (l *Link) callWithEachToken(ctx context.Context, method string, body rpcwire.Value) (reply rpcwire.Value, err error) {
 	if body.Get("Region").Text() == "" {
 		body = body.With("Region", rpcwire.Text(l.Region))
 	}

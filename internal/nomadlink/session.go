@@ -42,14 +42,14 @@ func (l *Link) connect(ctx context.Context, address string) (*session, error) {
 }
 
 func (l *Link) dial(ctx context.Context, address string, kind byte) (net.Conn, error) {
-	raw, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+	raw, err := l.Dial(ctx, "tcp", address)
 	if err != nil {
 		return nil, err
 	}
-	if kind == rpcwire.TypeMultiplex {
+	if tcp, ok := raw.(*net.TCPConn); ok && kind == rpcwire.TypeMultiplex {
 		// Once we give up on a connection, the kernel must not deliver its
 		// unsent writes later, after newer ones have gone another way.
-		_ = raw.(*net.TCPConn).SetLinger(0)
+		_ = tcp.SetLinger(0)
 	}
 	conn := raw
 	if l.TLS != nil {
