@@ -149,25 +149,30 @@ func (q *Queue) Run(ctx context.Context) {
 }
 
 func (q *Queue) drain(ctx context.Context) (done bool) {
+	done = true
 	for _, e := range q.log.Entries() {
-		err := q.deliver(ctx, e.Record)
-		if nomadlink.Unanswered(err) || nomadlink.Denied(err) {
+		switch err := q.deliver(ctx, e.Record); {
+		case nomadlink.Unanswered(err) || nomadlink.Denied(err) && !q.link.Node.Joined():
 			return false
-		}
-		if err != nil && !nomadlink.Says(err, "service registration not found") {
+		case nomadlink.Denied(err):
+			// The node is accepted, so this may concern one write alone. It is
+			// tried again, but must not keep the others back.
+			done = false
+			continue
+		case err != nil && !nomadlink.Says(err, "service registration not found"):
 			q.link.Log.Error("the servers rejected a queued service write", "service_id", e.Record.ID, "error", err)
 		}
+		// It leaves the disk before newer writes may go directly, or after a
+		// crash it could be sent again over one of them.
+		q.log.Remove(e.Position)
+		q.log.Sync()
 		q.mu.Lock()
 		if q.positions[e.Record.ID] == e.Position {
 			delete(q.positions, e.Record.ID)
-			q.log.Remove(e.Position)
 		}
 		q.mu.Unlock()
-		// Were a delivered write still on disk after a crash, it could be sent
-		// again over a newer one that went directly.
-		q.log.Sync()
 	}
-	return true
+	return done
 }
 
 func (q *Queue) deliver(ctx context.Context, w Write) error {
