@@ -6,6 +6,7 @@ import (
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/internal/policy"
+	"github.com/nomad-holdover/holdover/internal/reboot"
 	"github.com/nomad-holdover/holdover/internal/rpcwire"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
@@ -22,15 +23,7 @@ func Group(alloc rpcwire.Value) rpcwire.Value {
 }
 
 // ReadProgress reads one of an allocation's task states.
-func ReadProgress(state rpcwire.Value) allocrunner.Progress {
-	return allocrunner.Progress{
-		// A task that waits after a reboot is "pending" again, but keeps this.
-		Started:  !state.Get("StartedAt").Time().IsZero(),
-		State:    state.Get("State").Text(),
-		Failed:   state.Get("Failed").Bool(),
-		Restarts: state.Get("Restarts").Uint(),
-	}
-}
+func ReadProgress(state rpcwire.Value) allocrunner.Progress { return reboot.ReadProgress(state) }
 
 func readAlloc(alloc rpcwire.Value) *allocrunner.Alloc {
 	group := Group(alloc)

@@ -4,15 +4,13 @@
 // its allocations, so the last list is replayed. Nomad destroys every
 // allocation that a list lacks, with its data. A list is therefore replayed
 // only if it is known to be the last that Nomad saw, and only if it names every
-// allocation on disk.
+// allocation on disk that the servers have not dropped themselves.
 package reboot
 
 import (
 	"context"
 	"fmt"
 	"maps"
-	"os"
-	"path/filepath"
 	"slices"
 	"sync"
 	"time"
@@ -20,6 +18,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
+	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/clock"
 	"github.com/nomad-holdover/holdover/internal/durable"
 	"github.com/nomad-holdover/holdover/internal/policy"
@@ -45,6 +44,12 @@ type record struct {
 	IDs     []string
 	Written int64 // when Nomad last wrote its state, in Unix nanoseconds
 	Final   bool  // Written was taken after Nomad had exited
+	// Head stands for the content of that state. Nomad syncs its data but not
+	// the file's time, which a power cut can therefore set back.
+	Head servicecache.Digest
+	// Dropped had a directory although the list lacked them. Nomad has been
+	// told to destroy them already, and one that it fails to remove stays for good.
+	Dropped []string
 }
 
 // Config is what a Replay is made from.
@@ -62,6 +67,7 @@ type Config struct {
 type Replay struct {
 	Config
 	table *durable.Table[record]
+	state stateFile
 
 	mu       sync.Mutex
 	missing  string          // why there is no record
@@ -71,14 +77,13 @@ type Replay struct {
 
 // New returns a Replay. It must be called before Nomad starts.
 func New(config Config) *Replay {
-	r := &Replay{Config: config, table: durable.NewTable[record](config.File, "reboot"), gone: map[string]bool{}}
+	r := &Replay{Config: config, table: durable.NewTable[record](config.File, "reboot"), state: stateFileIn(config.StateDir), gone: map[string]bool{}}
 	r.missing = "no list of allocations is stored"
 	last, ok := r.table.Get("")
-	unseen := time.Duration(r.written() - last.Written).Abs()
 	switch {
 	case !r.Enabled:
 		r.missing = "stale_reboot is not set"
-	case ok && (unseen > writeSlack || last.Final && unseen != 0):
+	case ok && r.ranUnseen(last):
 		r.missing = "Nomad has run without Holdover since the list of allocations was stored"
 	case ok:
 		last.Final = false
@@ -89,15 +94,28 @@ func New(config Config) *Replay {
 	return r
 }
 
+func (r *Replay) ranUnseen(last record) bool {
+	if head := r.state.head(); head == last.Head && head != (servicecache.Digest{}) {
+		return false
+	}
+	unseen := time.Duration(r.state.written() - last.Written).Abs()
+	return unseen > writeSlack || last.Final && unseen != 0
+}
+
 // Save stores a list from the servers. The caller syncs before passing it on.
 func (r *Replay) Save(listed map[string]uint64) {
 	r.Tasks.SetReplaying(false)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.withheld = ""
+	if !r.Enabled {
+		return
+	}
 	ids := slices.Sorted(maps.Keys(listed))
-	if last, ok := r.table.Get(""); r.Enabled && (!ok || !slices.Equal(last.IDs, ids)) {
-		r.table.Set("", record{IDs: ids, Written: r.written()})
+	onDisk, _ := r.Tasks.OnDisk() // if it stays unreadable, there is no replay
+	dropped := slices.DeleteFunc(onDisk, func(id string) bool { return slices.Contains(ids, id) })
+	if last, ok := r.table.Get(""); !ok || !slices.Equal(last.IDs, ids) || !slices.Equal(last.Dropped, dropped) {
+		r.table.Set("", record{IDs: ids, Dropped: dropped, Written: r.state.written(), Head: r.state.head()})
 	}
 }
 
@@ -140,7 +158,7 @@ func (r *Replay) objection(last record, servers upstream.View) string {
 		present = append(present, a.ID)
 	}
 	for _, id := range present {
-		if !slices.Contains(last.IDs, id) {
+		if !slices.Contains(last.IDs, id) && !slices.Contains(last.Dropped, id) {
 			return fmt.Sprintf("the stored list lacks allocation %.8s, which Nomad would destroy", id)
 		}
 	}
@@ -172,22 +190,44 @@ func (r *Replay) Withheld() string {
 
 // Run follows Nomad's writes. ctx must end only after Nomad has exited.
 func (r *Replay) Run(ctx context.Context) {
-	for running := r.Enabled; running; {
+	var read servicecache.Digest
+	for running := true; running; {
 		running = upstream.Sleep(ctx, watchEvery)
-		written := r.written()
-		r.mu.Lock()
-		if last, ok := r.table.Get(""); ok && (last.Written != written || !running) {
-			last.Written, last.Final = written, !running
-			r.table.Set("", last)
+		if r.Enabled {
+			r.noteWrites(!running)
 		}
-		r.mu.Unlock()
+		if r.Withheld() == "" {
+			continue
+		}
+		if head := r.state.head(); head != read {
+			read = head
+			r.noteProgress()
+		}
 	}
 }
 
-func (r *Replay) written() int64 {
-	info, err := os.Stat(filepath.Join(r.StateDir, "state.db"))
-	if err != nil {
-		return 0
+func (r *Replay) noteWrites(final bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	written, head := r.state.written(), r.state.head()
+	if last, ok := r.table.Get(""); ok && (last.Written != written || last.Head != head || final) {
+		last.Written, last.Head, last.Final = written, head, final
+		r.table.Set("", last)
 	}
-	return info.ModTime().UnixNano()
+}
+
+// noteProgress tells the registry what the client would, if it had a list.
+func (r *Replay) noteProgress() {
+	tasks, err := r.state.progress()
+	if err != nil {
+		r.Log.Debug("cannot read Nomad's state, to see which tasks wait for the servers", "error", err)
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.withheld == "" {
+		return // by now the client may have said something newer
+	}
+	for owner, progress := range tasks {
+		r.Tasks.Report(owner.AllocID, map[string]allocrunner.Progress{owner.Task: progress})
+	}
 }
