@@ -1,0 +1,99 @@
+//go:build full
+
+package e2e
+
+import (
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/hashicorp/nomad/api"
+	"github.com/shoenig/test/must"
+
+	"github.com/nomad-holdover/holdover/internal/testcluster"
+	"github.com/nomad-holdover/holdover/nomad/structs"
+)
+
+// The second half of nomad#24629: without the setting, status says why not.
+func TestFullRebootWithoutTheSettingOrPastTheLimit(t *testing.T) {
+	t.Parallel()
+	ctx := t.Context()
+	c := startCluster(t, testcluster.Options{Vault: true, Consul: true})
+	putEverywhere(t, c, "app", "one")
+	client := startHoldover(t, c, testcluster.ClientOptions{})
+	jobs := readers("app", "app")
+	for i := range jobs {
+		jobs[i].Templates[0].Dest = "secrets/value"
+	}
+	tasks := runJobs(t, client, jobs...)
+
+	// With the servers up, no setting is needed.
+	c.Vault.Link.Refuse()
+	c.Consul.Link.Refuse()
+	must.NoError(t, client.Reboot(ctx))
+	eventually(t, patience, running(2, tasks...), rendered("one", tasks...), serversSeeLatestStart(t, tasks...))
+
+	c.Links().Refuse()
+	must.NoError(t, client.Reboot(ctx))
+	eventually(t, patience, rebootWithheld(t, client, tasks[0], "stale_reboot is not set"))
+	must.StrContains(t, holdover(t, client, "status").Stdout, "stale_reboot is not set")
+	consistently(t, 3*time.Second, dead(tasks...))
+
+	c.Links().Flow()
+	eventually(t, patience, running(3, tasks...), serversSeeLatestStart(t, tasks...))
+
+	// Time spent switched off counts towards the limit.
+	client.Options.Template = staleRebootOn + "\n" + `stale_limit = "5s"`
+	must.NoError(t, client.Restart(ctx, syscall.SIGTERM))
+	tasks = append(tasks, runJob(t, client, testcluster.Job{Name: "plain"}))
+	restarted := startedOnceMore(tasks...)
+	cutAndNotice(t, c, client)
+	must.NoError(t, client.PowerOff(ctx))
+	consistently(t, 5*time.Second, dead(tasks...))
+	must.NoError(t, client.Start(ctx))
+	eventually(t, patience, rebootWithheld(t, client, tasks[0], "past stale_limit"))
+	consistently(t, 3*time.Second, dead(tasks...))
+	c.Links().Flow()
+	eventually(t, patience, restarted, rendered("one", tasks[:3]...))
+}
+
+func TestFullRebootWithExpiredCredentials(t *testing.T) {
+	onBothNomads(t, func(t *testing.T, nomad string) {
+		const life = 20 * time.Second
+		ctx := t.Context()
+		c := startCluster(t, testcluster.Options{Nomad: nomad, Vault: true, VaultTokenPeriod: life, VaultIdentityTTL: life})
+		must.NoError(t, c.Vault.PutKV1(ctx, "app", map[string]string{"value": "one"}))
+		client := startHoldover(t, c, testcluster.ClientOptions{Template: staleRebootOn})
+		jobs := []testcluster.Job{readers("a", "app")[2], readers("b", "app")[2]}
+		for i := range jobs {
+			jobs[i].Templates[0].Dest = "secrets/value"
+		}
+		tasks := runJobs(t, client, jobs...)
+
+		c.Links().Refuse()
+		consistently(t, life+2*time.Second, running(1, tasks...))
+		boot := func(starts int, what string) {
+			t.Helper()
+			booted := time.Now()
+			must.NoError(t, client.Start(ctx))
+			withinOf(t, booted, 10*time.Second, what, running(starts, tasks...), rendered("one", tasks...))
+		}
+		must.NoError(t, client.PowerOff(ctx))
+		boot(2, "started with every link down")
+
+		// Vault refuses the expired identity, which is no verdict on the task.
+		must.NoError(t, client.PowerOff(ctx))
+		c.Vault.Link.Flow()
+		boot(3, "started with only Vault up")
+		consistently(t, 15*time.Second, running(3, tasks...), rendered("one", tasks...))
+
+		eventually(t, patience, serversSeeNode(t, client, api.NodeStatusDisconnected))
+		c.Links().Flow()
+		withinOf(t, time.Now(), 3*time.Second, "ready", serversSeeNode(t, client, api.NodeStatusReady))
+		eventually(t, patience, running(4, tasks...), tasksAre(t, client, structs.StateFresh, tasks...))
+		consistently(t, 5*time.Second, running(4, tasks...))
+		for _, task := range tasks {
+			must.NoError(t, c.Vault.CheckToken(ctx, task.Env("VAULT_TOKEN")))
+		}
+	})
+}

@@ -1,0 +1,129 @@
+package e2e
+
+import (
+	"os"
+	"path/filepath"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/hashicorp/nomad/api"
+	"github.com/shoenig/test/must"
+
+	"github.com/nomad-holdover/holdover/internal/testcluster"
+	"github.com/nomad-holdover/holdover/internal/testcluster/programs"
+	"github.com/nomad-holdover/holdover/nomad/structs"
+)
+
+func TestNoReplayDestroysAnAllocation(t *testing.T) {
+	t.Parallel()
+	noReplayDestroysAnAllocation(t, programs.Nomad)
+}
+
+// Nomad destroys every allocation that a list lacks. Each part leaves Holdover
+// with a stored list that lacks one, and then cuts the power and the link.
+func noReplayDestroysAnAllocation(t *testing.T, nomad string) {
+	ctx := t.Context()
+	c := startCluster(t, testcluster.Options{Nomad: nomad})
+	client := startHoldover(t, c, testcluster.ClientOptions{Template: staleRebootOn})
+	tasks := runJobs(t, client, testcluster.Job{Name: "first"})
+
+	powerCut := func(why string, whileOff func()) {
+		t.Helper()
+		intact, restarted := leaveTaskData(t, tasks...), startedOnceMore(tasks...)
+		c.Links().Refuse()
+		must.NoError(t, client.PowerOff(ctx))
+		whileOff()
+		must.NoError(t, client.Start(ctx))
+		eventually(t, patience, rebootWithheld(t, client, tasks[0], why))
+		consistently(t, 2*time.Second, intact, dead(tasks...))
+		c.Links().Flow()
+		eventually(t, patience, restarted, intact, serversSeeLatestStart(t, tasks...), serversSeeNode(t, client, api.NodeStatusReady))
+	}
+
+	for name, signal := range map[string]syscall.Signal{"after-exit": syscall.SIGTERM, "after-kill": syscall.SIGKILL} {
+		must.NoError(t, client.Stop(ctx, signal))
+		client.Options.Holdover = ""
+		must.NoError(t, client.Start(ctx))
+		tasks = append(tasks, runJob(t, client, testcluster.Job{Name: name}))
+		// A run this short may pass for the end of Holdover's own, so either
+		// guard may be the one that objects.
+		powerCut("not started again after a reboot", func() { client.Options.Holdover = holdoverBinary(t) })
+	}
+
+	// An old cache.db comes back. Nomad's state is given its old time too, so
+	// that only the directories on disk can tell.
+	cache, state := filepath.Join(client.DataDir(), "holdover", "cache.db"), filepath.Join(client.DataDir(), "client", "state.db")
+	must.NoError(t, client.Stop(ctx, syscall.SIGTERM))
+	backup, err := os.ReadFile(cache)
+	must.NoError(t, err)
+	then, err := os.Stat(state)
+	must.NoError(t, err)
+	must.NoError(t, client.Start(ctx))
+	newest := runJob(t, client, testcluster.Job{Name: "after-backup"})
+	tasks = append(tasks, newest)
+	powerCut("lacks allocation "+newest.AllocID[:8], func() {
+		must.NoError(t, os.WriteFile(cache, backup, 0o600))
+		must.NoError(t, os.Chtimes(state, then.ModTime(), then.ModTime()))
+	})
+	must.StrNotContains(t, client.Log(), "(stale_reboot)")
+}
+
+func TestPowerCutWithEveryLinkDown(t *testing.T) {
+	t.Parallel()
+	powerCutWithEveryLinkDown(t, programs.Nomad)
+}
+
+// Reported as nomad#24629 (nothing starts after a power cut with no WAN) and
+// vault#28305 (a cache that cannot open without its upstream).
+func powerCutWithEveryLinkDown(t *testing.T, nomad string) {
+	ctx := t.Context()
+	c := startCluster(t, testcluster.Options{Nomad: nomad, Vault: true, Consul: true, ACLs: true})
+	putEverywhere(t, c, "app", "one")
+	client, err := c.NewClient(testcluster.ClientOptions{Holdover: holdoverBinary(t), Template: staleRebootOn, Retries: testcluster.EndlessRetries})
+	must.NoError(t, err)
+	// A directory that Nomad once failed to remove must not stand in the way.
+	must.NoError(t, os.MkdirAll(filepath.Join(client.DataDir(), "alloc", "00000000-0000-0000-0000-000000000000"), 0o755))
+	must.NoError(t, client.Start(ctx))
+	must.NoError(t, client.WaitReady(ctx))
+	all := testcluster.Job{Name: "all", Vault: true, Services: []string{"group"}, TaskServices: []string{"task"}}
+	for _, job := range readers("", "app") {
+		// A power cut empties secrets/, so these can only come from the cache.
+		all.Templates = append(all.Templates, testcluster.Template{Text: job.Templates[0].Text, Dest: "secrets/" + job.Name})
+	}
+	tasks := runJobs(t, client, all, testcluster.Job{Name: "stopped-meanwhile"}, testcluster.Job{Name: "stopped"}, testcluster.Job{Name: "collected"})
+	app, meanwhile, stopped, collected := tasks[0], tasks[1], tasks[2], tasks[3]
+	waiting := submitJob(t, client, edgeReader("waiting", "missing"))
+	files := map[string]string{app.RenderedPath(0): "one", app.RenderedPath(1): "one", app.RenderedPath(2): "one"}
+
+	// The servers go on listing an allocation that the client has collected.
+	must.NoError(t, c.StopJob(ctx, stopped.JobID))
+	must.NoError(t, c.StopJob(ctx, collected.JobID))
+	eventually(t, patience, dead(stopped, collected), func() error {
+		return client.Call(ctx, "GET", "/v1/client/allocation/"+collected.AllocID+"/gc", nil, nil)
+	})
+	must.DirNotExists(t, collected.Dir())
+	late := runJob(t, client, testcluster.Job{Name: "late"})
+	intact := leaveTaskData(t, app, meanwhile, stopped, late)
+
+	cutAndNotice(t, c, client)
+	must.NoError(t, c.StopJob(ctx, meanwhile.JobID))
+	for _, starts := range []int{2, 3} {
+		must.NoError(t, client.PowerOff(ctx))
+		must.Eq(t, "", app.Rendered(0))
+		booted := time.Now()
+		must.NoError(t, client.Start(ctx))
+		withinOf(t, booted, 10*time.Second, "tasks started", running(starts, app, meanwhile, late), filesAre(files))
+		consistently(t, 2*time.Second, running(starts, app, meanwhile, late), dead(stopped, collected), neverStarted(waiting), intact)
+	}
+	eventually(t, patience, tasksAre(t, client, structs.StateStale, app))
+
+	// The first real list wins over the replayed one, and takes nothing away.
+	c.Links().Flow()
+	eventually(t, patience, dead(meanwhile), upstreamsAre(t, client, structs.UpstreamUp, allKinds...))
+	must.NoError(t, firstBroken([]condition{running(3, app, late), intact, filesAre(files), nomadCatalogIs(c, "group", "task")}))
+	must.NoError(t, c.Vault.CheckToken(ctx, app.Env("VAULT_TOKEN")))
+	for _, task := range tasks[2:] {
+		must.SliceLen(t, 1, task.Starts())
+	}
+}
