@@ -47,7 +47,7 @@ func TestAgentRefusesBeforeNomadStarts(t *testing.T) {
 	refuses(run("client {\n  template {\n    stale_limt = \"1h\"\n  }\n}\n"), extra+":3", `did you mean "stale_limit"?`)
 	refuses(run("client {\n  template {\n    stale_limit = \"3d\"\n  }\n}\n"), extra+":3", `such as "72h"`)
 	refuses(run("\nregion = \"eu\n"), extra+":2")
-	refuses(run("\nlog_levle = \"INFO\"\n"), extra+":2", "log_levle")
+	refuses(run("\nlog_colour = \"INFO\"\n"), extra+":2", "log_colour")
 	refuses(run("server {\n  enabled = true\n}\n"), extra+":2", "separate agents")
 	refuses(run("", "-dev"), "-dev", "separate agents")
 	refuses(run("", "-nomad-bin="+nomad+"-missing"), "does not exist", "-nomad-bin")

@@ -5,7 +5,6 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
-	"fmt"
 	"io"
 	"net/http"
 	"net/url"
@@ -20,7 +19,7 @@ func TestIsFailure(t *testing.T) {
 	for _, err := range []error{
 		x509.UnknownAuthorityError{},
 		tls.RecordHeaderError{Msg: "first record does not look like a TLS handshake"},
-		fmt.Errorf("flattened: %v", tls.AlertError(42)),
+		errors.New("flattened: " + tls.AlertError(42).Error()),
 		&url.Error{Op: "Get", URL: "https://localhost", Err: http.ErrSchemeMismatch},
 	} {
 		mustFailTLS(t, err)
