@@ -23,6 +23,11 @@ func TestFullSwitchOverInAnOutageThatEndsForServersFirst(t *testing.T) {
 	})
 }
 
+func TestFullSwitchOverInAnOutageThatEndsAtOnce(t *testing.T) {
+	t.Parallel()
+	switchOverInAnOutage(t, func(*testcluster.Cluster, *testcluster.Client, []*testcluster.Task) {})
+}
+
 // switchOverInAnOutage starts Holdover with nothing cached. The templates can
 // only wait, where stock Nomad would kill their tasks. first runs before all the
 // links come back.

@@ -101,9 +101,42 @@ func (r *Relay) answer(ctx context.Context, c call) *httplink.Reply {
 	case c.write() && c.path == "sys/leases/renew":
 		return r.renewLease(ctx, c)
 	default:
-		return r.query(ctx, c)
+		if c.owner, known = r.awaitAdoption(ctx, c); known {
+			return r.query(ctx, c)
+		}
 	}
 	return r.forward(ctx, c.Request)
+}
+
+// adoptionGrace lets the servers catch up when they come back with Vault.
+const adoptionGrace = 3 * time.Second
+
+// awaitAdoption holds a query through an outage while its task is unknown, and
+// names the task once it is known. In the gate it would keep its stand-in owner:
+// a preflight would then fail when the servers return first, or go unstored.
+func (r *Relay) awaitAdoption(ctx context.Context, c call) (servicecache.Owner, bool) {
+	tasks := r.Keeper.Tasks
+	if c.owner.Task != "" || !tasks.Standing(c.owner, servicecache.Label{}).Doubtful || !r.Link.Monitor.Settled(ctx).Down() {
+		return c.owner, true
+	}
+	for {
+		changed, view := tasks.Changed(), r.Link.Monitor.View()
+		if owner, ok := r.Keeper.Holder(c.token); ok || len(tasks.Strangers()) == 0 {
+			return owner, ok
+		}
+		var grace <-chan time.Time
+		if !view.Down() {
+			grace = time.After(adoptionGrace)
+		}
+		select {
+		case <-changed:
+		case <-view.Changed:
+		case <-grace:
+			return r.holder(ctx, c.token)
+		case <-ctx.Done():
+			return c.owner, true
+		}
+	}
 }
 
 func (c call) write() bool { return c.Method == http.MethodPut || c.Method == http.MethodPost }
