@@ -78,7 +78,7 @@ func TestAnElectionIsNoOutageButLostQuorumIs(t *testing.T) {
 		must.True(t, u.Confirm(t.Context()).Up())
 
 		u.Fail(upstream.ErrNoLeader)
-		must.Between(t, 5*time.Second, until(u.Monitor, structs.UpstreamDown), 8*time.Second)
+		must.Between(t, 4*time.Second, until(u.Monitor, structs.UpstreamDown), 6*time.Second)
 	})
 }
 

@@ -23,7 +23,7 @@ const (
 	retryTimeout = 8 * time.Second
 
 	// electionGrace lets an ordinary election pass without an outage.
-	electionGrace = 5 * time.Second
+	electionGrace = 4 * time.Second
 
 	// Recovery is how long an upstream must answer before it is up again.
 	Recovery    = 10 * time.Second
@@ -46,8 +46,12 @@ func (m *Monitor) Run(ctx context.Context, probe Probe) {
 			continue
 		}
 		Sleep(ctx, minProbeGap)
+		wait := probeEvery - minProbeGap
+		if since := m.View().leaderless; since != 0 {
+			wait = min(wait, electionGrace-m.clock.Since(since))
+		}
 		select {
-		case <-time.After(probeEvery - minProbeGap):
+		case <-time.After(wait):
 		case <-m.poke:
 		case <-ctx.Done():
 		}
