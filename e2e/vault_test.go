@@ -145,7 +145,7 @@ func rideOutPastExpiry(t *testing.T, cut vaultCut, restartAgent bool) {
 
 	mend()
 	back := time.Now()
-	eventually(t, patience, vaultAccountsWork(c, lease))
+	eventually(t, patience, running(2, lease), vaultAccountsWork(c, lease))
 	t.Logf("the dead lease was replaced %s after Vault's return", time.Since(back).Round(conditionInterval))
 	replaced := []condition{
 		running(2, restart, lease), running(1, noop, certs[0], certs[1]), rendered("one", restart, noop),
