@@ -40,7 +40,7 @@ func TestFullVaultSealedNewJobsWait(t *testing.T) {
 
 func TestFullVaultNewJobFailsWhenRetriesWouldHave(t *testing.T) {
 	t.Parallel()
-	const window = 20 * time.Second
+	const window = 38 * time.Second // four pauses, and five attempts of 3.6 s
 	c := startCluster(t, testcluster.Options{Vault: true})
 	putVaultValue(t, c, "one")
 	client := startHoldover(t, c, testcluster.ClientOptions{

@@ -161,13 +161,13 @@ func TestWarnings(t *testing.T) {
 func TestVaultRetryWindow(t *testing.T) {
 	t.Parallel()
 	for keys, want := range map[string]time.Duration{
-		``:             303750 * time.Millisecond,
+		``:             350550 * time.Millisecond,
 		`attempts = 0`: 0,
-		`attempts = 3`: 1750 * time.Millisecond,
+		`attempts = 3`: 16150 * time.Millisecond,
 
-		`attempts = 4 backoff = "1s" max_backoff = "3s"`: 9 * time.Second,
-		`attempts = 4 backoff = "1m" max_backoff = "0"`:  15 * time.Minute,
-		`attempts = 4 backoff = "0"`:                     time.Nanosecond,
+		`attempts = 4 backoff = "1s" max_backoff = "3s"`: 27 * time.Second,
+		`attempts = 4 backoff = "1m" max_backoff = "0"`:  15*time.Minute + 18*time.Second,
+		`attempts = 4 backoff = "0"`:                     18 * time.Second,
 		`attempts = 9000000000000000000`:                 0,
 	} {
 		c := files(`client { template { vault_retry { ` + keys + ` } } }`).load(t)

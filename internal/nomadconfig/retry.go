@@ -26,7 +26,11 @@ func (r retryBlock) over(earlier retryBlock) retryBlock {
 	}
 }
 
-// window adds up the pauses between attempts, which double up to max_backoff.
+// failedAttempt is how long one attempt takes to fail, since Vault's client
+// tries three times by itself.
+const failedAttempt = 3600 * time.Millisecond
+
+// window adds up the attempts and the pauses between them, which double up to max_backoff.
 // It is zero when the attempts never run out.
 func (r retryBlock) window() time.Duration {
 	attempts := valueOr(r.attempts, 12)
@@ -38,7 +42,7 @@ func (r retryBlock) window() time.Duration {
 	if ceiling <= 0 {
 		ceiling = math.MaxInt64
 	}
-	var total float64
+	total := (float64(attempts) + 1) * float64(failedAttempt)
 	for ; attempts > 0 && pause > 0 && pause < ceiling; attempts-- {
 		total += pause
 		pause *= 2
@@ -47,6 +51,5 @@ func (r retryBlock) window() time.Duration {
 	if total >= math.MaxInt64 {
 		return 0 // centuries
 	}
-	// A backoff of zero gives up at once, and must not read as "for ever".
-	return max(time.Duration(total), time.Nanosecond)
+	return time.Duration(total)
 }
