@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/nomad-holdover/holdover/nomad/structs"
@@ -18,7 +19,7 @@ import (
 // Handler serves the metrics, at whatever path it is mounted on.
 func Handler(status func() structs.Status) http.Handler {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(collector(status))
+	registry.MustRegister(collector(status), collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError})
 }
 

@@ -88,7 +88,7 @@ func TestNamesFollowPrometheusConventions(t *testing.T) {
 }
 
 func TestTheManualListsExactlyTheMetricsServed(t *testing.T) {
-	served := matches(`(?m)^# TYPE (\w+) (\w+)$`, scrape(t, Handler(outage)))
+	served := matches(`(?m)^# TYPE (holdover_\w+) (\w+)$`, scrape(t, Handler(outage)))
 	listed := matches("(?m)^\\| `(holdover_\\w+)` \\| (\\w+) \\|", read(t, "website/metrics.md"))
 	must.Eq(t, served, listed)
 }
