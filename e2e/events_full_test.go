@@ -84,7 +84,7 @@ func TestFullEventsNeitherReviveNorDisturb(t *testing.T) {
 	}
 	batch := runJobs(t, client, jobs...)
 	deployed := runJob(t, client, testcluster.Job{Name: "deployed", Templates: templates(`{{ key "app" }}`), Edit: func(job *api.Job) {
-		job.TaskGroups[0].Update = &api.UpdateStrategy{MaxParallel: new(1), HealthCheck: new("task_states"), MinHealthyTime: new(15 * time.Second)}
+		job.TaskGroups[0].Update = &api.UpdateStrategy{MaxParallel: new(1), HealthCheck: new("task_states"), MinHealthyTime: new(30 * time.Second)}
 	}})
 	deploymentIs := func(want string) condition {
 		return func() error {
