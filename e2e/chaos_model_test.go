@@ -219,11 +219,23 @@ func (c *chaos) checkStart(task *chaosTask, start testcluster.TaskStart) {
 		c.tally["starts with a cause"]++
 	case task.interrupted:
 		c.allow(task, "start repeated by a stopped agent")
+	case c.forgottenByNomad(task):
+		c.allow(task, "started anew by an agent that stopped just after a reconnect")
 	default:
 		c.broken(task, "has restarted with no cause, as PID %d on %v", start.PID, versions)
 	}
 	task.starts, task.startedOn, task.startedAt = append(task.starts, start), versions, time.Now()
 	task.owed, task.spare, task.interrupted, task.seenAlive = 0, max(causes-1, 0), false, time.Now()
+}
+
+// forgottenByNomad reports whether this run of the agent has dropped the task.
+// At a reconnect stock Nomad stores the allocation without its job, and cannot
+// restore it until the servers' next update.
+func (c *chaos) forgottenByNomad(task *chaosTask) bool {
+	log := c.client.Log()
+	thisRun := log[strings.LastIndex(log, "Starting Nomad agent"):]
+	return task.startedAt.Before(c.agentSince) &&
+		strings.Contains(thisRun, "without any local state, deleting from client state db: alloc_id="+task.AllocID)
 }
 
 // token returns the Vault token of the last start that the model has seen.
