@@ -59,11 +59,20 @@ func TestFullKilledWhileDeliveringServiceWrites(t *testing.T) {
 		}
 		return list
 	}
-	tasks := runJobs(t, client, testcluster.Job{Name: "stays", TaskServices: names("stays")}, testcluster.Job{
-		Name: "goes", TaskServices: names("goes"),
-		Edit: func(j *api.Job) { j.TaskGroups[0].RestartPolicy.Attempts = new(0) },
-	})
+	// Nomad or the servers would clean up after a task that has ended. This one
+	// stays pending, first on its delay and then on its variable, so only the
+	// queue can remove its services.
+	putEdgeValue(t, c, "needed", "one")
+	pending := edgeReader("goes", "needed")
+	pending.TaskServices = names("goes")
+	pending.Templates = append(pending.Templates, testcluster.Template{Text: `{{ nomadVarExists "needed" }}`, ChangeMode: "noop"})
+	pending.Edit = func(j *api.Job) {
+		j.TaskGroups[0].RestartPolicy = &api.RestartPolicy{Attempts: new(1), Delay: new(10 * time.Minute), Interval: new(time.Hour)}
+	}
+	tasks := runJobs(t, client, testcluster.Job{Name: "stays", TaskServices: names("stays")}, pending)
 	stays, goes := tasks[0], tasks[1]
+	must.NoError(t, c.DeleteVariable(ctx, "needed"))
+	eventually(t, patience, filesAre(map[string]string{goes.RenderedPath(1): "false"}))
 	left := func() (n int) {
 		namespaces, _, err := c.API().Services().List(nil)
 		must.NoError(t, err)
@@ -89,7 +98,7 @@ func TestFullKilledWhileDeliveringServiceWrites(t *testing.T) {
 	must.NoError(t, client.Start(ctx))
 	want := nomadCatalogIs(c, names("stays")...)
 	eventually(t, patience, want, upstreamsAre(t, client, structs.UpstreamUp, structs.KindNomad))
-	consistently(t, 2*time.Second, want, running(2, stays))
+	consistently(t, 2*time.Second, want, running(2, stays), dead(goes))
 }
 
 func TestFullAgentRestartsWithExpiredIdentities(t *testing.T) {
