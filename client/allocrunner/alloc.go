@@ -22,6 +22,8 @@ type Alloc struct {
 	LostAfter time.Duration
 	StopAfter time.Duration
 
+	ConsulLogins []string // the clusters that it logs in to before any task starts
+
 	Stopping bool // the servers want it stopped
 	Ended    bool // it has no tasks any more
 	Failed   bool

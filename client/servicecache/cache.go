@@ -90,7 +90,7 @@ func (c *Cache) Put(key Key, label Label, answer Answer) {
 		c.unplace(old)
 		c.marks.DeleteLater(row)
 	}
-	if !c.fits(key.Owner, len(answer.Body)) {
+	if !c.fits(key.Owner, len(answer.Body), old != nil) {
 		c.shelfOf(key.Owner).full = true
 		c.answers.Delete(row)
 		return
@@ -157,13 +157,15 @@ func (c *Cache) Size() (entries, bytes int) {
 	return entries, c.bytes
 }
 
-func (c *Cache) fits(owner Owner, size int) bool {
+// fits lets an answer that was cached grow past its owner's limit. The node's
+// answers are many tasks', and one of those must not crowd the others out.
+func (c *Cache) fits(owner Owner, size int, replaces bool) bool {
 	sh, most := c.shelfOf(owner), maxTaskEntries
 	if owner == (Owner{}) {
 		most = maxNodeEntries
 	}
-	return size <= maxEntryBytes && len(sh.slots) < most &&
-		sh.bytes+size <= maxOwnerBytes && c.bytes+size <= maxTotalBytes
+	return size <= maxEntryBytes && c.bytes+size <= maxTotalBytes &&
+		(replaces || len(sh.slots) < most && sh.bytes+size <= maxOwnerBytes)
 }
 
 func (c *Cache) find(key Key) *slot {

@@ -158,3 +158,13 @@ func TestOnlyTheNodesUnusedAnswersAreDroppedAndOnlyWhileUp(t *testing.T) {
 	must.True(t, r.has(used) && r.has(tasks))
 	must.False(t, r.has(unused))
 }
+
+func TestAnAnswerOnAFullSharedShelfCanStillChange(t *testing.T) {
+	r, modest := inMemory(), key("", "modest")
+	r.Put(modest, Label{}, answer("one"))
+	for i := range 20 {
+		r.Put(key("", strconv.Itoa(i)), Label{}, Answer{Body: make([]byte, maxEntryBytes-1)})
+	}
+	r.Put(modest, Label{}, answer("a longer answer than there is room for"))
+	must.True(t, r.has(modest))
+}

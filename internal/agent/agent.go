@@ -7,6 +7,8 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"runtime"
+	"runtime/debug"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -50,6 +52,7 @@ func Run(opts Options) (exitCode int, err error) {
 		return 1, err
 	}
 
+	tuneRuntime()
 	log := newLogger(config)
 	for _, warning := range config.Warnings {
 		log.Warn(warning)
@@ -81,6 +84,18 @@ func Run(opts Options) (exitCode int, err error) {
 		Reload:     func() error { return n.reload(opts.Args, nomad) },
 		Stopping:   func() { time.AfterFunc(shutdownLead, stop) },
 	}.Run()
+}
+
+// tuneRuntime suits Go to a small guest on someone else's machine. A request is
+// handed between several goroutines, which costs least on one thread, and most
+// of the heap is parked queries, which need little room to grow into.
+func tuneRuntime() {
+	if os.Getenv("GOMAXPROCS") == "" {
+		runtime.GOMAXPROCS(1)
+	}
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(25)
+	}
 }
 
 // newLogger logs where and how Nomad does.

@@ -20,6 +20,7 @@ import (
 	"github.com/nomad-holdover/holdover/internal/nomadconfig"
 	"github.com/nomad-holdover/holdover/internal/nomadrelay"
 	"github.com/nomad-holdover/holdover/internal/policy"
+	"github.com/nomad-holdover/holdover/internal/reboot"
 	"github.com/nomad-holdover/holdover/internal/staleness"
 	"github.com/nomad-holdover/holdover/internal/upstream"
 	"github.com/nomad-holdover/holdover/internal/vaultcreds"
@@ -89,6 +90,7 @@ func openNode(stopping context.Context, config *nomadconfig.Config, log hclog.Lo
 		}
 	}
 	n.forgetUnrelayed()
+	n.run(reboot.NewPresence(d.cache, config.StateDir, n.forgetAnswers).Run)
 	n.run((&announce.Announcer{Reader: n.reader, Journal: n.journal, Events: n.updates, Log: log}).Run, n.housekeep)
 	return n, nil
 }
@@ -125,6 +127,12 @@ func (n *node) forgetUnrelayed() {
 	}
 	n.cache.Purge(func(key servicecache.Key) bool { return !relayed[key.Upstream] })
 	n.disk.cache.DropUnclaimed("vault-tokens/", "consul-logins/")
+}
+
+func (n *node) forgetAnswers() {
+	if dropped := n.cache.Purge(func(servicecache.Key) bool { return true }); dropped > 0 {
+		n.log.Warn("Nomad has run without Holdover, so the cache is out of date and was emptied", "answers", dropped)
+	}
 }
 
 func (n *node) housekeep(ctx context.Context) {

@@ -1,12 +1,10 @@
 package agent
 
 import (
-	"context"
 	"crypto/tls"
 	"net"
 	"net/http"
 	"net/url"
-	"slices"
 	"time"
 
 	"github.com/nomad-holdover/holdover/internal/allocupdate"
@@ -128,6 +126,7 @@ func (n *node) relayConsul() error {
 			Link: link, Auth: consul.Auth, Gate: n.gate, Tasks: n.tasks, Identities: n.signer, File: n.disk.cache,
 		})
 		n.run(relay.Run, serve(listener, relay))
+		n.signer.Admissions = append(n.signer.Admissions, relay.Admit)
 	}
 	return nil
 }
@@ -137,7 +136,6 @@ func (n *node) relayVault() error {
 	if !n.config.Settings.StaleVault {
 		return nil
 	}
-	var keepers []*vaultcreds.Keeper
 	for _, vault := range n.config.Vaults {
 		u := &relayed{Monitor: n.monitor(upstream.ID{Kind: structs.KindVault, Name: vault.Name})}
 		link, err := n.link(u, vault.Endpoint, vault.Proxy)
@@ -159,10 +157,8 @@ func (n *node) relayVault() error {
 			Link: link, Gate: n.gate, Keeper: keeper, Identities: n.signer, Timeout: n.config.VaultClientTimeout, Adopted: n.watch.Adopted,
 		})
 		n.run(relay.Run, serve(listener, relay))
-		n.reader.Keepers[vault.Name], keepers = keeper, append(keepers, keeper)
-	}
-	n.signer.Admit = func(ctx context.Context, allocID string) (stopping bool) {
-		return slices.ContainsFunc(keepers, func(k *vaultcreds.Keeper) bool { return k.Admit(ctx, allocID) })
+		n.reader.Keepers[vault.Name] = keeper
+		n.signer.Admissions = append(n.signer.Admissions, keeper.Admit)
 	}
 	return nil
 }

@@ -2,6 +2,8 @@ package assignments
 
 import (
 	"cmp"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
@@ -38,6 +40,7 @@ func readAlloc(alloc rpcwire.Value) *allocrunner.Alloc {
 		LostAfter: time.Duration(cmp.Or(group.Get("Disconnect", "LostAfter").Uint(), group.Get("MaxClientDisconnect").Uint())),
 		StopAfter: time.Duration(cmp.Or(group.Get("Disconnect", "StopOnClientAfter").Uint(), group.Get("StopAfterClientDisconnect").Uint())),
 	}
+	a.ConsulLogins = consulLogins(group)
 	for task := range group.Get("Tasks").Items() {
 		name := task.Get("Name").Text()
 		t := allocrunner.Task{Name: name, Meta: readMeta(alloc.Get("Job"), group, task), Progress: ReadProgress(alloc.Get("TaskStates", name))}
@@ -57,6 +60,23 @@ func readAlloc(alloc rpcwire.Value) *allocrunner.Alloc {
 		a.Tasks = append(a.Tasks, t)
 	}
 	return a
+}
+
+func consulLogins(group rpcwire.Value) (clusters []string) {
+	for _, block := range slices.AppendSeq([]rpcwire.Value{group}, group.Get("Tasks").Items()) {
+		for identity := range block.Get("Identities").Items() {
+			if cluster, ok := strings.CutPrefix(identity.Get("Name").Text(), "consul_"); ok {
+				clusters = append(clusters, cluster)
+			}
+		}
+		for service := range block.Get("Services").Items() {
+			if !service.Get("Identity").Absent() {
+				clusters = append(clusters, cmp.Or(service.Get("Cluster").Text(), "default"))
+			}
+		}
+	}
+	slices.Sort(clusters)
+	return slices.Compact(clusters)
 }
 
 // readMeta takes the overrides from blocks, outermost first.

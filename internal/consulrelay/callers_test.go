@@ -155,3 +155,38 @@ func TestWhatIsNotConsulsAnswerIsNotKept(t *testing.T) {
 		must.Eq(t, c.want, judge("/v1/kv/app", reply, nil).Verdict, must.Sprint(name))
 	}
 }
+
+func TestStreamedHealthIsAnAnswerThoughItNamesNoLeader(t *testing.T) {
+	reply := &httplink.Reply{Status: http.StatusOK, Header: http.Header{"X-Consul-Knownleader": {"false"}}, Body: []byte("[]")}
+	must.Eq(t, gate.Answered, judge("/v1/health/service/web", reply, nil).Verdict)
+}
+
+func TestTheLocalAgentIsAskedAboutItselfEvenWithoutServers(t *testing.T) {
+	var serversGone atomic.Bool
+	consul := fakeConsul()
+	r := newRig(t, http.HandlerFunc(func(w http.ResponseWriter, in *http.Request) {
+		if serversGone.Load() && in.URL.Path != "/v1/agent/self" {
+			http.Error(w, "No known Consul servers", http.StatusInternalServerError)
+			return
+		}
+		consul.ServeHTTP(w, in)
+	}))
+	var fromFile allocrunner.Task
+	fromFile.Templates.Add("", "", "")
+	r.AddTask("alloc", fromFile)
+	serversGone.Store(true)
+	must.True(t, r.monitor.Confirm(t.Context()).Down())
+	r.mustRead("/v1/agent/self", "", http.StatusOK)
+}
+
+func TestANewAllocationThatMustLogInWaitsForConsul(t *testing.T) {
+	r := newRig(t, fakeConsul())
+	r.Tasks.Learn(&allocrunner.Alloc{ID: "logs-in", ConsulLogins: []string{"default"}, Tasks: []allocrunner.Task{{Name: "app"}}})
+	r.AddTask("plain", allocrunner.Task{})
+	r.monitor.Drill(time.Hour)
+	r.relay.Admit(t.Context(), "plain")
+
+	time.AfterFunc(100*time.Millisecond, func() { r.monitor.Drill(0) })
+	r.relay.Admit(t.Context(), "logs-in")
+	must.False(t, r.monitor.View().Down())
+}

@@ -56,6 +56,7 @@ func everyFunction(t *testing.T) (all []dependency.Dependency) {
 	add(dependency.NewCatalogDatacentersQuery(false))
 	add(dependency.NewConnectCAQuery(), nil)
 	add(dependency.NewConnectLeafQuery("web"), nil)
+	add(dependency.NewKVGetQuery("app//a"))
 	add(dependency.NewListPeeringQuery(""))
 	add(dependency.NewListPartitionsQuery())
 	add(dependency.NewListExportedServicesQuery("default"))

@@ -29,6 +29,7 @@ type rig struct {
 	consul  *url.URL
 	given   given
 	monitor *upstream.Monitor
+	relay   *Relay
 	url     string
 }
 
@@ -54,7 +55,7 @@ func (r *rig) start() {
 		server.CloseClientConnections()
 		server.Close()
 	})
-	r.url = server.URL
+	r.relay, r.url = relay, server.URL
 	r.monitor.Settled(r.t.Context())
 }
 

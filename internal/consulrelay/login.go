@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/claims"
 	"github.com/nomad-holdover/holdover/internal/durable"
+	"github.com/nomad-holdover/holdover/internal/gate"
 	"github.com/nomad-holdover/holdover/internal/httplink"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
@@ -55,6 +57,14 @@ func (l *logins) answer(name string, replayed bool) (first bool) {
 		l.answered[name] = replayed
 	}
 	return !again
+}
+
+// Admit holds an allocation that has never started while Consul is down, if it
+// has to log in. Nomad would fail it on the first error.
+func (r *Relay) Admit(ctx context.Context, allocID string) {
+	if a := r.Tasks.Alloc(allocID); a != nil && slices.Contains(a.ConsulLogins, r.Link.Monitor.Name) && r.Link.Monitor.Confirm(ctx).Down() {
+		gate.Await(ctx, r.Link.Monitor, r.Tasks, allocID)
+	}
 }
 
 // login forwards a login, and learns whose token comes back.

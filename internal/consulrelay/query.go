@@ -7,6 +7,7 @@ import (
 	"errors"
 	"net/http"
 	"net/url"
+	"path"
 	"strconv"
 	"strings"
 	"time"
@@ -22,6 +23,8 @@ const (
 	maxWait     = 10 * time.Minute
 )
 
+const localTimeout = 2 * time.Second
+
 // keptHeaders are replayed as recorded. An index of our own invention would be
 // sent to Consul later, and hide real changes.
 var keptHeaders = []string{"Content-Type", "X-Consul-Index", "X-Consul-Knownleader", "X-Consul-Lastcontact"}
@@ -31,9 +34,18 @@ func (r *Relay) query(w http.ResponseWriter, in *http.Request, label servicecach
 		r.proxy.ServeHTTP(w, in)
 		return
 	}
+	// Consul would do the same, but not in an outage.
+	if clean := cleanPath(in.URL.Path); clean != in.URL.Path {
+		http.Redirect(w, in, (&url.URL{Path: clean, RawQuery: in.URL.RawQuery}).String(), http.StatusMovedPermanently)
+		return
+	}
 	request, err := r.Link.Read(in)
 	if err != nil {
 		fail(w, err)
+		return
+	}
+	if reply := r.askLocalAgent(in, request); reply != nil {
+		reply.Write(w)
 		return
 	}
 	params := in.URL.Query()
@@ -76,6 +88,27 @@ func (r *Relay) query(w http.ResponseWriter, in *http.Request, label servicecach
 	}
 }
 
+func cleanPath(p string) string {
+	if strings.HasSuffix(p, "/") {
+		return path.Clean(p) + "/"
+	}
+	return path.Clean(p)
+}
+
+// askLocalAgent gets agent/self from an agent that has only lost its servers.
+// Nomad's own fingerprint is the same request, and must not be held.
+func (r *Relay) askLocalAgent(in *http.Request, request httplink.Request) *httplink.Reply {
+	if in.URL.Path != "/v1/agent/self" || r.Link.Monitor.View().Up() {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(in.Context(), localTimeout)
+	defer cancel()
+	if reply, err := request.Send(ctx, r.Link.Traffic); judge(in.URL.Path, reply, err).Verdict == gate.Answered {
+		return reply
+	}
+	return nil
+}
+
 func inMode(request httplink.Request, params url.Values, mode gate.Mode) httplink.Request {
 	target := *request.URL
 	switch mode {
@@ -103,7 +136,7 @@ func judge(path string, reply *httplink.Reply, err error) gate.Result {
 	if errors.Is(err, httplink.ErrTooLarge) {
 		return gate.Result{Verdict: gate.Unstorable}
 	}
-	if err != nil || strings.HasPrefix(reply.Header.Get("Content-Type"), "text/html") {
+	if err != nil || reply.Status/100 != 3 && strings.HasPrefix(reply.Header.Get("Content-Type"), "text/html") {
 		return gate.Result{Verdict: gate.Unreachable} // Consul's API sends no pages; balancers do
 	}
 	index, _ := strconv.ParseUint(reply.Header.Get("X-Consul-Index"), 10, 64)
@@ -115,7 +148,7 @@ func judge(path string, reply *httplink.Reply, err error) gate.Result {
 		return gate.Result{Verdict: gate.Failed}
 	case !noSuchKey && !json.Valid(reply.Body):
 		return gate.Result{Verdict: gate.Unreachable}
-	case reply.Header.Get("X-Consul-Knownleader") == "false" && !localOnly(path):
+	case reply.Header.Get("X-Consul-Knownleader") == "false" && namesLeader(path):
 		return gate.Result{Verdict: gate.Unreachable}
 	}
 
@@ -132,15 +165,10 @@ func judge(path string, reply *httplink.Reply, err error) gate.Result {
 	return gate.Result{Verdict: gate.Answered, Answer: answer}
 }
 
-// localOnly reports whether a path's replies may say "no leader" merely because
-// they do not come from the replicated store.
-func localOnly(path string) bool {
-	for _, prefix := range []string{"/v1/kv/", "/v1/health/", "/v1/catalog/"} {
-		if strings.HasPrefix(path, prefix) {
-			return false
-		}
-	}
-	return true
+// namesLeader reports whether a path's replies say truly that there is no leader.
+// The agent's own never have one, nor do health queries since Consul 1.10 streams them.
+func namesLeader(path string) bool {
+	return strings.HasPrefix(path, "/v1/kv/") || strings.HasPrefix(path, "/v1/catalog/")
 }
 
 // content leaves out the agent's statistics, which change at every request.

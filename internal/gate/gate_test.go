@@ -279,6 +279,24 @@ func TestAnAllocationTakesItsAnswersAndWatchesWithIt(t *testing.T) {
 	})
 }
 
+func TestABlockingQueryRefillsAPurgedCacheAtOnce(t *testing.T) {
+	scenario(t, on, func(t *testing.T, r *rig) {
+		r.Cache.Purge(func(servicecache.Key) bool { return true })
+		parked := r.ask(r.task, 10, func(q *gate.Query) {
+			fetch := q.Fetch
+			q.Fetch = func(ctx context.Context, mode gate.Mode) gate.Result {
+				if mode == gate.AsAsked {
+					<-ctx.Done()
+				}
+				return fetch(ctx, mode)
+			}
+		})
+		mustWait(t, time.Second, parked)
+		r.cut()
+		must.Eq(t, "cached one", <-r.ask(r.task, 0))
+	})
+}
+
 func TestPastTheLimitOfHeldQueriesTheNextGetsAnError(t *testing.T) {
 	scenario(t, on, func(t *testing.T, r *rig) {
 		r.cut()

@@ -103,6 +103,9 @@ func NewTransport(endpoint nomadconfig.Endpoint, node *nodetls.Client, proxy *ur
 		MaxIdleConnsPerHost: 16,
 		IdleConnTimeout:     90 * time.Second,
 		DisableCompression:  true,
+		// Each parked query has a connection, and larger bodies go around these.
+		ReadBufferSize:  1024,
+		WriteBufferSize: 1024,
 	}
 	if proxy != nil {
 		t.Proxy = http.ProxyURL(proxy)

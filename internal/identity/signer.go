@@ -35,9 +35,9 @@ type Signer struct {
 	table    *durable.Table[record]
 	stopping context.Context
 
-	// Admit, if set, holds the first signing of an allocation that has never
-	// started, and reports whether it let go because the agent is stopping.
-	Admit func(ctx context.Context, allocID string) (stopping bool)
+	// Admissions can each hold the first signing of an allocation that has never
+	// started. They are set before the agent starts.
+	Admissions []func(ctx context.Context, allocID string)
 
 	mu    sync.Mutex
 	asked map[string]bool // allocations, since the agent started
@@ -83,7 +83,7 @@ func (s *Signer) Sign(ctx context.Context, request rpcwire.Value) (rpcwire.Value
 
 	early := false
 	if first && !stranger && !alloc.Started() {
-		early = s.Admit != nil && s.Admit(ctx, id)
+		early = s.admit(ctx, id)
 		// A held signing keeps the agent from exiting. Failing it would kill
 		// running tasks, but here there are none.
 		var cancel context.CancelFunc
@@ -117,6 +117,18 @@ func (s *Signer) Sign(ctx context.Context, request rpcwire.Value) (rpcwire.Value
 	return reply, nil
 }
 
+// admit waits for the Admissions, and reports whether it let go because the
+// agent is stopping.
+func (s *Signer) admit(ctx context.Context, id string) (stopping bool) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(s.stopping, cancel)()
+	for _, admission := range s.Admissions {
+		admission(ctx, id)
+	}
+	return s.stopping.Err() != nil
+}
+
 // replay assembles a reply from the stored identities, or returns nil. It does
 // not answer a renewal, which would fire the identities' change_mode for nothing.
 func (s *Signer) replay(id string, wanted []rpcwire.Value) rpcwire.Value {
@@ -146,63 +158,4 @@ func expired(reply rpcwire.Value) rpcwire.Value {
 		signed = append(signed, identity.With("Expiration", rpcwire.Time(time.Unix(1, 0))))
 	}
 	return reply.With("SignedIdentities", rpcwire.Array(signed...))
-}
-
-// Run signs once for each allocation that started before Holdover did, so that
-// there is something to replay, until ctx ends.
-func (s *Signer) Run(ctx context.Context) {
-	for ctx.Err() == nil {
-		changed, joined := s.tasks.Changed(), s.link.Node.Changed()
-		for _, a := range s.tasks.Allocs() {
-			if stored, _ := s.table.Get(a.ID); !stored.Whole && a.Protected() && a.Started() && s.link.Node.Joined() {
-				s.adopt(ctx, a.ID)
-			}
-		}
-		select {
-		case <-changed:
-		case <-joined:
-		case <-ctx.Done():
-		}
-	}
-}
-
-func (s *Signer) adopt(ctx context.Context, id string) {
-	alloc, ok := s.watch.Stored()[id]
-	if !ok {
-		return
-	}
-	var reply rpcwire.Value
-	if wanted := identitiesOf(alloc); len(wanted) > 0 {
-		var err error
-		if reply, err = s.link.CallAsNode(ctx, method, rpcwire.Map{"Identities": rpcwire.Array(wanted...)}.Value()); nomadlink.Unanswered(err) {
-			return
-		}
-	}
-	s.remember(id, reply, handOver{fresh: true})
-}
-
-// identitiesOf lists what the client asks for when it restores an allocation.
-func identitiesOf(alloc rpcwire.Value) (wanted []rpcwire.Value) {
-	add := func(workloadType uint64, workload, identity rpcwire.Value) {
-		if !identity.Absent() {
-			wanted = append(wanted, rpcwire.Map{
-				"AllocID":            alloc.Get("ID"),
-				"WorkloadType":       rpcwire.Uint(workloadType),
-				"WorkloadIdentifier": workload.Get("Name"),
-				"IdentityName":       identity.Get("Name"),
-			}.Value())
-		}
-	}
-	group := assignments.Group(alloc)
-	services := slices.Collect(group.Get("Services").Items())
-	for task := range group.Get("Tasks").Items() {
-		services = slices.AppendSeq(services, task.Get("Services").Items())
-		for identity := range task.Get("Identities").Items() {
-			add(workloadTask, task, identity)
-		}
-	}
-	for _, service := range services {
-		add(workloadService, service, service.Get("Identity"))
-	}
-	return wanted
 }

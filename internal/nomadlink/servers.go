@@ -91,7 +91,9 @@ func (l *Link) probe(ctx context.Context) error {
 	incumbent := l.open()
 	verdict, patience := make(chan error, 1), time.After(replaceAfter)
 	var incumbentErr error
+	var busy func() bool
 	if incumbent != nil {
+		busy = incumbent.traffic.watch()
 		wg.Go(func() { verdict <- l.askLeader(ctx, incumbent) })
 		select {
 		case incumbentErr = <-verdict:
@@ -113,7 +115,9 @@ func (l *Link) probe(ctx context.Context) error {
 		select {
 		case incumbentErr = <-verdict:
 		case <-patience:
-			incumbentErr = context.DeadlineExceeded
+			if !busy() {
+				incumbentErr = context.DeadlineExceeded
+			}
 		}
 		if incumbentErr == nil {
 			cancel()

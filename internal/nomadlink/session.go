@@ -19,6 +19,7 @@ const idleStreams = 8
 type session struct {
 	*yamux.Session
 	address string
+	traffic *meter
 	idle    chan *stream
 }
 
@@ -33,12 +34,13 @@ func (l *Link) connect(ctx context.Context, address string) (*session, error) {
 	if err != nil {
 		return nil, err
 	}
-	mux, err := rpcwire.Multiplex(conn, true)
+	traffic := &meter{Conn: conn}
+	mux, err := rpcwire.Multiplex(traffic, true)
 	if err != nil {
 		_ = conn.Close()
 		return nil, err
 	}
-	return &session{Session: mux, address: address, idle: make(chan *stream, idleStreams)}, nil
+	return &session{Session: mux, address: address, traffic: traffic, idle: make(chan *stream, idleStreams)}, nil
 }
 
 func (l *Link) dial(ctx context.Context, address string, kind byte) (net.Conn, error) {

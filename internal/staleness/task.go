@@ -71,6 +71,9 @@ func (s *snapshot) neverDelivered(owner servicecache.Owner, q query) bool {
 func (s *snapshot) implied(a *allocrunner.Alloc, t *allocrunner.Task, known []query) (queries []query) {
 	for _, from := range s.sources {
 		uses := from.Name == "default" && t.Templates.Asks(from.Kind)
+		if from.Kind == structs.KindConsul && !t.Started {
+			uses = uses || slices.Contains(a.ConsulLogins, from.Name)
+		}
 		if from.Kind == structs.KindVault {
 			uses = t.Vault != nil && t.Vault.Cluster == from.Name
 		}

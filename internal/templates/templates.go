@@ -5,6 +5,7 @@ package templates
 
 import (
 	"cmp"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -87,7 +88,7 @@ var kv2Element = map[string]string{"secret": "/data/", "secrets": "/metadata/"}
 
 // Label names a query that was seen on the wire.
 func Label(function, arg string) servicecache.Label {
-	return servicecache.Label{Func: function, Arg: strings.Trim(arg, "/")}
+	return servicecache.Label{Func: function, Arg: strings.Trim(path.Clean("/"+arg), "/")}
 }
 
 // onTheWire strips from an argument what is not sent as part of the name: the
@@ -106,5 +107,5 @@ func onTheWire(function, arg string) string {
 	if function == "nomadService" {
 		arg = arg[strings.LastIndex(arg, ".")+1:]
 	}
-	return strings.Trim(strings.TrimSpace(arg), "/")
+	return strings.Trim(path.Clean("/"+strings.TrimSpace(arg)), "/")
 }

@@ -36,6 +36,7 @@ func TestInDoubtATemplateMayAsk(t *testing.T) {
 		`{{ keyOrDefault "app" "x" }}`:           true,
 		`{{ key (env "K") }}`:                    true,
 		`{{ "app" | key }}`:                      true,
+		`{{ key "x/..//app" }}`:                  true,
 		`{{ broken`:                              true,
 		``:                                       true, // from a file
 		`{{ key "app/x" }}{{ ls "app" }}`:        false,

@@ -7,6 +7,7 @@ import (
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/client/servicecache"
+	"github.com/nomad-holdover/holdover/internal/gate"
 )
 
 // restoreTime is by when every restored task has asked for its first renewal.
@@ -55,52 +56,35 @@ func (k *Keeper) MayHoldLogin(asker servicecache.Owner) bool {
 }
 
 // Admit holds an allocation that has never started while Vault is down. Its
-// login would fail it in seconds. It reports whether the agent is stopping.
-func (k *Keeper) Admit(ctx context.Context, allocID string) (stopping bool) {
+// login would fail it in seconds.
+func (k *Keeper) Admit(ctx context.Context, allocID string) {
 	a := k.Tasks.Alloc(allocID)
+	if a == nil {
+		return
+	}
 	i := slices.IndexFunc(a.Tasks, func(t allocrunner.Task) bool { return k.uses(t) && t.Policy.StaleOK })
-	if i < 0 {
-		return false
-	}
 	// An outage may be too young to have been noticed.
-	if k.Monitor.Confirm(ctx).Down() && !k.AwaitVault(ctx, servicecache.Owner{AllocID: allocID, Task: a.Tasks[i].Name}) {
-		return k.Stopping.Err() != nil
+	if i >= 0 && k.Monitor.Confirm(ctx).Down() {
+		k.AwaitVault(ctx, servicecache.Owner{AllocID: allocID, Task: a.Tasks[i].Name})
 	}
-	return false
 }
 
 // AwaitVault waits until Vault is not down, and reports whether it came back.
 // A task that has started waits for as long as it takes. Others give up when
 // their templates would have, counted from their allocation's first wait.
 func (k *Keeper) AwaitVault(ctx context.Context, owner servicecache.Owner) (back bool) {
-	var giveUp <-chan time.Time
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(k.Stopping, cancel)()
 	if t := k.Tasks.Alloc(owner.AllocID).Task(owner.Task); t != nil && !t.Started && k.Patience > 0 {
 		k.mu.Lock()
 		if k.firstWaited[owner.AllocID] == 0 {
 			k.firstWaited[owner.AllocID] = k.Clock.Now()
 		}
-		giveUp = time.After(k.Patience - k.Clock.Since(k.firstWaited[owner.AllocID]))
+		defer time.AfterFunc(k.Patience-k.Clock.Since(k.firstWaited[owner.AllocID]), cancel).Stop()
 		k.mu.Unlock()
 	}
-	for {
-		changed, view := k.Tasks.Changed(), k.Monitor.View()
-		if !view.Down() {
-			return true
-		}
-		if a := k.Tasks.Alloc(owner.AllocID); a == nil || a.Ended || a.Stopping {
-			return false
-		}
-		select {
-		case <-view.Changed:
-			continue
-		case <-changed:
-			continue
-		case <-giveUp:
-		case <-k.Stopping.Done():
-		case <-ctx.Done():
-		}
-		return false
-	}
+	return gate.Await(ctx, k.Monitor, k.Tasks, owner.AllocID)
 }
 
 func (k *Keeper) uses(t allocrunner.Task) bool {

@@ -114,7 +114,7 @@ func TestANewAllocationWaitsOnceForAsLongAsRetriesWould(t *testing.T) {
 		n := w.addNode(0)
 		n.Patience = 5 * time.Minute
 		owner, start := n.addAlloc(false), time.Now()
-		must.False(t, n.Admit(t.Context(), owner.AllocID))
+		n.Admit(t.Context(), owner.AllocID)
 		must.False(t, n.AwaitVault(t.Context(), owner))
 		must.Eq(t, n.Patience, time.Since(start))
 
