@@ -311,6 +311,10 @@ func (c *chaos) checkAges() {
 		if task == nil || len(task.starts) == 0 || task.ending || shown.RunState == "dead" {
 			continue
 		}
+		// Every task here has had all its answers, and none is ever taken away.
+		if shown.State == structs.StateBlocked && shown.Started && !slices.Contains(task.job.reads, structs.KindConsul) {
+			c.broken(task, "is blocked: %s", shown.Reason)
+		}
 		for _, kind := range task.job.reads {
 			outage := c.outages[kind]
 			if outage == nil {

@@ -1,0 +1,61 @@
+//go:build full
+
+package e2e
+
+import (
+	"cmp"
+	"encoding/json"
+	"flag"
+	"os"
+	"path/filepath"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/hashicorp/nomad/api"
+	"github.com/shoenig/test/must"
+
+	"github.com/nomad-holdover/holdover/internal/testcluster"
+	"github.com/nomad-holdover/holdover/nomad/structs"
+)
+
+var keepStored = flag.String("keep-stored", "", "where TestFullThisFormatOpens leaves its directory, such as testdata/format-2")
+
+// TestFullThisFormatOpens makes a directory like those in testdata.
+func TestFullThisFormatOpens(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t, testcluster.Options{Vault: true, Consul: true})
+	putEverywhere(t, c, "app", "stored")
+	client := startHoldover(t, c, testcluster.ClientOptions{Template: "stale_reboot = true"})
+	job := testcluster.Job{
+		Name: "web", Vault: true, Services: []string{"web"}, Meta: map[string]string{structs.MetaExitOnRetryFailure: "true"},
+		Edit: func(job *api.Job) {
+			task := job.TaskGroups[0].Tasks[0]
+			task.Identity = &api.WorkloadIdentity{Env: true}
+			task.Identities = []*api.WorkloadIdentity{{Name: "vault_default", Audience: []string{"vault.io"}, TTL: time.Hour, Env: true}}
+		},
+	}
+	for _, reader := range readers("", "app") {
+		job.Templates = append(job.Templates, reader.Templates...)
+	}
+	task := runJob(t, client, job)
+
+	// The restart queues the service's registration.
+	c.Links().Refuse()
+	eventually(t, patience, logged(client, "task is stale"))
+	must.NoError(t, client.Restart(t.Context(), syscall.SIGTERM))
+	consistently(t, 5*time.Second, running(1, task))
+	must.NoError(t, client.Stop(t.Context(), syscall.SIGTERM))
+
+	dir := cmp.Or(*keepStored, t.TempDir())
+	must.NoError(t, os.MkdirAll(filepath.Join(dir, "holdover"), 0o755))
+	for _, name := range []string{"cache.db", "journal.db", "queue.db", "key"} {
+		data, err := os.ReadFile(filepath.Join(client.DataDir(), "holdover", name))
+		must.NoError(t, err)
+		must.NoError(t, os.WriteFile(filepath.Join(dir, "holdover", name), data, 0o644))
+	}
+	held, err := json.MarshalIndent(storedTask{task.AllocID, task.Env("NOMAD_TOKEN"), task.Env("VAULT_TOKEN"), task.Env("NOMAD_TOKEN_vault_default")}, "", "  ")
+	must.NoError(t, err)
+	must.NoError(t, os.WriteFile(filepath.Join(dir, "task.json"), append(held, '\n'), 0o644))
+	mustOpenWhole(t, dir)
+}
