@@ -1,6 +1,7 @@
 package allocupdate
 
 import (
+	"errors"
 	"slices"
 	"sync"
 	"testing"
@@ -9,8 +10,7 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
-	"github.com/nomad-holdover/holdover/internal/allocupdate/servertest"
-	"github.com/nomad-holdover/holdover/internal/policy"
+	"github.com/nomad-holdover/holdover/internal/nomadlink/linktest"
 	"github.com/nomad-holdover/holdover/internal/rpcwire"
 )
 
@@ -30,10 +30,12 @@ type cluster struct {
 func newCluster(t *testing.T) *cluster {
 	c := &cluster{t: t, next: map[string]func(rpcwire.Value) string{}}
 	c.alloc = rpcwire.Map{"DesiredStatus": rpcwire.Text("run")}.Value()
-	link := servertest.Join(t, c.handle)
-	tasks := allocrunner.Open(link.File, t.TempDir(), policy.Policy{StaleOK: true}, link.Log)
-	tasks.Learn(&allocrunner.Alloc{ID: "a", Tasks: []allocrunner.Task{{Name: "app"}}})
-	c.Updates = New(link, tasks)
+	node := linktest.New(t, 1)
+	for _, name := range []string{method, "Alloc.GetAllocs", "Node.EmitEvents"} {
+		node.Handle(name, func(request rpcwire.Value) (rpcwire.Value, error) { return c.handle(name, request) })
+	}
+	node.Tasks.Learn(&allocrunner.Alloc{ID: "a", Tasks: []allocrunner.Task{{Name: "app"}}})
+	c.Updates = New(node.Link, node.Tasks)
 	must.NoError(t, c.report("running"))
 	return c
 }
@@ -46,18 +48,18 @@ func (c *cluster) intercept(method string, hook func(request rpcwire.Value) (err
 	c.next[method] = hook
 }
 
-func (c *cluster) handle(name string, request rpcwire.Value) (rpcwire.Value, string) {
+func (c *cluster) handle(name string, request rpcwire.Value) (rpcwire.Value, error) {
 	c.mu.Lock()
 	reply, hook := rpcwire.Map{"Allocs": rpcwire.Array(c.alloc)}.Value(), c.next[name]
 	delete(c.next, name)
 	c.mu.Unlock()
 	if hook != nil {
 		if errorText := hook(request); errorText != "" {
-			return nil, errorText
+			return nil, errors.New(errorText)
 		}
 	}
 	c.apply(request)
-	return reply, ""
+	return reply, nil
 }
 
 func (c *cluster) apply(request rpcwire.Value) {

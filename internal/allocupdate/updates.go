@@ -13,10 +13,10 @@ import (
 	"time"
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
-	"github.com/nomad-holdover/holdover/internal/assignments"
 	"github.com/nomad-holdover/holdover/internal/durable"
 	"github.com/nomad-holdover/holdover/internal/nomadlink"
 	"github.com/nomad-holdover/holdover/internal/notify"
+	"github.com/nomad-holdover/holdover/internal/reboot"
 	"github.com/nomad-holdover/holdover/internal/rpcwire"
 )
 
@@ -83,7 +83,7 @@ func (u *Updates) record(update rpcwire.Value) {
 	id := update.Get("ID").Text()
 	progress := map[string]allocrunner.Progress{}
 	for task, state := range update.Get("TaskStates").Fields() {
-		progress[task] = assignments.ReadProgress(state)
+		progress[task] = reboot.ReadProgress(state)
 	}
 	u.tasks.Report(id, progress)
 	if nomadlink.Finished(update) {

@@ -24,9 +24,6 @@ func Group(alloc rpcwire.Value) rpcwire.Value {
 	return nil
 }
 
-// ReadProgress reads one of an allocation's task states.
-func ReadProgress(state rpcwire.Value) allocrunner.Progress { return reboot.ReadProgress(state) }
-
 func readAlloc(alloc rpcwire.Value) *allocrunner.Alloc {
 	group := Group(alloc)
 	a := &allocrunner.Alloc{
@@ -43,7 +40,7 @@ func readAlloc(alloc rpcwire.Value) *allocrunner.Alloc {
 	a.ConsulLogins = consulLogins(group)
 	for task := range group.Get("Tasks").Items() {
 		name := task.Get("Name").Text()
-		t := allocrunner.Task{Name: name, Meta: readMeta(alloc.Get("Job"), group, task), Progress: ReadProgress(alloc.Get("TaskStates", name))}
+		t := allocrunner.Task{Name: name, Meta: readMeta(alloc.Get("Job"), group, task), Progress: reboot.ReadProgress(alloc.Get("TaskStates", name))}
 		t.Poststop = task.Get("Lifecycle", "Hook").Text() == "poststop"
 		for template := range task.Get("Templates").Items() {
 			t.Templates.Add(template.Get("EmbeddedTmpl").Text(), template.Get("LeftDelim").Text(), template.Get("RightDelim").Text())

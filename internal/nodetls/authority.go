@@ -11,6 +11,8 @@ import (
 	"path/filepath"
 	"slices"
 	"time"
+
+	"github.com/nomad-holdover/holdover/internal/rundir"
 )
 
 // authorityFile holds the leaf, the CA and the leaf's key. One file is replaced
@@ -44,7 +46,10 @@ func OpenAuthority(dir string, names []string) (*Authority, error) {
 	if err != nil {
 		return nil, fmt.Errorf("making the relays' certificate: %w", err)
 	}
-	if err := writeFile(path, data); err != nil {
+	if err = os.MkdirAll(dir, 0o700); err == nil {
+		err = rundir.WriteFile(path, data)
+	}
+	if err != nil {
 		warning = errors.Join(warning, fmt.Errorf(
 			"the relays' CA is in memory only and will change at the next start; make %s writable: %w", dir, err))
 	}
@@ -118,29 +123,4 @@ func parseAuthority(data []byte) (*Authority, error) {
 
 func encodeCertificate(der []byte) []byte {
 	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
-}
-
-// writeFile replaces path in one step, with mode 0600.
-func writeFile(path string, data []byte) error {
-	dir := filepath.Dir(path)
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return err
-	}
-	f, err := os.CreateTemp(dir, "."+authorityFile+"-*")
-	if err != nil {
-		return err
-	}
-	defer func() { _ = os.Remove(f.Name()) }()
-	_, err = f.Write(data)
-	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
-		return err
-	}
-	if err := os.Rename(f.Name(), path); err != nil {
-		return err
-	}
-	d, err := os.Open(dir)
-	if err != nil {
-		return err
-	}
-	return errors.Join(d.Sync(), d.Close())
 }

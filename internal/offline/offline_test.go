@@ -2,6 +2,7 @@ package offline
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"sync/atomic"
 	"testing"
@@ -9,11 +10,9 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/internal/allocupdate"
-	"github.com/nomad-holdover/holdover/internal/allocupdate/servertest"
 	"github.com/nomad-holdover/holdover/internal/assignments"
-	"github.com/nomad-holdover/holdover/internal/policy"
+	"github.com/nomad-holdover/holdover/internal/nomadlink/linktest"
 	"github.com/nomad-holdover/holdover/internal/reboot"
 	"github.com/nomad-holdover/holdover/internal/rpcwire"
 )
@@ -23,21 +22,23 @@ var text = rpcwire.Text
 // newAllocs returns the Allocs of a node that runs "abcd". Its server answers
 // ACL.WhoAmI with whoAmI, and refuses an operator's calls.
 func newAllocs(t *testing.T, whoAmI func() (accessor, errorText string)) *Allocs {
-	link := servertest.Join(t, func(method string, _ rpcwire.Value) (rpcwire.Value, string) {
-		switch method {
-		case "ACL.WhoAmI":
-			accessor, errorText := whoAmI()
-			token := rpcwire.Map{"AccessorID": text(accessor)}.Value()
-			return rpcwire.Map{"Identity": rpcwire.Map{"ACLToken": token}.Value()}.Value(), errorText
-		case "Alloc.GetAllocs":
-			return rpcwire.Map{"Allocs": rpcwire.Array(rpcwire.Map{
-				"ID": text("abcd"), "Namespace": text("default"), "ClientStatus": text("pending"),
-				"Job": rpcwire.Map{"Type": text("service")}.Value(), "SignedIdentities": rpcwire.Map{"app": text("the-jwt")}.Value(),
-			}.Value())}.Value(), ""
+	c := linktest.New(t, 1)
+	c.Handle("ACL.WhoAmI", func(rpcwire.Value) (rpcwire.Value, error) {
+		accessor, errorText := whoAmI()
+		if errorText != "" {
+			return nil, errors.New(errorText)
 		}
-		return nil, "refused"
+		token := rpcwire.Map{"AccessorID": text(accessor)}.Value()
+		return rpcwire.Map{"Identity": rpcwire.Map{"ACLToken": token}.Value()}.Value(), nil
 	})
-	tasks := allocrunner.Open(link.File, t.TempDir(), policy.Policy{StaleOK: true}, link.Log)
+	c.Handle("Alloc.GetAllocs", func(rpcwire.Value) (rpcwire.Value, error) {
+		return rpcwire.Map{"Allocs": rpcwire.Array(rpcwire.Map{
+			"ID": text("abcd"), "Namespace": text("default"), "ClientStatus": text("pending"),
+			"Job": rpcwire.Map{"Type": text("service")}.Value(), "SignedIdentities": rpcwire.Map{"app": text("the-jwt")}.Value(),
+		}.Value())}.Value(), nil
+	})
+	c.Handle("Alloc.GetAlloc", func(rpcwire.Value) (rpcwire.Value, error) { return nil, errors.New("refused") })
+	link, tasks := c.Link, c.Tasks
 	watch := assignments.New(link, tasks, reboot.New(reboot.Config{StateDir: link.StateDir, Tasks: tasks, File: link.File, Clock: link.Clock, Log: link.Log}))
 	_, err := watch.Fetch(t.Context(), rpcwire.Map{}.Value())
 	must.NoError(t, err)

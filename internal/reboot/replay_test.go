@@ -14,11 +14,11 @@ import (
 	"go.etcd.io/bbolt"
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
-	"github.com/nomad-holdover/holdover/internal/clock"
 	"github.com/nomad-holdover/holdover/internal/durable"
 	"github.com/nomad-holdover/holdover/internal/nomadlink/linktest"
 	"github.com/nomad-holdover/holdover/internal/policy"
 	"github.com/nomad-holdover/holdover/internal/rpcwire"
+	"github.com/nomad-holdover/holdover/internal/testnode"
 	"github.com/nomad-holdover/holdover/internal/upstream"
 )
 
@@ -37,10 +37,10 @@ type machine struct {
 
 func run(t *testing.T, test func(*testing.T, *machine)) {
 	synctest.Test(t, func(t *testing.T) {
-		log, start := hclog.NewNullLogger(), time.Now()
+		log := hclog.NewNullLogger()
 		config := Config{Enabled: true, Policy: policy.Policy{StaleOK: true, Limit: limit}, StateDir: t.TempDir(), Log: log, File: durable.Open(durable.Options{Log: log})}
 		defer config.File.Close()
-		config.Clock = clock.Open(config.File, clock.Source{BootID: "boot", Wall: time.Now, Uptime: func() time.Duration { return time.Since(start) }})
+		config.Clock = testnode.Clock(config.File, time.Now)
 		m := &machine{Replay: &Replay{Config: config}, t: t, allocDir: t.TempDir()}
 		var err error
 		m.state, err = bbolt.Open(string(stateFileIn(config.StateDir)), 0o600, &bbolt.Options{NoSync: true})

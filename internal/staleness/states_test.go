@@ -59,7 +59,7 @@ func TestAgeCountsFromTheOutageThroughClockStepsToTheLimit(t *testing.T) {
 		must.Eq(t, `nomadVar "app" fresh, secret "kv2/app" stale`,
 			fmt.Sprintf("%s %s, %s %s", task.Queries[0].Query, task.Queries[0].State, task.Queries[1].Query, task.Queries[1].State))
 		for _, step := range []time.Duration{-1000 * time.Hour, 1000 * time.Hour} {
-			n.WallStep.Store(int64(step))
+			n.Base.WallStep.Store(int64(step))
 			must.Eq(t, task.AgeSeconds, read(t, n, "a").AgeSeconds)
 		}
 

@@ -28,19 +28,27 @@ type Node struct {
 	Tasks    *allocrunner.Registry
 	Gate     *gate.Gate
 	AllocDir string
+	// WallStep is added to the wall clock.
+	WallStep atomic.Int64
 
 	t testing.TB
 }
 
 // New returns a Node under that policy.
 func New(t testing.TB, p policy.Policy) *Node {
-	start := time.Now()
 	n := &Node{t: t, File: durable.Open(durable.Options{}), AllocDir: t.TempDir()}
-	n.Clock = clock.Open(n.File, clock.Source{BootID: "test", Wall: time.Now, Uptime: func() time.Duration { return time.Since(start) }})
+	n.Clock = Clock(n.File, func() time.Time { return time.Now().Add(time.Duration(n.WallStep.Load())) })
 	n.Cache = servicecache.Open(n.File, n.Clock)
 	n.Tasks = allocrunner.Open(n.File, n.AllocDir, p, hclog.NewNullLogger())
 	n.Gate = gate.New(n.Cache, n.Tasks, n.Clock)
 	return n
+}
+
+// Clock returns the clock of a machine that has just booted. Unlike the
+// system's, it follows simulated time.
+func Clock(file *durable.File, wall func() time.Time) *clock.Clock {
+	booted := time.Now()
+	return clock.Open(file, clock.Source{BootID: "test", Wall: wall, Uptime: func() time.Duration { return time.Since(booted) }})
 }
 
 // Go runs a worker until the test ends.

@@ -14,9 +14,9 @@ import (
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/client/servicecache"
-	"github.com/nomad-holdover/holdover/internal/clock"
 	"github.com/nomad-holdover/holdover/internal/durable"
 	"github.com/nomad-holdover/holdover/internal/policy"
+	"github.com/nomad-holdover/holdover/internal/testnode"
 	"github.com/nomad-holdover/holdover/internal/upstream"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
@@ -122,9 +122,9 @@ func (n *node) CanLogIn(servicecache.Owner, string) bool { return !n.serversDown
 
 // addNode starts a node whose jitter is chance.
 func (w *world) addNode(chance float64) *node {
-	start, log := time.Now(), hclog.NewNullLogger()
+	log := hclog.NewNullLogger()
 	file := durable.Open(durable.Options{Log: log})
-	clk := clock.Open(file, clock.Source{BootID: "boot", Wall: time.Now, Uptime: func() time.Duration { return time.Since(start) }})
+	clk := testnode.Clock(file, time.Now)
 	n := &node{world: w}
 	n.Keeper = New(Config{
 		Monitor: upstream.New(upstream.ID{Kind: structs.KindVault, Name: "default"}, file, clk, log),

@@ -20,11 +20,11 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
-	"github.com/nomad-holdover/holdover/internal/clock"
 	"github.com/nomad-holdover/holdover/internal/durable"
 	"github.com/nomad-holdover/holdover/internal/nomadlink"
 	"github.com/nomad-holdover/holdover/internal/policy"
 	"github.com/nomad-holdover/holdover/internal/rpcwire"
+	"github.com/nomad-holdover/holdover/internal/testnode"
 	"github.com/nomad-holdover/holdover/internal/upstream"
 )
 
@@ -65,31 +65,35 @@ func Run(t *testing.T, servers int, test func(*testing.T, *Cluster)) {
 	// collections empty a pool.
 	runtime.GC()
 	runtime.GC()
-	synctest.Test(t, func(t *testing.T) {
-		c := &Cluster{t: t, AllocDir: t.TempDir(), handlers: map[string]Handler{}}
-		var addresses static
-		for i := range servers {
-			addresses = append(addresses, fmt.Sprintf("server-%d", i))
-			c.Servers = append(c.Servers, &Server{Address: addresses[i], cluster: c})
-		}
-		log, start := hclog.NewNullLogger(), time.Now()
-		file := durable.Open(durable.Options{Log: log})
-		c.config = nomadlink.Config{
-			Finder: addresses, FindEvery: time.Minute, Region: "global", StateDir: t.TempDir(), File: file, Log: log, Dial: c.dial,
-			Clock: clock.Open(file, clock.Source{BootID: "boot", Wall: time.Now, Uptime: func() time.Duration { return time.Since(start) }}),
-		}
-		must.NoError(t, os.WriteFile(filepath.Join(c.config.StateDir, "secret-id"), []byte(Secret), 0o600))
-		defer func() {
-			c.stop()
-			c.workers.Wait()
-			c.Set(Dead)
-			c.serving.Wait()
-			file.Close()
-		}()
-		c.start()
-		c.Link.Node.HeartbeatAccepted(Token)
-		test(t, c)
+	synctest.Test(t, func(t *testing.T) { test(t, New(t, servers)) })
+}
+
+// New is Run on real time, for tests that wait on a mutex: in a bubble, that
+// stops the clock. A package's tests must all use the one or the other.
+func New(t *testing.T, servers int) *Cluster {
+	c := &Cluster{t: t, AllocDir: t.TempDir(), handlers: map[string]Handler{}}
+	var addresses static
+	for i := range servers {
+		addresses = append(addresses, fmt.Sprintf("server-%d", i))
+		c.Servers = append(c.Servers, &Server{Address: addresses[i], cluster: c})
+	}
+	log := hclog.NewNullLogger()
+	file := durable.Open(durable.Options{Log: log})
+	c.config = nomadlink.Config{
+		Finder: addresses, FindEvery: time.Minute, Region: "global", StateDir: t.TempDir(), File: file, Log: log, Dial: c.dial,
+		Clock: testnode.Clock(file, time.Now),
+	}
+	must.NoError(t, os.WriteFile(filepath.Join(c.config.StateDir, "secret-id"), []byte(Secret), 0o600))
+	c.start()
+	t.Cleanup(func() {
+		c.stop()
+		c.workers.Wait()
+		c.Set(Dead)
+		c.serving.Wait()
+		file.Close()
 	})
+	c.Link.Node.HeartbeatAccepted(Token)
+	return c
 }
 
 // Restart is an agent restart: it ends the workers, and replaces Link and Tasks
@@ -205,7 +209,7 @@ func AllocID(n int) string { return fmt.Sprintf("%08x-0000-0000-0000-00000000000
 // Place records an allocation whose one task, "app", has started.
 func (c *Cluster) Place(id string, meta map[string]string) {
 	c.Tasks.Learn(&allocrunner.Alloc{ID: id, Tasks: []allocrunner.Task{
-		{Name: "app", Meta: meta, Progress: allocrunner.Progress{Started: true, State: "running"}},
+		{Name: "app", Meta: meta, Progress: testnode.Running},
 	}})
 }
 

@@ -1,24 +1,19 @@
-// Package nodetest builds a node in memory, from the real cache, registry, gate
-// and monitors, for tests of what reads them. It suits a synctest bubble.
+// Package nodetest puts a Reader on a testnode, for tests of what operators are
+// told. It suits a synctest bubble.
 package nodetest
 
 import (
 	"context"
 	"errors"
-	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
-	"github.com/hashicorp/go-hclog"
-
 	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/client/servicecache"
-	"github.com/nomad-holdover/holdover/internal/clock"
-	"github.com/nomad-holdover/holdover/internal/durable"
 	"github.com/nomad-holdover/holdover/internal/gate"
 	"github.com/nomad-holdover/holdover/internal/policy"
 	"github.com/nomad-holdover/holdover/internal/staleness"
+	"github.com/nomad-holdover/holdover/internal/testnode"
 	"github.com/nomad-holdover/holdover/internal/upstream"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
@@ -26,68 +21,42 @@ import (
 // Node has one upstream of each kind, and a limit of an hour.
 type Node struct {
 	staleness.Reader
-	File *durable.File
-	// WallStep is added to the wall clock.
-	WallStep atomic.Int64
+	Base *testnode.Node
 
-	tb      testing.TB
-	links   map[structs.Kind]*link
-	running sync.WaitGroup
-}
-
-type link struct {
-	*upstream.Monitor
-	cut atomic.Bool
+	tb    testing.TB
+	links map[structs.Kind]*testnode.Upstream
 }
 
 // New returns a healthy Node with no tasks, which ends with the test.
 func New(tb testing.TB) *Node {
-	log, booted := hclog.NewNullLogger(), time.Now()
-	n := &Node{File: durable.Open(durable.Options{Log: log}), tb: tb, links: map[structs.Kind]*link{}}
-	n.Node = policy.Policy{StaleOK: true, Limit: time.Hour}
-	n.Clock = clock.Open(n.File, clock.Source{
-		BootID: "boot",
-		Uptime: func() time.Duration { return time.Since(booted) },
-		Wall:   func() time.Time { return time.Now().Add(time.Duration(n.WallStep.Load())) },
-	})
-	n.Tasks = allocrunner.Open(n.File, tb.TempDir(), n.Node, log)
-	n.Withheld = func() string { return "" }
-	n.ReopenCache()
+	p := policy.Policy{StaleOK: true, Limit: time.Hour}
+	base := testnode.New(tb, p)
+	n := &Node{Base: base, tb: tb, links: map[structs.Kind]*testnode.Upstream{}}
+	n.Reader = staleness.Reader{
+		Node: p, Clock: base.Clock, Tasks: base.Tasks, Cache: base.Cache, Gate: base.Gate, Withheld: func() string { return "" },
+	}
 	for _, kind := range []structs.Kind{structs.KindNomad, structs.KindConsul, structs.KindVault} {
-		l := &link{Monitor: upstream.New(upstream.ID{Kind: kind, Name: "default"}, n.File, n.Clock, log)}
-		n.links[kind], n.Monitors = l, append(n.Monitors, l.Monitor)
-		n.running.Go(func() { l.Run(tb.Context(), l.probe) })
-		l.Settled(tb.Context())
+		n.links[kind] = base.Upstream(upstream.ID{Kind: kind, Name: "default"})
+		n.Monitors = append(n.Monitors, n.links[kind].Monitor)
 	}
-	tb.Cleanup(func() {
-		n.running.Wait()
-		n.File.Close()
-	})
 	return n
-}
-
-func (l *link) probe(context.Context) error {
-	if l.cut.Load() {
-		return errors.New("cut")
-	}
-	return nil
 }
 
 // Cut takes upstreams away, and waits until that is noticed.
 func (n *Node) Cut(kinds ...structs.Kind) {
 	for _, kind := range kinds {
-		n.links[kind].cut.Store(true)
+		n.links[kind].Fail(errors.New("cut"))
 		n.links[kind].Confirm(n.tb.Context())
 	}
 }
 
 // Mend undoes Cut.
-func (n *Node) Mend(kind structs.Kind) { n.links[kind].cut.Store(false) }
+func (n *Node) Mend(kind structs.Kind) { n.links[kind].Fail(nil) }
 
 // Place adds an allocation with one running task, named "app". An empty
 // template is one from a file.
 func (n *Node) Place(allocID, template string, edits ...func(*allocrunner.Task)) servicecache.Owner {
-	task := allocrunner.Task{Name: "app", Progress: allocrunner.Progress{Started: true, State: "running"}}
+	task := allocrunner.Task{Name: "app", Progress: testnode.Running}
 	task.Templates.Add(template, "", "")
 	for _, edit := range edits {
 		edit(&task)
@@ -114,12 +83,12 @@ func (n *Node) Store(owner servicecache.Owner, kind structs.Kind, function, arg 
 // Ask sends a query through the gate, in the background.
 func (n *Node) Ask(q *gate.Query) {
 	g := n.Gate
-	n.running.Go(func() { g.Resolve(n.tb.Context(), q) })
+	n.Base.Go(func(ctx context.Context) { g.Resolve(ctx, q) })
 }
 
 // ReopenCache leaves the cache and the gate as an agent restart does.
 func (n *Node) ReopenCache() {
-	n.Cache = servicecache.Open(n.File, n.Clock)
+	n.Cache = servicecache.Open(n.Base.File, n.Clock)
 	n.Cache.Each(servicecache.Owner{}, forgetDelivery)
 	for _, a := range n.Tasks.Allocs() {
 		n.Cache.Each(servicecache.Owner{AllocID: a.ID, Task: a.Tasks[0].Name}, forgetDelivery)
