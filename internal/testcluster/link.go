@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 )
 
@@ -114,7 +115,7 @@ func (l *Link) set(mode linkMode, each func(*linkConn)) {
 
 	switch listens := mode != refusing && mode != closed; {
 	case !listens && l.listener != nil:
-		_ = l.listener.Close()
+		stopListening(l.listener)
 		l.listener = nil
 	case listens && l.listener == nil:
 		l.relisten()
@@ -127,19 +128,22 @@ func (l *Link) set(mode linkMode, each func(*linkConn)) {
 	l.changed.Broadcast()
 }
 
-// relisten tries for a second, because a child that is between fork and exec
-// still holds a copy of the old listener.
-func (l *Link) relisten() {
-	var err error
-	for range 100 {
-		var listener net.Listener
-		if listener, err = net.Listen("tcp", l.addr); err == nil {
-			l.serve(listener)
-			return
-		}
-		time.Sleep(10 * time.Millisecond)
+// stopListening shuts the socket down first. A child that is between fork and
+// exec holds a copy of it, which would go on accepting, and keep the port.
+func stopListening(listener net.Listener) {
+	if raw, err := listener.(*net.TCPListener).SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { _ = syscall.Shutdown(int(fd), syscall.SHUT_RDWR) })
 	}
-	l.err = fmt.Errorf("link to %s: %w", l.target, err)
+	_ = listener.Close()
+}
+
+func (l *Link) relisten() {
+	listener, err := net.Listen("tcp", l.addr)
+	if err != nil {
+		l.err = fmt.Errorf("link to %s: %w", l.target, err)
+		return
+	}
+	l.serve(listener)
 }
 
 func (l *Link) serve(listener net.Listener) {
