@@ -25,10 +25,11 @@ const (
 	vaultLease = `{{ with secret "dynamic/creds/app" }}{{ .Data.username }} {{ .LeaseID }}{{ end }}`
 )
 
-// vaultCertificates are the two ways to ask for a certificate.
+// vaultCertificates are the two ways to ask for a certificate. Their arguments
+// differ, since equal requests of one task share one cached answer.
 func vaultCertificates(ttl time.Duration) (bySecret, byPKICert string) {
 	args := fmt.Sprintf(`"pki/issue/app" "common_name=app.test" "ttl=%s"`, ttl)
-	return `{{ with secret ` + args + ` }}{{ .Data.certificate }}{{ end }}`, `{{ with pkiCert ` + args + ` }}{{ .Cert }}{{ .Key }}{{ end }}`
+	return `{{ with secret ` + args + ` }}{{ .Data.certificate }}{{ end }}`, `{{ with pkiCert ` + args + ` "format=pem" }}{{ .Cert }}{{ .Key }}{{ end }}`
 }
 
 // A vaultCut is one way to lose Vault. It returns the way back.

@@ -104,6 +104,14 @@ func TestFindings(t *testing.T) {
 		"expiring token": {func(f *fixture) { f.task.Vault = &api.Vault{AllowTokenExpiration: new(true)} }, "risk allow-token-expiration"},
 		"secret block":   {func(f *fixture) { f.task.Secrets = []*api.Secret{{Name: "a", Provider: "nomad"}} }, "risk secret-block"},
 
+		"one request, two certificates": {func(f *fixture) {
+			f.vault(`{{ pkiCert "pki/issue/a" "common_name=a" "ttl=1h" }}`)
+			f.vault(`{{ secret "pki/issue/a" "ttl=1h" "common_name=a" }}`)
+		}, "risk pki-cert, risk shared-certificate"},
+		"two requests, two certificates": {func(f *fixture) {
+			f.vault(`{{ pkiCert "pki/issue/a" "common_name=a" "format=pem" }}{{ secret "pki/issue/a" "common_name=a" }}`)
+		}, "risk pki-cert"},
+
 		"identity restarts": {func(f *fixture) {
 			f.task.Identities = []*api.WorkloadIdentity{{Name: "a", ChangeMode: "restart", TTL: time.Hour}}
 		}, "risk identity-restart"},
