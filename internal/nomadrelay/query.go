@@ -87,11 +87,13 @@ func (r *Relay) asker(ctx context.Context, request rpcwire.Value) (_ servicecach
 	if slices.Contains(r.Tasks.Strangers(), claimed) {
 		r.Adopted(ctx)
 	}
+	// In the other order, a task that is adopted in between would be in neither.
+	unknown := slices.Contains(r.Tasks.Strangers(), claimed)
 	if owner, _, ok := r.Tasks.Holder(structs.KindNomad, token); ok {
 		return owner, true
 	}
 	// An owner with no task has no answers. The most it can get is a wait.
-	return servicecache.Owner{AllocID: claimed}, slices.Contains(r.Tasks.Strangers(), claimed)
+	return servicecache.Owner{AllocID: claimed}, unknown
 }
 
 // digest names a query by every field that can change its answer. Empty fields

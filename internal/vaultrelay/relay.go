@@ -108,51 +108,7 @@ func (r *Relay) answer(ctx context.Context, c call) *httplink.Reply {
 	return r.forward(ctx, c.Request)
 }
 
-// adoptionGrace lets the servers catch up when they come back with Vault.
-const adoptionGrace = 3 * time.Second
-
-// awaitAdoption holds a query through an outage while its task is unknown, and
-// names the task once it is known. In the gate it would keep its stand-in owner:
-// a preflight would then fail when the servers return first, or go unstored.
-func (r *Relay) awaitAdoption(ctx context.Context, c call) (servicecache.Owner, bool) {
-	tasks := r.Keeper.Tasks
-	if c.owner.Task != "" || !tasks.Standing(c.owner, servicecache.Label{}).Doubtful || !r.Link.Monitor.Settled(ctx).Down() {
-		return c.owner, true
-	}
-	for {
-		changed, view := tasks.Changed(), r.Link.Monitor.View()
-		if owner, ok := r.Keeper.Holder(c.token); ok || len(tasks.Strangers()) == 0 {
-			return owner, ok
-		}
-		var grace <-chan time.Time
-		if !view.Down() {
-			grace = time.After(adoptionGrace)
-		}
-		select {
-		case <-changed:
-		case <-view.Changed:
-		case <-grace:
-			return r.holder(ctx, c.token)
-		case <-ctx.Done():
-			return c.owner, true
-		}
-	}
-}
-
 func (c call) write() bool { return c.Method == http.MethodPut || c.Method == http.MethodPost }
-
-func (r *Relay) holder(ctx context.Context, token string) (servicecache.Owner, bool) {
-	if owner, ok := r.Keeper.Holder(token); ok || token == "" || len(r.Keeper.Tasks.Strangers()) == 0 {
-		return owner, ok
-	}
-	r.Adopted(ctx)
-	owner, ok := r.Keeper.Holder(token)
-	if strangers := r.Keeper.Tasks.Strangers(); !ok && len(strangers) > 0 {
-		// An owner with no task has no answers. The most it can get is a wait.
-		return servicecache.Owner{AllocID: strangers[0]}, true
-	}
-	return owner, ok
-}
 
 // fingerprint is passed on even in an outage: a sealed Vault answers it, and
 // where Vault does not, failing it keeps new Vault jobs off this node.
