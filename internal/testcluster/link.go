@@ -10,7 +10,6 @@ import (
 	"net/http"
 	"strings"
 	"sync"
-	"syscall"
 	"time"
 )
 
@@ -126,15 +125,6 @@ func (l *Link) set(mode linkMode, each func(*linkConn)) {
 		}
 	}
 	l.changed.Broadcast()
-}
-
-// stopListening shuts the socket down first. A child that is between fork and
-// exec holds a copy of it, which would go on accepting, and keep the port.
-func stopListening(listener net.Listener) {
-	if raw, err := listener.(*net.TCPListener).SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { _ = syscall.Shutdown(int(fd), syscall.SHUT_RDWR) })
-	}
-	_ = listener.Close()
 }
 
 func (l *Link) relisten() {

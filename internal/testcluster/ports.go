@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"strconv"
+	"syscall"
 )
 
 const (
@@ -28,10 +29,11 @@ func (c *Cluster) ReservePort() (int, error) {
 			continue
 		}
 		probe, err := net.Listen("tcp", address(agentHost, port))
-		if err != nil || probe.Close() != nil {
+		if err != nil {
 			_ = lock.Close()
 			continue
 		}
+		stopListening(probe)
 		c.onClose(lock)
 		return port, nil
 	}
@@ -51,6 +53,15 @@ func (c *Cluster) onClose(closer io.Closer) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.closers = append(c.closers, closer)
+}
+
+// stopListening shuts the socket down first. A child that is between fork and
+// exec holds a copy of it, which would go on accepting, and keep the port.
+func stopListening(listener net.Listener) {
+	if raw, err := listener.(*net.TCPListener).SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { _ = syscall.Shutdown(int(fd), syscall.SHUT_RDWR) })
+	}
+	_ = listener.Close()
 }
 
 func address(host string, port int) string {
