@@ -6,9 +6,6 @@ import (
 	"crypto/tls"
 	"fmt"
 	"net"
-	"time"
-
-	"github.com/hashicorp/yamux"
 
 	"github.com/nomad-holdover/holdover/internal/rpcwire"
 )
@@ -17,7 +14,7 @@ const idleStreams = 8
 
 // session is one multiplexed connection to one server.
 type session struct {
-	*yamux.Session
+	*rpcwire.Session
 	address string
 	traffic *meter
 	idle    chan *stream
@@ -86,7 +83,7 @@ func (s *session) call(ctx context.Context, method string, body rpcwire.Value) (
 	if err != nil {
 		return nil, err
 	}
-	stop := context.AfterFunc(ctx, func() { _ = st.SetDeadline(time.Unix(1, 0)) })
+	stop := context.AfterFunc(ctx, func() { rpcwire.Interrupt(st) })
 	reply := rpcwire.Frame{Method: method, Body: body}
 	if err = reply.Write(st); err == nil {
 		reply, err = rpcwire.ReadFrame(st.reader)

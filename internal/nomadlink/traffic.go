@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// busyBytes is more than probes and keepalives move.
+// busyBytes is more than probes and the server's keepalives move.
 const busyBytes = 4096
 
 // meter measures a connection's traffic. On a slow link a probe queues behind a

@@ -17,8 +17,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/hashicorp/yamux"
-
 	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/internal/gate"
 	"github.com/nomad-holdover/holdover/internal/nomadlink"
@@ -50,7 +48,7 @@ type Relay struct {
 
 	// client is the connection on which the node last spoke. Calls from the
 	// servers carry users' tokens, so they go nowhere else.
-	client    atomic.Pointer[yamux.Session]
+	client    atomic.Pointer[rpcwire.Session]
 	heartbeat atomic.Int64 // the Instant by which the next one is due, or zero
 }
 
@@ -125,7 +123,7 @@ func (r *Relay) serveConn(ctx context.Context, raw net.Conn) {
 	}
 }
 
-func (r *Relay) serveStream(ctx context.Context, session *yamux.Session, stream net.Conn) {
+func (r *Relay) serveStream(ctx context.Context, session *rpcwire.Session, stream net.Conn) {
 	defer func() { _ = stream.Close() }()
 	switch readType(stream) {
 	case rpcwire.TypeStreaming:
@@ -148,7 +146,7 @@ func (r *Relay) serveStream(ctx context.Context, session *yamux.Session, stream 
 	}
 }
 
-func (r *Relay) answer(ctx context.Context, session *yamux.Session, call rpcwire.Frame) (rpcwire.Value, error) {
+func (r *Relay) answer(ctx context.Context, session *rpcwire.Session, call rpcwire.Frame) (rpcwire.Value, error) {
 	if h := r.nodeOnly[call.Method]; h != nil && r.Link.Node.Sent(call.Body) {
 		r.client.Store(session)
 		return h(ctx, call.Body)

@@ -4,67 +4,137 @@ import (
 	"encoding/binary"
 	"io"
 	"net"
+	"sync"
+	"time"
 
 	"github.com/hashicorp/yamux"
 )
 
-// Multiplex starts yamux on a connection whose type byte has passed.
-func Multiplex(conn net.Conn, dialled bool) (*yamux.Session, error) {
-	config := yamux.DefaultConfig()
-	config.LogOutput = io.Discard
-	if dialled {
-		return yamux.Client(&joinedWrites{Conn: conn}, config)
-	}
-	// The client is on this machine, and may be slow but is never cut off.
-	config.EnableKeepAlive = false
-	return yamux.Server(&joinedWrites{Conn: conn}, config)
+// Session is yamux on one connection.
+//
+// While yamux 0.1.2 closes a session, each goroutine that waits on a stream
+// spins, and starves the one that would release it: 8,000 parked queries froze
+// the process for 80 s. So a Session expires its streams before yamux closes.
+type Session struct {
+	mux *yamux.Session
+
+	mu      sync.Mutex
+	streams map[*stream]struct{} // nil once they are expired
 }
 
-// joinedWrites sends a yamux data frame as one packet. yamux writes the header
-// and the data apart, which doubles the system calls of every RPC. It writes
-// from one goroutine only.
-type joinedWrites struct {
+// Multiplex starts yamux on a connection whose type byte has passed.
+func Multiplex(conn net.Conn, dialled bool) (_ *Session, err error) {
+	config := yamux.DefaultConfig()
+	config.LogOutput = io.Discard
+	// A server is watched by our probes, and the client is on this machine.
+	config.EnableKeepAlive = false
+	start := yamux.Server
+	if dialled {
+		start = yamux.Client
+	}
+	s := &Session{streams: map[*stream]struct{}{}}
+	s.mux, err = start(&carrier{Conn: conn, ending: s.expire}, config)
+	return s, err
+}
+
+// Open starts a stream.
+func (s *Session) Open() (net.Conn, error) { return s.track(s.mux.Open()) }
+
+// Accept waits for the peer's next stream. Its error is why the Session ended.
+func (s *Session) Accept() (net.Conn, error) { return s.track(s.mux.Accept()) }
+
+// Close ends the Session, and fails every read and write on its streams.
+func (s *Session) Close() error {
+	s.expire()
+	return s.mux.Close()
+}
+
+// IsClosed reports whether the Session has ended, or is about to.
+func (s *Session) IsClosed() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.streams == nil
+}
+
+func (s *Session) expire() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for st := range s.streams {
+		Interrupt(st)
+	}
+	s.streams = nil
+}
+
+// Interrupt fails a connection's reads and writes, those under way too.
+func Interrupt(conn net.Conn) { _ = conn.SetDeadline(time.Unix(1, 0)) }
+
+func (s *Session) track(conn net.Conn, err error) (net.Conn, error) {
+	if err != nil {
+		return nil, err
+	}
+	st := &stream{conn, s}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.streams == nil {
+		Interrupt(st)
+	} else {
+		s.streams[st] = struct{}{}
+	}
+	return st, nil
+}
+
+type stream struct {
 	net.Conn
+	session *Session
+}
+
+func (st *stream) Close() error {
+	st.session.mu.Lock()
+	delete(st.session.streams, st)
+	st.session.mu.Unlock()
+	return st.Conn.Close()
+}
+
+// carrier is the connection under a Session. It calls ending at the first sign
+// that yamux will close.
+type carrier struct {
+	net.Conn
+	ending  func()
 	pending []byte
 }
 
-func (c *joinedWrites) Write(p []byte) (int, error) {
-	const headerSize, typeData = 12, 0
+func (c *carrier) Read(p []byte) (int, error) { return c.watch(c.Conn.Read(p)) }
+
+// Write sends a small data frame as one packet. yamux writes the header and the
+// data apart, which doubles the system calls of every RPC. It writes from one
+// goroutine only.
+func (c *carrier) Write(p []byte) (int, error) {
+	const headerSize, typeData, small = 12, 0, 16 << 10
 	if len(c.pending) > 0 {
 		frame := append(c.pending, p...)
 		c.pending = frame[:0]
-		if _, err := c.Conn.Write(frame); err != nil {
+		if _, err := c.watch(c.Conn.Write(frame)); err != nil {
 			return 0, err
 		}
 		return len(p), nil
 	}
-	if len(p) == headerSize && p[1] == typeData && binary.BigEndian.Uint32(p[8:]) > 0 {
-		c.pending = append(c.pending, p...)
-		return len(p), nil
+	if len(p) == headerSize && p[1] == typeData {
+		if length := binary.BigEndian.Uint32(p[8:]); length > 0 && length <= small {
+			c.pending = append(c.pending, p...)
+			return len(p), nil
+		}
 	}
-	return c.Conn.Write(p)
+	return c.watch(c.Conn.Write(p))
 }
 
-// Splice copies both ways until both sides have finished, and closes them.
-func Splice(a, b net.Conn) {
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		pipe(a, b)
-	}()
-	pipe(b, a)
-	<-done
-	_, _ = a.Close(), b.Close()
+func (c *carrier) Close() error {
+	c.ending()
+	return c.Conn.Close()
 }
 
-func pipe(to, from net.Conn) {
-	_, err := io.Copy(to, from)
-	if half, ok := to.(interface{ CloseWrite() error }); ok && err == nil {
-		_ = half.CloseWrite()
-	} else {
-		_ = to.Close() // on a yamux stream this too closes only our half
-	}
+func (c *carrier) watch(n int, err error) (int, error) {
 	if err != nil {
-		_ = from.Close()
+		c.ending()
 	}
+	return n, err
 }

@@ -65,6 +65,9 @@ func Run(t *testing.T, servers int, test func(*testing.T, *Cluster)) {
 	// collections empty a pool.
 	runtime.GC()
 	runtime.GC()
+	// The race detector crashes when two threads fire a bubble's timers at once
+	// (golang/go#78156), as expiring streams do. The agent runs on one thread too.
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
 	synctest.Test(t, func(t *testing.T) { test(t, New(t, servers)) })
 }
 
