@@ -80,7 +80,7 @@ client_addr          = %[2]q
 disable_update_check = true
 performance { raft_multiplier = 1 }
 connect { enabled = true }
-limits { http_max_conns_per_client = 4000 }
+limits { http_max_conns_per_client = 10000 }
 ports {
   http     = %d
   https    = %d
