@@ -81,11 +81,16 @@ func (c *Cache) Get(key Key) (Entry, bool) {
 // since that is now known to be wrong.
 func (c *Cache) Put(key Key, label Label, answer Answer) {
 	defer c.answers.Sync()
-	row, now := key.row(), c.clock.Now()
+	now := c.clock.Now()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 
 	old := c.find(key)
+	if old != nil && !old.Stale() && old.Content == answer.Content && old.Index == answer.Index {
+		old.asked, old.Delivered = now, true
+		return
+	}
+	row := key.row()
 	if old != nil {
 		c.unplace(old)
 		c.marks.DeleteLater(row)

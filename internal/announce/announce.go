@@ -22,6 +22,13 @@ import (
 // running, so a failover makes no event.
 const every = time.Second
 
+// A reading visits every answer. So while nothing changes, each 2,500 answers
+// put the next one off by a second, as far as events can wait.
+const (
+	answersPerDelay = 2_500
+	maxDelay        = 3 * time.Second
+)
+
 var eventTypes = map[structs.State]string{
 	structs.StateFresh:   structs.EventFresh,
 	structs.StateStale:   structs.EventStale,
@@ -56,12 +63,16 @@ type heard struct {
 
 // Run announces until ctx ends.
 func (a *Announcer) Run(ctx context.Context) {
-	for upstream.Sleep(ctx, every) {
-		a.observe()
+	for delay := time.Duration(0); upstream.Sleep(ctx, every+delay); {
+		if delay = 0; a.observe() {
+			answers, _ := a.Reader.Cache.Size()
+			delay = min(time.Duration(answers/answersPerDelay)*time.Second, maxDelay)
+		}
 	}
 }
 
-func (a *Announcer) observe() {
+// observe reads the state, and reports whether every task's is as it was.
+func (a *Announcer) observe() (steady bool) {
 	tasks := a.Reader.Read(a.Reader.Tasks.Allocs(), false)
 	live := make(map[servicecache.Owner]*heard, len(tasks))
 	for _, t := range tasks {
@@ -81,11 +92,14 @@ func (a *Announcer) observe() {
 			a.observeUpstream(m, tasks)
 		}
 	}
+	steady = true
 	for _, t := range tasks {
 		if h := live[ownerOf(t)]; h != nil {
+			steady = steady && h.state == t.State && slices.Equal(h.latest, t.Causes)
 			a.observeTask(t, h)
 		}
 	}
+	return steady
 }
 
 func ownerOf(t staleness.Task) servicecache.Owner {

@@ -1,7 +1,10 @@
 package announce
 
 import (
+	"context"
+	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -10,6 +13,7 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
+	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/durable"
 	"github.com/nomad-holdover/holdover/internal/journal"
 	"github.com/nomad-holdover/holdover/internal/staleness/nodetest"
@@ -142,5 +146,22 @@ func TestAWaitingTaskIsAnnouncedOnTheNodeAndAnOptedOutOneNotAtAll(t *testing.T) 
 		must.Eq(t, "Blocked", a.story("new"))
 		must.Eq(t, "", a.story("off"))
 		must.Eq(t, []string{`Allocation new of job "web" is pending: Nomad servers unreachable since 00:00:00Z; waiting to start`}, a.node)
+	})
+}
+
+func TestALargeCacheDelaysAnEventByThreeSecondsAtMost(t *testing.T) {
+	withAudience(t, func(t *testing.T, a *audience) {
+		for i := range 6 * answersPerDelay {
+			a.Store(servicecache.Owner{}, structs.KindConsul, "key", strconv.Itoa(i))
+		}
+		ctx, stop := context.WithCancel(t.Context())
+		var running sync.WaitGroup
+		running.Go(func() { a.announcer.Run(ctx) })
+		time.Sleep(2*every + time.Millisecond) // just after the first steady reading
+		a.Cut(vault)
+		time.Sleep(2*every + maxDelay)
+		stop()
+		running.Wait()
+		must.Eq(t, "Stale", a.story("a"))
 	})
 }

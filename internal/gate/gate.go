@@ -11,6 +11,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/client/servicecache"
@@ -47,7 +48,7 @@ func New(cache *servicecache.Cache, tasks *allocrunner.Registry, clk *clock.Cloc
 
 // Resolve runs a query until there is something to send, or ctx ends.
 func (g *Gate) Resolve(ctx context.Context, q *Query) (Source, servicecache.Answer) {
-	r := resolution{Gate: g, Query: q, key: q.Key(), began: g.clock.Now()}
+	r := resolution{Gate: g, Query: q, key: q.Key(), began: time.Now()}
 	defer r.release()
 	for ctx.Err() == nil {
 		if source, done := r.step(ctx); done {

@@ -22,55 +22,67 @@ type resolution struct {
 	*Gate
 	*Query
 	key     servicecache.Key
-	began   clock.Instant
+	began   time.Time
 	tries   int
 	waited  bool
 	failure Source // what to send if the error is let through
 	cached  servicecache.Answer
 }
 
-// step tries the upstream if it may, and failing that acts on the decision.
+// moment is what one step goes by, with the channels that end a wait.
+type moment struct {
+	upstream.View
+	deferred               clock.Instant
+	released, tasksChanged <-chan struct{}
+}
+
+// step tries the upstream if it may, and failing that stands in for it.
+//
+// Every blocking query parks inside step and ask, so their frames are kept small.
 func (r *resolution) step(ctx context.Context) (_ Source, done bool) {
-	var deferred clock.Instant
-	var released <-chan struct{}
+	var m moment
 	if r.Deferred != nil {
-		deferred, released = r.Deferred()
+		m.deferred, m.released = r.Deferred()
 	}
-	tasksChanged, view := r.tasks.Changed(), r.Upstream.View()
+	m.tasksChanged, m.View = r.tasks.Changed(), r.Upstream.View()
 	if asker := r.tasks.Standing(r.Owner, r.Label); !asker.StaleOK && !asker.Doubtful {
 		r.release()
 		r.Fetch(ctx, AsAsked)
 		return Upstream, true
 	}
 
-	healthy := view.Healthy
-	if deferred != 0 {
-		healthy = min(healthy, deferred)
-	} else if !view.Down() {
-		r.refill(ctx, view)
-		if r.ask(ctx, view) {
+	if m.deferred == 0 && !m.Down() {
+		r.refill(ctx, &m.View)
+		if r.ask(ctx, &m.View) {
 			return Upstream, true
 		}
-		view = r.Upstream.View()
-		healthy = view.Healthy
-		if r.tries == 1 && !r.Once && !view.Down() {
+		m.View = r.Upstream.View()
+		if r.tries == 1 && !r.Once && !m.Down() {
 			return Nothing, false // a lost connection or a failover, most likely
 		}
 	}
+	return r.standIn(ctx, &m)
+}
 
-	asker, now := r.tasks.Standing(r.Owner, r.Label), r.clock.Now()
-	entry, cached := r.cache.Get(r.key)
-	age := entry.Age(now, healthy)
+// standIn acts on the decision: it serves, lets the error through, or waits for
+// something to change.
+func (r *resolution) standIn(ctx context.Context, m *moment) (_ Source, done bool) {
+	healthy := m.Healthy
 	var wait []time.Duration
-	if !view.Down() && deferred == 0 {
+	if m.deferred != 0 {
+		healthy = min(healthy, m.deferred)
+	} else if !m.Down() {
 		wait = append(wait, retryEvery)
 	}
+	asker, spent := r.tasks.Standing(r.Owner, r.Label), time.Since(r.began)
+	entry, cached := r.cache.Get(r.key)
+	age := entry.Age(r.clock.Now(), healthy)
 
 	act := decide(asker, cached && (r.Usable == nil || r.Usable(entry.Answer)), age)
-	left := r.Wait - now.Sub(r.began)
+	left := r.Wait - spent
 	deliver := act == serve && (r.MinIndex == 0 || entry.Index > r.MinIndex || left <= 0)
 	r.cache.MarkStale(r.key, healthy, deliver)
-	switch patience := r.Patience - now.Sub(r.began); {
+	switch patience := r.Patience - spent; {
 	case deliver:
 		r.count()
 		r.cached = entry.Answer
@@ -95,9 +107,9 @@ func (r *resolution) step(ctx context.Context) (_ Source, done bool) {
 		timeout = time.After(slices.Min(wait))
 	}
 	select {
-	case <-view.Changed:
-	case <-tasksChanged:
-	case <-released:
+	case <-m.Changed:
+	case <-m.tasksChanged:
+	case <-m.released:
 	case <-timeout:
 	case <-ctx.Done():
 	}
@@ -106,7 +118,7 @@ func (r *resolution) step(ctx context.Context) (_ Source, done bool) {
 
 // refill gets the answer that a blocking query's asker has and we lack, as after
 // a purge. The query itself might not return for minutes.
-func (r *resolution) refill(ctx context.Context, view upstream.View) {
+func (r *resolution) refill(ctx context.Context, view *upstream.View) {
 	if r.MinIndex == 0 || r.tries > 0 || !r.tasks.Protects(r.Owner) {
 		return
 	}
@@ -132,18 +144,26 @@ func (r *resolution) store(answer servicecache.Answer) {
 
 // ask fetches, and reports whether the reply is to be believed. If so, the
 // cache has been brought in line with it.
-func (r *resolution) ask(ctx context.Context, view upstream.View) (believed bool) {
+func (r *resolution) ask(ctx context.Context, view *upstream.View) (believed bool) {
 	ctx, cancel := view.Bind(ctx)
 	defer cancel()
 
 	// After trouble, an answer at once ends the staleness. A blocking query
 	// would leave it unconfirmed for minutes.
 	mode := AsAsked
-	if entry, _ := r.cache.Get(r.key); r.waited || entry.Stale() {
+	if r.waited || r.stale() {
 		mode = Immediate
 	}
 	r.tries++
-	result := r.Fetch(ctx, mode)
+	return r.believe(ctx, r.Fetch(ctx, mode))
+}
+
+func (r *resolution) stale() bool {
+	entry, _ := r.cache.Get(r.key)
+	return entry.Stale()
+}
+
+func (r *resolution) believe(ctx context.Context, result Result) bool {
 	entry, cached := r.cache.Get(r.key)
 	if cached && r.HasLeader && contradicts(result, entry) {
 		result = r.Fetch(ctx, FromLeader)

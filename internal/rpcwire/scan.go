@@ -133,7 +133,7 @@ func Read(r *bufio.Reader) (Value, error) {
 		return v, err
 	}
 
-	var v Value
+	v := make(Value, 0, 2*len(buffered))
 	for pending := uint64(1); pending > 0; pending-- {
 		b, err := r.Peek(1)
 		if err == nil {

@@ -21,12 +21,24 @@ type query struct {
 	expires clock.Instant
 
 	cached, delivered, shared bool
-	// alike counts the other queries that this one stands for. See shared.add.
+	// alike counts the other queries that this one stands for. See foldInto.
 	alike int
 }
 
-// queriesOf returns an owner's cached and blocked queries. Those that are fresh
-// are left out, unless they are to be shown.
+// foldInto lets one of list stand for q too, if it is in the same state. It then
+// has the greater age.
+func foldInto(list []query, q query) (folded bool) {
+	for i := range list {
+		if o := &list[i]; o.source == q.source && o.state == q.state && o.cached == q.cached && o.delivered == q.delivered {
+			o.alike, o.age = o.alike+1, max(o.age, q.age)
+			return true
+		}
+	}
+	return false
+}
+
+// queriesOf returns an owner's cached and blocked queries. Unless they are to be
+// shown, those that are fresh are left out, and a task's are folded.
 func (s *snapshot) queriesOf(owner servicecache.Owner, p policy.Policy, token *tokenState) (queries []query, full bool) {
 	blocked, seen := s.blocked[owner], map[servicecache.Key]bool{}
 	full = s.Cache.Each(owner, func(e *servicecache.Entry) {
@@ -52,9 +64,14 @@ func (s *snapshot) queriesOf(owner servicecache.Owner, p policy.Policy, token *t
 		case held:
 			q.state = structs.StateBlocked
 		}
-		if q.state != structs.StateFresh || s.withQueries || q.expires != 0 && q.expires <= s.now {
-			queries = append(queries, q)
+		switch {
+		case s.withQueries || q.expires != 0 && q.expires <= s.now:
+		case q.state == structs.StateFresh:
+			return
+		case owner != servicecache.Owner{} && foldInto(queries, q): // the node's are found by label
+			return
 		}
+		queries = append(queries, q)
 	})
 	for key, label := range blocked {
 		from := s.sources[key.Upstream]

@@ -38,14 +38,9 @@ func (s *snapshot) readShared() shared {
 // every task with a template from a file has all of the node's queries, so
 // the work would otherwise grow with the square of the tasks.
 func (index shared) add(label servicecache.Label, q query, fold bool) {
-	list := index[label]
-	for i := 0; fold && i < len(list); i++ {
-		if o := &list[i]; o.source == q.source && o.state == q.state && o.cached == q.cached && o.delivered == q.delivered {
-			o.alike, o.age = o.alike+1, max(o.age, q.age)
-			return
-		}
+	if !fold || !foldInto(index[label], q) {
+		index[label] = append(index[label], q)
 	}
-	index[label] = append(list, q)
 }
 
 // of returns the queries that could be the task's, each once.
