@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"io"
 	"net"
+	"runtime"
 	"sync"
 	"time"
 
@@ -100,10 +101,20 @@ func (st *stream) Close() error {
 type carrier struct {
 	net.Conn
 	ending  func()
+	drained bool
 	pending []byte
 }
 
-func (c *carrier) Read(p []byte) (int, error) { return c.watch(c.Conn.Read(p)) }
+// Read lets the last message be handled first, if it emptied the socket. Reading
+// again would only hold that up by a system call that finds nothing.
+func (c *carrier) Read(p []byte) (int, error) {
+	if c.drained {
+		runtime.Gosched()
+	}
+	n, err := c.Conn.Read(p)
+	c.drained = n < len(p)
+	return c.watch(n, err)
+}
 
 // Write sends a small data frame as one packet. yamux writes the header and the
 // data apart, which doubles the system calls of every RPC. It writes from one
