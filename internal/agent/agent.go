@@ -52,7 +52,6 @@ func Run(opts Options) (exitCode int, err error) {
 		return 1, err
 	}
 
-	tuneRuntime()
 	log := newLogger(config)
 	for _, warning := range config.Warnings {
 		log.Warn(warning)
@@ -72,6 +71,7 @@ func Run(opts Options) (exitCode int, err error) {
 	if err != nil {
 		return 1, fmt.Errorf("cannot derive Nomad's configuration: %w", err)
 	}
+	tuneRuntime() // only now, since it would slow the loading of the cache
 	n.start()
 
 	log.Info("starting Nomad behind the relays", "version", version.String(), "nomad", nomad)

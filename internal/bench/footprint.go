@@ -6,19 +6,19 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
-	"golang.org/x/sys/unix"
 
 	"github.com/nomad-holdover/holdover/internal/api"
 	"github.com/nomad-holdover/holdover/internal/testcluster"
+	"github.com/nomad-holdover/holdover/internal/testcluster/programs"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
@@ -75,8 +75,8 @@ func (b *bench) memory(ctx context.Context) error {
 	}
 	ours, theirs := residentMiB(b.node.PID()), residentMiB(b.proxy.cmd.Process.Pid)
 	b.smallMiB = ours
-	b.report("Resident memory, 100 tasks of 10 queries", ours, 40, " MiB", "4 Nomad, 3 Consul and 3 Vault queries each")
-	b.report("  against vault proxy", ours/theirs, 0.2, "x", "vault proxy %.0f MiB", theirs)
+	b.report("Resident memory, 100 tasks of 10 queries", ours, 40, " MiB", "%.0f MiB of it mapped from files", mappedMiB(b.node.PID()))
+	b.report("  against vault proxy", ours/theirs, 0.2, "x", "vault proxy %.0f MiB, %.0f mapped from files", theirs, mappedMiB(b.proxy.cmd.Process.Pid))
 	return nil
 }
 
@@ -93,7 +93,8 @@ func (b *bench) writes(ctx context.Context) error {
 
 // scale holds ten times as many queries, all of the kinds that block.
 func (b *bench) scale(ctx context.Context) error {
-	const held, window = 100 * tasks, 30 * time.Second
+	// The window is long enough to take in one of Go's periodic collections.
+	const held, window = 100 * tasks, 2 * time.Minute
 	if b.smallMiB != 0 {
 		if err := b.cluster.StopJob(ctx, "small"); err != nil {
 			return err
@@ -120,11 +121,12 @@ func (b *bench) scale(ctx context.Context) error {
 	}
 
 	b.cluster.Links().Flow()
-	flowing := time.Now()
-	if err := b.awaitStatus(ctx, 250*time.Millisecond, func(s structs.Status) bool { return s.Cache.HeldRequests == 0 }); err != nil {
+	flowing, used := time.Now(), cpuTime(b.node.PID())
+	if err := b.awaitStatus(ctx, 500*time.Millisecond, func(s structs.Status) bool { return s.Cache.HeldRequests == 0 }); err != nil {
 		return err
 	}
-	b.report("  all answered, after the links return", time.Since(flowing).Seconds(), 5, " s", "with the servers and the client on the same cores")
+	b.report("  all answered, after the links return", time.Since(flowing).Seconds(), 5, " s",
+		"Holdover used %.1f s of a core meanwhile", (cpuTime(b.node.PID()) - used).Seconds())
 	return b.startUp(ctx)
 }
 
@@ -135,12 +137,22 @@ func (b *bench) startUp(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	var took []time.Duration
+	nomad, err := programs.Find(ctx, programs.Nomad)
+	if err != nil {
+		return err
+	}
+	var took, validating []time.Duration
 	for range 5 {
 		// The tasks stay, but Nomad is ended before it starts on 10,000 queries.
 		if err := errors.Join(b.node.Stop(ctx, syscall.SIGKILL), pause(ctx, 3*time.Second)); err != nil {
 			return err
 		}
+		start := time.Now()
+		if err := exec.CommandContext(ctx, nomad, "config", "validate", b.node.ConfigDir()).Run(); err != nil {
+			return err
+		}
+		validating = append(validating, time.Since(start))
+
 		before, start := len(b.node.Log()), time.Now()
 		var line []string
 		err := errors.Join(b.node.Launch(), pause(ctx, time.Second), await(ctx, 100*time.Millisecond, func() error {
@@ -159,7 +171,9 @@ func (b *bench) startUp(ctx context.Context) error {
 		took = append(took, at.Sub(start))
 	}
 	slices.Sort(took)
-	b.report("Start-up before Nomad is launched", float64(took[2].Milliseconds()), 200, " ms", "%d entries; median of 5", status.Cache.Entries)
+	slices.Sort(validating)
+	b.report("Start-up before Nomad is launched", float64(took[2].Milliseconds()), 200, " ms",
+		"%d entries; %d ms of it is `nomad config validate`", status.Cache.Entries, validating[2].Milliseconds())
 	return nil
 }
 
@@ -192,26 +206,4 @@ func (b *bench) commits() (total float64) {
 		total += float64(max(binary.NativeEndian.Uint64(data[txidOffset:]), binary.NativeEndian.Uint64(data[os.Getpagesize()+txidOffset:])))
 	}
 	return total
-}
-
-func residentMiB(pid int) float64 { return procField(pid, "status", "VmRSS") / 1024 }
-
-func cpuTime(pid int) time.Duration {
-	// The kernel's name for the clock that counts a process's time on a core.
-	var used unix.Timespec
-	if err := unix.ClockGettime(int32(^pid<<3|2), &used); err != nil {
-		panic(err)
-	}
-	return time.Duration(used.Nano())
-}
-
-// procField panics if the field is missing, since zero would meet every target.
-func procField(pid int, file, name string) float64 {
-	data, _ := os.ReadFile(fmt.Sprintf("/proc/%d/%s", pid, file))
-	match := regexp.MustCompile(`(?m)^` + regexp.QuoteMeta(name) + `\s*:\s*([\d.]+)`).FindSubmatch(data)
-	if match == nil {
-		panic(fmt.Sprintf("/proc/%d/%s has no %s", pid, file, name))
-	}
-	value, _ := strconv.ParseFloat(string(match[1]), 64)
-	return value
 }
