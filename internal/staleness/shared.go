@@ -51,11 +51,12 @@ func (index shared) of(t *allocrunner.Task) (queries []query) {
 	if t.Templates.Opaque {
 		return index[servicecache.Label{}]
 	}
-	named := make(map[servicecache.Label]bool, len(t.Templates.Calls))
+	named := map[servicecache.Label]bool{}
 	for _, c := range t.Templates.Calls {
-		named[servicecache.Label{Func: c.Func, Arg: c.Arg}] = true
+		if c.Kind == structs.KindConsul {
+			named[servicecache.Label{Func: c.Func, Arg: c.Arg}] = true
+		}
 	}
-	queries = make([]query, 0, len(named))
 	for label := range named {
 		if label.Arg == "" || !named[servicecache.Label{Func: label.Func}] {
 			queries = append(queries, index[label]...)
