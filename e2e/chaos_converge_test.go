@@ -95,7 +95,7 @@ func (c *chaos) tasksConverged() error {
 		case !task.current() && c.renderedWhileStarting(task):
 		case !task.current():
 			return fmt.Errorf("task %s has not restarted on its new values or token", task)
-		case task.token() != "" && !c.tokenWorks(task.token()):
+		case task.token() != "" && !task.lateToken && !c.tokenWorks(task.token()):
 			return fmt.Errorf("task %s has a dead Vault token", task)
 		}
 	}

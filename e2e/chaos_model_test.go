@@ -47,6 +47,8 @@ type chaosTask struct {
 	// interrupted is set if the agent stopped between a cause and the start that
 	// it leads to. Stock Nomad may then forget that start, or repeat it.
 	interrupted bool
+	// These two are faults of stock Nomad; see chaos_stock_test.go.
+	forgotten, lateToken bool
 
 	reported string // ClientStatus, as the servers last had it
 	ending   bool   // it has a reason to stop for good
@@ -91,6 +93,10 @@ func (c *chaos) broken(task *chaosTask, format string, args ...any) {
 			c.t.Logf("%s %s: %s", time.Unix(0, event.Time).UTC().Format("15:04:05.0"), event.Type, event.DisplayMessage)
 		}
 	}
+	logged := slices.DeleteFunc(strings.Split(c.client.Log(), "\n"), func(line string) bool {
+		return !strings.Contains(line, task.AllocID) || strings.Contains(line, "[DEBUG]")
+	})
+	c.t.Log(strings.Join(logged[max(0, len(logged)-30):], "\n"))
 	c.t.Log(holdover(c.t, c.client, "status", "-verbose"))
 	c.t.Fatalf("task %s %s", task, fmt.Sprintf(format, args...))
 }
@@ -106,6 +112,8 @@ func (c *chaos) checkAllocations() {
 		task := c.tasks[alloc.ID]
 		switch {
 		case task.ending:
+		case task.forgotten:
+			c.replace(task)
 		case alloc.ClientStatus == api.AllocClientStatusFailed:
 			c.checkFailure(task)
 			task.ending = true
@@ -209,8 +217,12 @@ func (c *chaos) checkStart(task *chaosTask, start testcluster.TaskStart) {
 		for kind, version := range versions {
 			causes += version - task.startedOn[kind]
 		}
+		task.lateToken = false
 		if old := task.token(); old != "" && old != start.Env["VAULT_TOKEN"] && !c.tokenWorks(old) {
 			c.allow(task, "restart for an expired token")
+			causes++
+		} else if task.lateToken = c.startedOnOldToken(task, start); task.lateToken {
+			c.allow(task, "restart for an expired token, on that token")
 			causes++
 		}
 	}
@@ -219,23 +231,13 @@ func (c *chaos) checkStart(task *chaosTask, start testcluster.TaskStart) {
 		c.tally["starts with a cause"]++
 	case task.interrupted:
 		c.allow(task, "start repeated by a stopped agent")
-	case c.forgottenByNomad(task):
+	case task.forgotten:
 		c.allow(task, "started anew by an agent that stopped just after a reconnect")
 	default:
 		c.broken(task, "has restarted with no cause, as PID %d on %v", start.PID, versions)
 	}
 	task.starts, task.startedOn, task.startedAt = append(task.starts, start), versions, time.Now()
 	task.owed, task.spare, task.interrupted, task.seenAlive = 0, max(causes-1, 0), false, time.Now()
-}
-
-// forgottenByNomad reports whether this run of the agent has dropped the task.
-// At a reconnect stock Nomad stores the allocation without its job, and cannot
-// restore it until the servers' next update.
-func (c *chaos) forgottenByNomad(task *chaosTask) bool {
-	log := c.client.Log()
-	thisRun := log[strings.LastIndex(log, "Starting Nomad agent"):]
-	return task.startedAt.Before(c.agentSince) &&
-		strings.Contains(thisRun, "without any local state, deleting from client state db: alloc_id="+task.AllocID)
 }
 
 // token returns the Vault token of the last start that the model has seen.
@@ -261,8 +263,12 @@ func (task *chaosTask) current() bool {
 			return false
 		}
 	}
+	return task.tokenFile() == task.token() || task.lateToken
+}
+
+func (task *chaosTask) tokenFile() string {
 	token, _ := os.ReadFile(filepath.Join(task.Dir(), "secrets", "vault_token"))
-	return string(token) == task.token()
+	return string(token)
 }
 
 // interrupt notes that the agent has just stopped, alone or with the machine.
@@ -277,7 +283,7 @@ func (task *chaosTask) interrupt(reboot bool) {
 // checkAlive demands that a task which has once started is not left dead,
 // whatever is cut.
 func (c *chaos) checkAlive(task *chaosTask) {
-	excused := len(task.starts) == 0 || task.ending || task.job.stopped || task.release < task.job.release
+	excused := len(task.starts) == 0 || task.ending || task.forgotten || task.job.stopped || task.release < task.job.release
 	if excused || task.Alive() || c.sharesConsulWithNewTask(task) {
 		task.seenAlive = time.Now()
 	}

@@ -232,8 +232,10 @@ func (c *chaos) restartAgent(step chaosStep, stop func() error) {
 		c.logf("  with endless retries")
 	}
 	c.client.Options.Template = c.templateSettings()
+	logged := len(c.client.Log())
 	must.NoError(c.t, c.client.Start(c.t.Context()))
 	c.agentSince = time.Now()
+	c.noteForgotten(c.client.Log()[logged:])
 }
 
 // templateSettings give nomad_retry 7 s where testcluster.ShortRetries gives 2.
