@@ -11,12 +11,12 @@ import (
 	"github.com/nomad-holdover/holdover/internal/testcluster"
 )
 
-// Two faults of Nomad 1.11.3 show without Holdover too, and no relay can prevent
-// them. The model allows each only on direct evidence, and the manual has both.
+// Two faults of Nomad 1.11.3 show without Holdover too, and no relay can rule
+// them out. The model allows each only on direct evidence, and the manual has both.
 
 // noteForgotten finds the allocations that a starting agent has dropped. At a
 // reconnect Nomad stores an allocation without its job, and cannot restore it
-// until it has stored it again.
+// until it has stored it again, which takes a moment with the link up.
 func (c *chaos) noteForgotten(log string) {
 	for id, task := range c.tasks {
 		if strings.Contains(log, "without any local state, deleting from client state db: alloc_id="+id) && len(task.starts) > 0 {

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"fmt"
 	"syscall"
 	"testing"
 	"time"
@@ -95,5 +96,39 @@ func TestFullRebootWithExpiredCredentials(t *testing.T) {
 		for _, task := range tasks {
 			must.NoError(t, c.Vault.CheckToken(ctx, task.Env("VAULT_TOKEN")))
 		}
+	})
+}
+
+// At a reconnect Nomad stores an allocation without its job, and a power cut then
+// makes stock Nomad forget it. The servers' next update repairs that, but none
+// comes for a task that was pending. A paused scheduler has the same effect.
+func TestFullPowerCutJustAfterAReconnect(t *testing.T) {
+	onBothNomads(t, func(t *testing.T, nomad string) {
+		ctx := t.Context()
+		c := startCluster(t, testcluster.Options{Nomad: nomad, ShortHeartbeats: true})
+		client := startHoldover(t, c, testcluster.ClientOptions{Template: staleRebootOn})
+		tasks := runJobs(t, client, testcluster.Job{Name: "first"}, testcluster.Job{Name: "second"})
+		serversHave := func(status string) condition {
+			return eachTask(tasks, func(task *testcluster.Task) error {
+				alloc, err := task.Allocation(ctx)
+				if err == nil && alloc.ClientStatus != status {
+					err = fmt.Errorf("is %s to the servers, want %s", alloc.ClientStatus, status)
+				}
+				return err
+			})
+		}
+
+		c.Links().Refuse()
+		eventually(t, patience, serversHave(api.AllocClientStatusUnknown))
+		_, _, err := c.API().Operator().SchedulerSetConfiguration(&api.SchedulerConfiguration{PauseEvalBroker: true}, nil)
+		must.NoError(t, err)
+		c.Links().Flow()
+		eventually(t, patience, serversHave(api.AllocClientStatusRunning))
+		consistently(t, 5*time.Second, running(1, tasks...), serversHave(api.AllocClientStatusRunning))
+
+		c.Links().Refuse()
+		must.NoError(t, client.Reboot(ctx))
+		must.StrNotContains(t, client.Log(), "without any local state")
+		eventually(t, patience, running(2, tasks...))
 	})
 }

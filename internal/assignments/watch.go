@@ -94,7 +94,27 @@ func (w *Watch) Fetch(ctx context.Context, request rpcwire.Value) (rpcwire.Value
 		w.learn(alloc)
 	}
 	w.tasks.Sync()
-	return reply, err
+	return withEarlyReconnects(reply), err
+}
+
+// withEarlyReconnects dates each allocation that is "unknown" one index back.
+//
+// The client takes such an allocation for a reconnect, and stores it without its
+// job. Until it is stored again, a power cut makes the client forget it for good.
+// Being one index behind, the client fetches it again with the next list, which
+// its own report brings about. Two changes to an allocation never have adjacent
+// indexes, so this one is still news.
+func withEarlyReconnects(reply rpcwire.Value) rpcwire.Value {
+	allocs, changed := slices.Collect(reply.Get("Allocs").Items()), false
+	for i, alloc := range allocs {
+		if index := alloc.Get("AllocModifyIndex").Uint(); index > 0 && alloc.Get("ClientStatus").Text() == "unknown" {
+			allocs[i], changed = alloc.With("AllocModifyIndex", rpcwire.Uint(index-1)), true
+		}
+	}
+	if !changed {
+		return reply
+	}
+	return reply.With("Allocs", rpcwire.Array(allocs...))
 }
 
 // Stored returns each allocation as the servers last sent it, by ID.
