@@ -39,6 +39,8 @@ type Registry struct {
 	holders map[servicecache.Digest]holder
 	// strangers have a directory but no record: they ran before Holdover did.
 	strangers map[string]bool
+	// leaving have just ended, and are as they were before that.
+	leaving   map[string]*Alloc
 	replaying bool
 }
 
@@ -53,6 +55,7 @@ func Open(file *durable.File, allocDir string, node policy.Policy, log hclog.Log
 		allocs:    map[string]*Alloc{},
 		holders:   map[servicecache.Digest]holder{},
 		strangers: map[string]bool{},
+		leaving:   map[string]*Alloc{},
 	}
 	dirs, _ := r.OnDisk() // there is no directory before the first run
 	for _, id := range dirs {
@@ -171,6 +174,7 @@ func (r *Registry) End(id string, failed bool) {
 		if old != nil && old.Ended {
 			return nil
 		}
+		r.lingerLocked(old)
 		return &Alloc{ID: id, Ended: true, Failed: failed}
 	})
 }

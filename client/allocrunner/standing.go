@@ -1,6 +1,9 @@
 package allocrunner
 
 import (
+	"slices"
+	"time"
+
 	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/policy"
 )
@@ -36,14 +39,36 @@ func (r *Registry) Standing(owner servicecache.Owner, label servicecache.Label) 
 }
 
 func (r *Registry) firstRenderMayAsk(label servicecache.Label) bool {
-	for _, a := range r.allocs {
-		for i := range a.Tasks {
-			if t := &a.Tasks[i]; !t.Started && t.Shares() && t.Templates.MayAsk(label) {
-				return true
+	for _, allocs := range []map[string]*Alloc{r.allocs, r.leaving} {
+		for _, a := range allocs {
+			for i := range a.Tasks {
+				if t := &a.Tasks[i]; t.sharesAtFirstRender() && t.Templates.MayAsk(label) {
+					return true
+				}
 			}
 		}
 	}
 	return len(r.strangers) > 0
+}
+
+func (t *Task) sharesAtFirstRender() bool { return !t.Started && t.Shares() }
+
+// lingerFor is far longer than Nomad takes to stop a task that has not started.
+const lingerFor = 10 * time.Second
+
+// lingerLocked keeps the doubt that an ending allocation casts. We hear of the end
+// before Nomad does, and an answer in between could still start its task.
+func (r *Registry) lingerLocked(a *Alloc) {
+	if a == nil || !slices.ContainsFunc(a.Tasks, func(t Task) bool { return t.sharesAtFirstRender() }) {
+		return
+	}
+	r.leaving[a.ID] = a
+	time.AfterFunc(lingerFor, func() {
+		defer r.changed.Broadcast()
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		delete(r.leaving, a.ID)
+	})
 }
 
 // SetReplaying records whether the client runs on a replayed list of
