@@ -225,6 +225,43 @@ func TestFullNodeIdentityExpires(t *testing.T) {
 	}
 }
 
+// The servers collect a node that has been down for a day, and its allocations.
+func TestFullForgottenNodeReturns(t *testing.T) {
+	onBothNomads(t, func(t *testing.T, nomad string) {
+		// A young agent registers again as its fingerprints settle, which would
+		// bring it back by luck. And after a day, an identity has expired too.
+		before, during, life := 45*time.Second, time.Duration(0), time.Duration(0)
+		if nomad != programs.Nomad19 {
+			before, during, life = 0, 85*time.Second, 20*time.Second
+		}
+		c := startCluster(t, testcluster.Options{Nomad: nomad, ACLs: true, ShortHeartbeats: true, NodeIdentityTTL: life})
+		putEdgeValue(t, c, "app", "one")
+		client, job := startHoldover(t, c, testcluster.ClientOptions{}), edgeReader("app", "app")
+		job.LostAfter = 5 * time.Second
+		old := runJob(t, client, job)
+		eventually(t, patience, serversSeeLatestStart(t, old))
+		consistently(t, before, running(1, old))
+
+		c.Links().Refuse()
+		consistently(t, during, running(1, old))
+		eventually(t, patience, running(1, old), func() error {
+			must.NoError(t, c.API().System().GarbageCollect())
+			nodes, _, err := c.API().Nodes().List(nil)
+			if len(nodes) > 0 {
+				err = fmt.Errorf("the servers still have the node, as %s", nodes[0].Status)
+			}
+			return err
+		})
+
+		// Recovery, two of Nomad's waits of up to 30 s, and one of up to 10 s.
+		c.Links().Flow()
+		withinOf(t, time.Now(), 80*time.Second, "ready", serversSeeNode(t, client, api.NodeStatusReady))
+		replacement := runJob(t, client, job)
+		must.NotEq(t, old.AllocID, replacement.AllocID)
+		eventually(t, patience, dead(old), rendered("one", replacement), tasksAre(t, client, structs.StateFresh, replacement))
+	})
+}
+
 func TestFullStopOnClientAfterStillStops(t *testing.T) {
 	onBothNomads(t, func(t *testing.T, nomad string) {
 		const after = 15 * time.Second

@@ -15,9 +15,13 @@ import (
 // heartbeatSlack is how late a heartbeat can be on a busy client.
 const heartbeatSlack = 15 * time.Second
 
-// errIdentityExpired makes the client register again, which is the one call
-// that takes an expired node identity. A refused heartbeat it only repeats.
-var errIdentityExpired = errors.New("holdover: the node's identity expired in the outage: node not found")
+// These make the client register again, by their last three words. That is the
+// one call that takes an expired identity, or a node that the servers have
+// collected. A refused heartbeat the client only repeats.
+var (
+	errIdentityExpired = errors.New("holdover: the node's identity expired in the outage: node not found")
+	errForgotten       = errors.New("holdover: the servers refuse the node since the outage: node not found")
+)
 
 // nodeHeartbeat forwards the client's heartbeat or registration. It is never
 // answered locally: the scheduler's view of the node must stay true.
@@ -35,6 +39,8 @@ func (r *Relay) nodeHeartbeat(method string) Handler {
 			case r.Link.Inconclusive(ctx, err):
 				// On a denial the client would forget that it ever registered.
 				err = r.Link.Unreachable()
+			case method == "Node.UpdateStatus" && clock.Instant(r.accepted.Load()) < r.Link.Monitor.View().Since:
+				err = errForgotten
 			}
 			return nil, err
 		}
@@ -46,7 +52,9 @@ func (r *Relay) nodeHeartbeat(method string) Handler {
 		r.Link.Remember(servers)
 		r.Link.Node.HeartbeatAccepted(cmp.Or(reply.Get("SignedIdentity").Text(), token))
 		ttl := time.Duration(reply.Get("HeartbeatTTL").Uint())
-		r.heartbeat.Store(int64(r.Link.Clock.Now().Add(ttl + heartbeatSlack)))
+		now := r.Link.Clock.Now()
+		r.accepted.Store(int64(now))
+		r.heartbeat.Store(int64(now.Add(ttl + heartbeatSlack)))
 		return r.hideServers(reply), nil
 	}
 }

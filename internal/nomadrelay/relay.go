@@ -50,6 +50,7 @@ type Relay struct {
 	// servers carry users' tokens, so they go nowhere else.
 	client    atomic.Pointer[rpcwire.Session]
 	heartbeat atomic.Int64 // the Instant by which the next one is due, or zero
+	accepted  atomic.Int64 // the Instant at which the servers last took one
 }
 
 // New returns a Relay, and has the Link send it the servers' calls.
