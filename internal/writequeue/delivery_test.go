@@ -6,6 +6,9 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"runtime"
 	"slices"
 	"sync"
 	"testing"
@@ -16,6 +19,7 @@ import (
 	"github.com/nomad-holdover/holdover/internal/durable"
 	"github.com/nomad-holdover/holdover/internal/nomadlink/linktest"
 	"github.com/nomad-holdover/holdover/internal/rpcwire"
+	"github.com/nomad-holdover/holdover/internal/seal"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
@@ -180,6 +184,44 @@ func TestADeniedWriteKeepsNoOtherBack(t *testing.T) {
 		h.setFault(func(string) error { return nil })
 		linktest.Pass(retryEvery)
 		must.Eq(t, map[string]uint64{denied: 1, other: 1}, h.catalog)
+	})
+}
+
+func TestACrashCannotSendAnOldWriteOverANewerOne(t *testing.T) {
+	run(t, func(t *testing.T, h *harness) {
+		sealer, err := seal.New([]byte("a key that is long enough for this"))
+		must.NoError(t, err)
+		disk := durable.Options{Path: filepath.Join(t.TempDir(), "queue.db"), Sealer: sealer, Log: h.Link.Log}
+		h.log = durable.OpenLog[Write](disk)
+		t.Cleanup(h.log.Close)
+		h.Restart()
+		h.open()
+		afterCrash := func() []durable.Entry[Write] {
+			copied := disk
+			copied.Path = filepath.Join(t.TempDir(), "queue.db")
+			content, err := os.ReadFile(disk.Path)
+			must.NoError(t, err)
+			must.NoError(t, os.WriteFile(copied.Path, content, 0o600))
+			log := durable.OpenLog[Write](copied)
+			defer log.Close()
+			must.Eq(t, durable.Health{}, log.Health())
+			return log.Entries()
+		}
+
+		for n := range 10 { // a single round can miss the moment
+			id, delivering := serviceID(alloc, n), make(chan struct{})
+			h.Cut()
+			must.NoError(t, h.write(id, 1))
+			must.SliceLen(t, 1, afterCrash())
+			h.setFault(func(string) error { close(delivering); return nil })
+			h.Set(linktest.Healthy)
+			<-delivering
+			// The crash comes the moment that a newer write could go directly.
+			for h.queue.waiting(Write{ID: id}) {
+				runtime.Gosched()
+			}
+			must.SliceEmpty(t, afterCrash())
+		}
 	})
 }
 
