@@ -83,7 +83,7 @@ func (r *Relay) login(w http.ResponseWriter, in *http.Request) {
 	_ = json.Unmarshal(request.Body, &asked) // Consul will say what is wrong with it
 	c := claims.Read(asked.BearerToken)
 	name := strings.Join([]string{c.AllocID, c.Task, c.Service, asked.AuthMethod, asked.Meta.RequestedBy, in.URL.RawQuery}, "\n")
-	given, expired := r.Identities.Given(asked.BearerToken)
+	given, spent := r.Identities.Given(asked.BearerToken)
 	stored, replayable := r.logins.table.Get(name)
 	replayable = replayable && given && r.Tasks.Alloc(c.AllocID).Started()
 
@@ -109,7 +109,7 @@ func (r *Relay) login(w http.ResponseWriter, in *http.Request) {
 			r.logins.answer(name, false)
 		}
 		r.Tasks.Sync()
-	case replayable && (expired || !r.Link.Monitor.Confirm(in.Context()).Up()) && r.logins.answer(name, true):
+	case replayable && (spent || !r.Link.Monitor.Confirm(in.Context()).Up()) && r.logins.answer(name, true):
 		reply = stored.reply()
 	}
 	if reply == nil {

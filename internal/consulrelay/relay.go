@@ -26,7 +26,7 @@ import (
 
 // Identities knows the JWTs that the client was given.
 type Identities interface {
-	Given(jwt string) (given, expired bool)
+	Given(jwt string) (given, spent bool)
 }
 
 // Config is what a Relay is made from.

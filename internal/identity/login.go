@@ -7,6 +7,7 @@ import (
 
 	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/claims"
+	"github.com/nomad-holdover/holdover/internal/clock"
 	"github.com/nomad-holdover/holdover/internal/rpcwire"
 )
 
@@ -14,21 +15,29 @@ import (
 const vaultPrefix = "vault_"
 
 // loginMargin is the life that a JWT needs left to be counted on for a login,
-// or a third of its lifetime if that is less.
+// or a third of its lifetime if that is less. Its expiry is rounded down, it
+// took time to get here, and whoever checks it has a clock of their own.
 const loginMargin = 30 * time.Second
 
-// Given reports whether the client was given this very JWT, and whether it has
-// expired since. Equality needs neither the servers' keys nor a right clock.
-func (s *Signer) Given(jwt string) (given, expired bool) {
+// Given reports whether the client was given this very JWT, and whether it is
+// spent: expired, or too nearly so to be counted on for a login. Equality needs
+// neither the servers' keys nor a right clock.
+func (s *Signer) Given(jwt string) (given, spent bool) {
 	c, hash := claims.Read(jwt), servicecache.Sum(jwt)
 	r, _ := s.table.Get(c.AllocID)
 	for _, g := range r.Given {
 		if g.Hash == hash {
-			return true, g.Ends != 0 && g.Ends <= s.link.Clock.Now()
+			return true, s.spent(c, g.Ends)
 		}
 	}
-	return false, c.Expired()
+	return false, c.Expires != 0 && time.Until(time.Unix(c.Expires, 0)) < margin(c)
 }
+
+func (s *Signer) spent(c claims.Claims, ends clock.Instant) bool {
+	return ends != 0 && ends.Sub(s.link.Clock.Now()) < margin(c)
+}
+
+func margin(c claims.Claims) time.Duration { return min(loginMargin, c.Lifetime()/3) }
 
 // Adopted reports whether an allocation got its first identities before
 // Holdover ran, so that Given may not know them.
@@ -63,7 +72,7 @@ func (s *Signer) ForLogin(ctx context.Context, task servicecache.Owner, cluster 
 func (s *Signer) live(task servicecache.Owner, cluster string) string {
 	r, _ := s.table.Get(task.AllocID)
 	latest := r.Latest[handle(workloadTask, task.Task, vaultPrefix+cluster)]
-	if latest.Ends != 0 && latest.Ends.Sub(s.link.Clock.Now()) < min(loginMargin, claims.Read(latest.JWT).Lifetime()/3) {
+	if s.spent(claims.Read(latest.JWT), latest.Ends) {
 		return ""
 	}
 	return latest.JWT

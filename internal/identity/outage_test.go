@@ -148,6 +148,25 @@ func TestEveryJWTThatWasHandedOverIsRecognised(t *testing.T) {
 	})
 }
 
+// The servers round an expiry down to the second, and Vault has its own clock.
+func TestAJWTInItsLastMomentsIsReplacedForALogin(t *testing.T) {
+	run(t, func(t *testing.T, h *harness) {
+		given, adopted := jwts(t, h.sign(alloc, "vault_default"))[0], linktest.JWT(alloc, life)
+		spent := func(jwt string) bool {
+			_, spent := h.Given(jwt)
+			return spent
+		}
+		linktest.Pass(life - time.Minute)
+		must.False(t, spent(given) || spent(adopted))
+		must.Eq(t, given, h.ForLogin(t.Context(), app, "default"))
+
+		linktest.Pass(time.Minute - time.Second)
+		must.True(t, spent(given) && spent(adopted))
+		fresh := h.ForLogin(t.Context(), app, "default")
+		must.False(t, fresh == "" || spent(fresh))
+	})
+}
+
 func TestAFirstSigningThatIsHeldLetsTheAgentStop(t *testing.T) {
 	run(t, func(t *testing.T, h *harness) {
 		placed := linktest.AllocID(2)

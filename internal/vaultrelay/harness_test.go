@@ -39,7 +39,7 @@ func newNode(t *testing.T) *node {
 	return &node{Node: testnode.New(t, policy.Policy{StaleOK: true}), t: t}
 }
 
-func (n *node) Given(jwt string) (given, expired bool) {
+func (n *node) Given(jwt string) (given, spent bool) {
 	_, given = n.given.Load(jwt)
 	return given, claims.Read(jwt).Expired()
 }

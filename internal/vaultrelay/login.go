@@ -76,12 +76,12 @@ func (r *Relay) login(ctx context.Context, c call) *httplink.Reply {
 	return ownError(statusFinal, unreachable)
 }
 
-// tryLogin sends a login, with a newer JWT if Nomad's has expired: it picks one
+// tryLogin sends a login, with a newer JWT if Nomad's is spent: it picks one
 // before it waits its turn. hopeless says that there was none to be had.
 func (r *Relay) tryLogin(ctx context.Context, view upstream.View, c call, asked loginRequest) (_ *httplink.Reply, hopeless bool) {
 	ctx, cancel := view.Bind(ctx)
 	defer cancel()
-	if _, expired := r.Identities.Given(asked.JWT); expired {
+	if _, spent := r.Identities.Given(asked.JWT); spent {
 		asked.JWT = r.Identities.ForLogin(ctx, c.owner, r.Link.Monitor.Name)
 		if hopeless = asked.JWT == ""; !hopeless {
 			c.Body = jsonReply(0, asked).Body

@@ -26,7 +26,7 @@ const fingerprintTimeout = time.Second
 
 // Identities knows the JWTs that the client was given, and can get new ones.
 type Identities interface {
-	Given(jwt string) (given, expired bool)
+	Given(jwt string) (given, spent bool)
 	Adopted(allocID string) bool
 	ForLogin(ctx context.Context, task servicecache.Owner, cluster string) string
 }
