@@ -1,6 +1,7 @@
 package durable
 
 import (
+	"bytes"
 	"encoding/binary"
 	"math/rand/v2"
 	"os"
@@ -33,19 +34,24 @@ func TestADamagedFileIsSetAside(t *testing.T) {
 		_, _ = rand.NewChaCha8([32]byte{}).Read(b)
 		return b
 	}
-	damages := map[string]func([]byte) []byte{
-		"empty":                func([]byte) []byte { return nil },
-		"cut in a meta page":   func(b []byte) []byte { return b[:100] },
-		"cut after meta pages": func(b []byte) []byte { return b[:2*page] },
-		"cut in the data":      func(b []byte) []byte { return b[:8*page] },
-		"garbage":              garbage,
-		"garbage behind meta":  func(b []byte) []byte { garbage(b[2*page:]); return b },
-		"garbage in the data":  func(b []byte) []byte { garbage(b[12*page : 13*page]); return b },
-		"zeros behind meta":    func(b []byte) []byte { clear(b[2*page:]); return b },
-		"flipped bits": func(b []byte) []byte {
-			// Two, since one could fall between records.
-			b[12*page+1000] ^= 1
-			b[12*page+1300] ^= 1
+	damages := map[string]func(file []byte, record []int) []byte{
+		"empty":                func([]byte, []int) []byte { return nil },
+		"cut in a meta page":   func(b []byte, _ []int) []byte { return b[:100] },
+		"cut after meta pages": func(b []byte, _ []int) []byte { return b[:2*page] },
+		"cut in the data":      func(b []byte, _ []int) []byte { return b[:8*page] },
+		"garbage":              func(b []byte, _ []int) []byte { return garbage(b) },
+		"garbage behind meta":  func(b []byte, _ []int) []byte { garbage(b[2*page:]); return b },
+		"zeros behind meta":    func(b []byte, _ []int) []byte { clear(b[2*page:]); return b },
+		"garbage in the data": func(b []byte, record []int) []byte {
+			for _, at := range record {
+				garbage(b[at/page*page:][:page])
+			}
+			return b
+		},
+		"a flipped bit": func(b []byte, record []int) []byte {
+			for _, at := range record {
+				b[at] ^= 1
+			}
 			return b
 		},
 	}
@@ -54,10 +60,11 @@ func TestADamagedFileIsSetAside(t *testing.T) {
 			t.Run(name+"/"+damage, func(t *testing.T) {
 				t.Parallel()
 				opts := options(t, t.TempDir(), "key")
-				fill(t, open(opts))
+				s := open(opts)
+				fill(t, s)
 				data, err := os.ReadFile(opts.Path)
 				must.NoError(t, err)
-				data = apply(data)
+				data = apply(data, findRecord(t, s, data))
 				must.NoError(t, os.WriteFile(opts.Path, data, 0o600))
 
 				mustStartAfresh(t, open, opts, "set aside")
@@ -67,6 +74,29 @@ func TestADamagedFileIsSetAside(t *testing.T) {
 			})
 		}
 	}
+}
+
+// findRecord returns the middle of each copy of one record in a closed store's
+// file. A fixed offset would not do: which pages are in use depends on how the
+// writes were batched, and damage to a freed page loses nothing.
+func findRecord(t *testing.T, s store, file []byte) (offsets []int) {
+	t.Helper()
+	raw, err := s.open(s.opts.Path, os.OpenFile)
+	must.NoError(t, err)
+	var sealed []byte
+	must.NoError(t, raw.each(func(c change) error {
+		sealed = bytes.Clone(c.sealed)
+		return nil
+	}))
+	must.NoError(t, raw.Close())
+
+	for at := range file {
+		if bytes.HasPrefix(file[at:], sealed) {
+			offsets = append(offsets, at+len(sealed)/2)
+		}
+	}
+	must.SliceNotEmpty(t, offsets)
+	return offsets
 }
 
 func TestAnotherKeyOrANewerFormatIsSetAside(t *testing.T) {
