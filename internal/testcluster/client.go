@@ -8,6 +8,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
+	"strings"
 	"syscall"
 
 	"github.com/hashicorp/nomad/api"
@@ -92,6 +94,30 @@ func (c *Client) Start(ctx context.Context) error {
 		}
 		return err
 	})
+}
+
+// Stop is Agent.Stop, then a wait for the subprocesses through which Nomad
+// writes templates. They outlive it, and would put back a file that a test
+// removes.
+func (c *Client) Stop(ctx context.Context, signal syscall.Signal) error {
+	if err := c.Agent.Stop(ctx, signal); err != nil {
+		return err
+	}
+	emptyPasses := 0
+	return poll(ctx, c.Name+"'s template writers to exit", func(context.Context) error {
+		if slices.ContainsFunc(c.Processes(), writesTemplate) {
+			emptyPasses = 0
+			return errors.New("one still runs")
+		}
+		if emptyPasses++; emptyPasses < 2 {
+			return errors.New("one may be in the middle of exec")
+		}
+		return nil
+	})
+}
+
+func writesTemplate(pid int) bool {
+	return strings.Contains(readFile(fmt.Sprintf("/proc/%d/cmdline", pid)), "\x00template-render\x00")
 }
 
 // Restart stops the agent with the signal and starts it again. Tasks stay.
