@@ -8,8 +8,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
-	"strings"
 	"syscall"
 
 	"github.com/hashicorp/nomad/api"
@@ -103,21 +101,7 @@ func (c *Client) Stop(ctx context.Context, signal syscall.Signal) error {
 	if err := c.Agent.Stop(ctx, signal); err != nil {
 		return err
 	}
-	emptyPasses := 0
-	return poll(ctx, c.Name+"'s template writers to exit", func(context.Context) error {
-		if slices.ContainsFunc(c.Processes(), writesTemplate) {
-			emptyPasses = 0
-			return errors.New("one still runs")
-		}
-		if emptyPasses++; emptyPasses < 2 {
-			return errors.New("one may be in the middle of exec")
-		}
-		return nil
-	})
-}
-
-func writesTemplate(pid int) bool {
-	return strings.Contains(readFile(fmt.Sprintf("/proc/%d/cmdline", pid)), "\x00template-render\x00")
+	return awaitNone(ctx, c.Name+"'s template writers to exit", func() []int { return templateWriters(c.Dir) })
 }
 
 // Restart stops the agent with the signal and starts it again. Tasks stay.

@@ -1,7 +1,6 @@
 package testcluster
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -10,10 +9,8 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
-	"time"
 )
 
 const (
@@ -94,57 +91,6 @@ func sweep(dir string) error {
 		return nil
 	})
 	return os.RemoveAll(dir)
-}
-
-// owns reports whether pid is a live descendant of an agent at or under dir.
-// A zombie has no environment, and so counts as dead.
-func owns(dir string, pid int) bool {
-	environ, err := os.ReadFile(fmt.Sprintf("/proc/%d/environ", pid))
-	if err != nil {
-		return false
-	}
-	for entry := range bytes.SplitSeq(environ, []byte{0}) {
-		if owner, ok := strings.CutPrefix(string(entry), ownerVariable+"="); ok {
-			return strings.HasPrefix(owner+"/", dir+"/")
-		}
-	}
-	return false
-}
-
-func ownedPIDs(dir string) []int {
-	var pids []int
-	entries, _ := os.ReadDir("/proc")
-	for _, entry := range entries {
-		if pid, err := strconv.Atoi(entry.Name()); err == nil && owns(dir, pid) {
-			pids = append(pids, pid)
-		}
-	}
-	return pids
-}
-
-// killOwned kills what dir owns as a power cut would: all are stopped first,
-// so that none sees another die.
-func killOwned(dir string) error {
-	deadline := time.Now().Add(30 * time.Second)
-	// A process in the middle of exec has no environment, so one empty pass
-	// proves too little.
-	for emptyPasses := 0; emptyPasses < 2; time.Sleep(25 * time.Millisecond) {
-		pids := ownedPIDs(dir)
-		if len(pids) == 0 {
-			emptyPasses++
-			continue
-		}
-		if time.Now().After(deadline) {
-			return fmt.Errorf("processes %v of %s do not die", pids, dir)
-		}
-		emptyPasses = 0
-		for _, signal := range []syscall.Signal{syscall.SIGSTOP, syscall.SIGKILL} {
-			for _, pid := range pids {
-				_ = syscall.Kill(pid, signal) // it may just have exited
-			}
-		}
-	}
-	return nil
 }
 
 // unmountUnder drops the tmpfs mounts that Nomad makes when it is root.
