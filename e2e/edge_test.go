@@ -58,8 +58,9 @@ func serviceWritesWaitForTheServers(t *testing.T, nomad string) {
 	consistently(t, 2*time.Second, want, running(1, steady), running(3, crashes))
 }
 
+// Not parallel: other clusters can starve this one of CPU, so that each call of
+// the reconnect takes half a second, and the promised times measure the machine.
 func TestReconnectIsPrompt(t *testing.T) {
-	t.Parallel()
 	reconnectIsPrompt(t, programs.Nomad)
 }
 
