@@ -15,9 +15,7 @@ import (
 
 func TestFullADrillReportsOnEachTask(t *testing.T) {
 	t.Parallel()
-	// With the default grace the servers sometimes miss the node during the cut,
-	// and then replace the failed allocation, which adds a task to the report.
-	c := startCluster(t, testcluster.Options{Vault: true, Consul: true, ServerHCL: `server { heartbeat_grace = "2m" }`})
+	c := startCluster(t, testcluster.Options{Vault: true, Consul: true, ServerHCL: longGrace})
 	putEverywhere(t, c, "app", "one")
 	client := startHoldover(t, c, testcluster.ClientOptions{})
 	tasks := runJobs(t, client, append(readers("app", "app"), policyJob("opted-out", metaStaleOK("false")))...)

@@ -20,7 +20,7 @@ func TestServiceWritesWaitForTheServers(t *testing.T) {
 
 func serviceWritesWaitForTheServers(t *testing.T, nomad string) {
 	ctx := t.Context()
-	c := startCluster(t, testcluster.Options{Nomad: nomad, ACLs: true})
+	c := startCluster(t, testcluster.Options{Nomad: nomad, ACLs: true, ServerHCL: longGrace})
 	client := startHoldover(t, c, testcluster.ClientOptions{})
 	job := func(name string) testcluster.Job {
 		return testcluster.Job{Name: name, Services: []string{name + "-group"}, TaskServices: []string{name + "-task"}}

@@ -16,6 +16,10 @@ import (
 // long because many clusters share few cores.
 const patience = 90 * time.Second
 
+// longGrace keeps a node connected through a test's outage. With the default, a
+// slow run misses a heartbeat, and the servers then replace failed allocations.
+const longGrace = `server { heartbeat_grace = "2m" }`
+
 // startCluster starts a cluster that ends with the test.
 func startCluster(t *testing.T, options testcluster.Options) *testcluster.Cluster {
 	t.Helper()
