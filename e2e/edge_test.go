@@ -58,6 +58,22 @@ func serviceWritesWaitForTheServers(t *testing.T, nomad string) {
 	consistently(t, 2*time.Second, want, running(1, steady), running(3, crashes))
 }
 
+// The servers replace a pending allocation if its node misses a heartbeat, so a
+// report that a restart has outdated must not reach them.
+func TestAReconnectDoesNotMakeARunningTaskPending(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t, testcluster.Options{ServerHCL: longGrace})
+	client := startHoldover(t, c, testcluster.ClientOptions{})
+	task := runJob(t, client, testcluster.Job{Name: "app"})
+	eventually(t, patience, serversSeeLatestStart(t, task))
+
+	cutAndNotice(t, c, client)
+	must.NoError(t, task.Crash())
+	eventually(t, patience, running(2, task))
+	c.Links().Flow()
+	consistently(t, 5*time.Second, serversSeeLatestStart(t, task))
+}
+
 // Not parallel: other clusters can starve this one of CPU, so that each call of
 // the reconnect takes half a second, and the promised times measure the machine.
 func TestReconnectIsPrompt(t *testing.T) {

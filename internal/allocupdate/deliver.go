@@ -3,6 +3,7 @@ package allocupdate
 import (
 	"context"
 	"maps"
+	"slices"
 	"time"
 
 	"github.com/nomad-holdover/holdover/internal/nomadlink"
@@ -55,9 +56,22 @@ func (u *Updates) inTurn(ctx context.Context, send func(context.Context) (done b
 
 // resend sends the client's failed batch, as the client will in 5 to 10 s. A
 // node that was disconnected is not ready until the servers have had one.
+//
+// The batch is seconds old, so what it calls pending may have started since, and
+// the servers replace a pending allocation if its node misses a heartbeat. Such
+// updates are left to the client, except for one if the node may need it.
 func (u *Updates) resend(ctx context.Context) (done bool) {
-	batch := u.unsent
+	unsent := u.unsent
 	u.unsent = nil
+	batch := slices.DeleteFunc(slices.Clone(unsent), func(update rpcwire.Value) bool {
+		return update.Get("ClientStatus").Text() == "pending"
+	})
+	if len(batch) == 0 && len(unsent) > 0 {
+		alloc, err := u.link.FetchAlloc(ctx, unsent[0].Get("ID").Text())
+		if err == nil && alloc.Get("ClientStatus").Text() != "running" {
+			batch = unsent[:1]
+		}
+	}
 	if len(batch) > 0 {
 		u.sendOwn(ctx, batch...)
 	}

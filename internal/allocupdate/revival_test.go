@@ -91,3 +91,17 @@ func TestOurUpdateRepeatsTheServersDeploymentHealth(t *testing.T) {
 	alloc, _ := c.stored()
 	must.True(t, alloc.Get("DeploymentStatus", "Healthy").Bool())
 }
+
+func TestAFailedPendingIsResentOnlyIfTheServersDoNotHaveItRunning(t *testing.T) {
+	// A disconnected node, whose allocations are unknown, needs one update.
+	for servers, want := range map[string]string{"running": "running", "unknown": "pending"} {
+		t.Run(servers, func(t *testing.T) {
+			c := newCluster(t)
+			c.set("ClientStatus", rpcwire.Text(servers))
+			c.intercept(method, func(rpcwire.Value) string { return "No cluster leader" })
+			must.Error(t, c.report("pending"))
+			must.True(t, c.deliver(t.Context()))
+			c.mustHave(want)
+		})
+	}
+}
