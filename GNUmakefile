@@ -40,13 +40,13 @@ $(LINT):
 	fi
 
 demo:
-	@exec go run ./internal/demo
+	@exec go run ./internal/test/demo
 
 soak:
 	go test -count=1 -v -timeout 0 -tags full ./e2e -run '^TestFullChaos' -soak=$(SOAK) -seed=$(SEED)
 
 bench:
-	@exec go run ./internal/bench
+	@exec go run ./internal/test/bench
 
 package:
 	packaging/build.sh

@@ -8,9 +8,9 @@ import (
 
 	"github.com/posener/complete"
 
-	"github.com/nomad-holdover/holdover/internal/child"
-	"github.com/nomad-holdover/holdover/internal/discovery"
+	"github.com/nomad-holdover/holdover/internal/agent/child"
 	"github.com/nomad-holdover/holdover/internal/nomadconfig"
+	"github.com/nomad-holdover/holdover/internal/upstream/discovery"
 )
 
 const (

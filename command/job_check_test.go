@@ -9,7 +9,7 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/nomad-holdover/holdover/internal/jobcheck"
-	"github.com/nomad-holdover/holdover/internal/testcluster/programs"
+	"github.com/nomad-holdover/holdover/internal/test/programs"
 )
 
 const (

@@ -13,15 +13,15 @@ import (
 	"github.com/hashicorp/nomad/api"
 	"github.com/shoenig/test/must"
 
-	"github.com/nomad-holdover/holdover/internal/testcluster"
-	"github.com/nomad-holdover/holdover/internal/testcluster/programs"
+	"github.com/nomad-holdover/holdover/internal/test/cluster"
+	"github.com/nomad-holdover/holdover/internal/test/programs"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
 func TestAgentRefusesBeforeNomadStarts(t *testing.T) {
 	t.Parallel()
-	c := startCluster(t, testcluster.Options{})
-	client := unstartedHoldover(t, c, testcluster.ClientOptions{})
+	c := startCluster(t, cluster.Options{})
+	client := unstartedHoldover(t, c, cluster.ClientOptions{})
 	stock, err := programs.Find(t.Context(), programs.Nomad)
 	must.NoError(t, err)
 	// It validates as Nomad does, but only records an attempt to run an agent.
@@ -29,11 +29,11 @@ func TestAgentRefusesBeforeNomadStarts(t *testing.T) {
 	nomad := writeShellProgram(t, client.Dir, "nomad", fmt.Sprintf(`[ "$1" = agent ] && exec touch %s; exec %s "$@"`, started, stock))
 
 	extra := filepath.Join(client.Dir, "extra.hcl")
-	run := func(hcl string, args ...string) testcluster.Output {
+	run := func(hcl string, args ...string) cluster.Output {
 		must.NoError(t, os.WriteFile(extra, []byte(hcl), 0o600))
 		return holdover(t, client, append([]string{"agent", "-config", client.ConfigDir(), "-config", extra, "-nomad-bin=" + nomad}, args...)...)
 	}
-	refuses := func(out testcluster.Output, texts ...string) {
+	refuses := func(out cluster.Output, texts ...string) {
 		t.Helper()
 		must.Eq(t, 1, out.ExitCode, must.Sprint(out))
 		must.Eq(t, "", out.Stdout)
@@ -97,8 +97,8 @@ func (s systemdStandIn) expect(t *testing.T, mainPID int, messages ...string) {
 func TestAgentAsANotifyUnit(t *testing.T) {
 	t.Parallel()
 	ctx := t.Context()
-	c := startCluster(t, testcluster.Options{})
-	client := unstartedHoldover(t, c, testcluster.ClientOptions{HCL: `
+	c := startCluster(t, cluster.Options{})
+	client := unstartedHoldover(t, c, cluster.ClientOptions{HCL: `
 leave_on_interrupt = true
 client {
   drain_on_shutdown { deadline = "90s" }
@@ -119,7 +119,7 @@ client {
 	must.Eq(t, "systemd", status.Cache.KeySource)
 	must.FileNotExists(t, filepath.Join(client.DataDir(), "holdover", "key"))
 
-	task := runJob(t, client, testcluster.Job{Name: "web", Services: []string{"web"}, Edit: func(job *api.Job) {
+	task := runJob(t, client, cluster.Job{Name: "web", Services: []string{"web"}, Edit: func(job *api.Job) {
 		// The servers drain only what has been healthy for this long.
 		job.TaskGroups[0].Migrate = &api.MigrateStrategy{HealthCheck: new("task_states"), MinHealthyTime: new(time.Millisecond)}
 	}})

@@ -17,7 +17,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 	"github.com/shoenig/test/must"
 
-	"github.com/nomad-holdover/holdover/internal/testcluster"
+	"github.com/nomad-holdover/holdover/internal/test/cluster"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
@@ -31,13 +31,13 @@ const (
 
 // chaosTask is what the model knows of one allocation's task.
 type chaosTask struct {
-	*testcluster.Task
+	*cluster.Task
 	job     *chaosJob
 	release int
 	placed  time.Time
 
 	least     chaosVersions // what its file may not go below
-	starts    []testcluster.TaskStart
+	starts    []cluster.TaskStart
 	startedOn chaosVersions // of the last start, or of its placement
 	startedAt time.Time
 	seenAlive time.Time
@@ -135,7 +135,7 @@ func (c *chaos) adopt(stub *api.AllocationListStub) {
 	tasks, err := c.client.Tasks(c.t.Context(), stub.JobID)
 	must.NoError(c.t, err)
 	task := &chaosTask{
-		Task: tasks[slices.IndexFunc(tasks, func(task *testcluster.Task) bool { return task.AllocID == stub.ID })],
+		Task: tasks[slices.IndexFunc(tasks, func(task *cluster.Task) bool { return task.AllocID == stub.ID })],
 		job:  c.everyJob[stub.JobID], placed: time.Unix(0, stub.CreateTime), reported: api.AllocClientStatusPending,
 		least: maps.Clone(c.unplaced), startedOn: c.unplaced, owed: 1,
 	}
@@ -208,7 +208,7 @@ func (c *chaos) versionsIn(task *chaosTask, values map[string]string, least chao
 
 // checkStart demands a cause. Causes that come close together may share a start
 // or have one each, so those left over stay good for a short while.
-func (c *chaos) checkStart(task *chaosTask, start testcluster.TaskStart) {
+func (c *chaos) checkStart(task *chaosTask, start cluster.TaskStart) {
 	versions, causes := c.versionsIn(task, start.Env, task.startedOn), task.owed
 	if time.Since(task.startedAt) < chaosPrompt {
 		causes += task.spare
@@ -250,7 +250,7 @@ func (task *chaosTask) token() string {
 
 func (c *chaos) tokenWorks(token string) bool {
 	err := c.cluster.Vault.CheckToken(c.t.Context(), token)
-	if status, answered := errors.AsType[*testcluster.StatusError](err); !answered || status.Code != http.StatusServiceUnavailable {
+	if status, answered := errors.AsType[*cluster.StatusError](err); !answered || status.Code != http.StatusServiceUnavailable {
 		must.True(c.t, err == nil || answered && status.Code == http.StatusForbidden, must.Sprint(err))
 	}
 	return err == nil // a sealed Vault cannot say, and the task gets the benefit

@@ -8,7 +8,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 	"github.com/shoenig/test/must"
 
-	"github.com/nomad-holdover/holdover/internal/testcluster"
+	"github.com/nomad-holdover/holdover/internal/test/cluster"
 )
 
 // Two faults of Nomad 1.11.3 show without Holdover too, and no relay can rule
@@ -36,7 +36,7 @@ func (c *chaos) replace(task *chaosTask) {
 
 // startedOnOldToken reports whether Nomad has replaced a dead token, and yet
 // given it to this start. It restarts a task before it sets the environment.
-func (c *chaos) startedOnOldToken(task *chaosTask, start testcluster.TaskStart) bool {
+func (c *chaos) startedOnOldToken(task *chaosTask, start cluster.TaskStart) bool {
 	old := task.token()
 	return old != "" && start.Env["VAULT_TOKEN"] == old && task.tokenFile() != old && !c.tokenWorks(old)
 }

@@ -17,7 +17,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 	"github.com/shoenig/test/must"
 
-	"github.com/nomad-holdover/holdover/internal/testcluster"
+	"github.com/nomad-holdover/holdover/internal/test/cluster"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
@@ -53,8 +53,8 @@ func TestFullChaos(t *testing.T) {
 // chaos is the cluster, and the model of what has been done to it.
 type chaos struct {
 	t       *testing.T
-	cluster *testcluster.Cluster
-	client  *testcluster.Client
+	cluster *cluster.Cluster
+	client  *cluster.Client
 
 	agentSince       time.Time
 	endless          bool // the agent's retries
@@ -104,7 +104,7 @@ func startChaos(t *testing.T) *chaos {
 		everyJob: map[string]*chaosJob{}, tasks: map[string]*chaosTask{},
 	}
 	// One server: among several, a stale read may go back without Holdover too.
-	c.cluster = startCluster(t, testcluster.Options{
+	c.cluster = startCluster(t, cluster.Options{
 		Vault: true, Consul: true, ACLs: true, ShortHeartbeats: true,
 		VaultTokenPeriod: chaosTokenPeriod, VaultIdentityTTL: chaosIdentityTTL,
 	})
@@ -112,8 +112,8 @@ func startChaos(t *testing.T) *chaos {
 		c.change(kind)
 	}
 	c.unplaced = maps.Clone(c.written)
-	c.client = startHoldover(t, c.cluster, testcluster.ClientOptions{
-		Retries: testcluster.DefaultRetries, Template: c.templateSettings(), Args: []string{"-log-level=debug"},
+	c.client = startHoldover(t, c.cluster, cluster.ClientOptions{
+		Retries: cluster.DefaultRetries, Template: c.templateSettings(), Args: []string{"-log-level=debug"},
 	})
 	c.agentSince = time.Now()
 	for _, shape := range chaosShapes {
@@ -170,7 +170,7 @@ func (c *chaos) play(step chaosStep) {
 	}
 }
 
-func (c *chaos) link(kind structs.Kind) *testcluster.Link {
+func (c *chaos) link(kind structs.Kind) *cluster.Link {
 	return c.cluster.Links()[slices.Index(allKinds, kind)]
 }
 
@@ -238,7 +238,7 @@ func (c *chaos) restartAgent(step chaosStep, stop func() error) {
 	c.noteForgotten(c.client.Log()[logged:])
 }
 
-// templateSettings give nomad_retry 7 s where testcluster.ShortRetries gives 2.
+// templateSettings give nomad_retry 7 s where cluster.ShortRetries gives 2.
 // Nomad fails its own templates' queries from the moment that it begins to shut
 // down, so it kills their tasks if that takes longer than the retries.
 func (c *chaos) templateSettings() string {
@@ -277,17 +277,17 @@ func (c *chaos) deploy(job *chaosJob) {
 }
 
 // spec renders into the environment, so that each start records its values.
-func (j *chaosJob) spec() testcluster.Job {
+func (j *chaosJob) spec() cluster.Job {
 	queries := map[structs.Kind]string{
 		structs.KindNomad:  `{{ with nomadVar "app" }}{{ .value }}{{ end }}`,
 		structs.KindConsul: `{{ key "app" }}`,
 		structs.KindVault:  `{{ with secret "kv1/app" }}{{ .Data.value }}{{ end }}`,
 	}
-	values := testcluster.Template{Env: true, ChangeMode: "restart"}
+	values := cluster.Template{Env: true, ChangeMode: "restart"}
 	if j.noop {
 		values.ChangeMode = "noop"
 	}
-	spec := testcluster.Job{Name: j.name, Edit: func(job *api.Job) {
+	spec := cluster.Job{Name: j.name, Edit: func(job *api.Job) {
 		job.TaskGroups[0].Tasks[0].Env = map[string]string{"RELEASE": strconv.Itoa(j.release)}
 	}}
 	for _, kind := range j.reads {
@@ -296,9 +296,9 @@ func (j *chaosJob) spec() testcluster.Job {
 			spec.VaultChangeMode = values.ChangeMode
 		}
 	}
-	spec.Templates = []testcluster.Template{values}
+	spec.Templates = []cluster.Template{values}
 	if j.lister {
-		spec.Templates = append(spec.Templates, testcluster.Template{
+		spec.Templates = append(spec.Templates, cluster.Template{
 			Text: `{{ range nomadService "db" }}{{ .AllocID }} {{ end }}`, ChangeMode: "noop",
 		})
 	}

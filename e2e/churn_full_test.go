@@ -16,7 +16,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 	"github.com/shoenig/test/must"
 
-	"github.com/nomad-holdover/holdover/internal/testcluster"
+	"github.com/nomad-holdover/holdover/internal/test/cluster"
 )
 
 // TestFullNothingGrowsWithChurn covers consul#9588: allocations that come and
@@ -25,16 +25,16 @@ func TestFullNothingGrowsWithChurn(t *testing.T) {
 	t.Parallel()
 	const batches, perBatch = 20, 50
 	ctx := t.Context()
-	c := startCluster(t, testcluster.Options{Vault: true, Consul: true})
+	c := startCluster(t, cluster.Options{Vault: true, Consul: true})
 	putEverywhere(t, c, "app", "one")
 	port, err := c.ReservePort()
 	must.NoError(t, err)
 	address := fmt.Sprintf("127.0.0.1:%d", port)
 	// Nomad leaves a finished task's blocking queries open until they time out.
-	client := startHoldover(t, c, testcluster.ClientOptions{Args: []string{"-metrics-address=" + address}, Template: `block_query_wait = "5s"`})
+	client := startHoldover(t, c, cluster.ClientOptions{Args: []string{"-metrics-address=" + address}, Template: `block_query_wait = "5s"`})
 
 	churn := func(batch int) {
-		job := testcluster.Job{Name: fmt.Sprintf("churn-%d", batch), Vault: true, Services: []string{"churn"}, Edit: func(job *api.Job) {
+		job := cluster.Job{Name: fmt.Sprintf("churn-%d", batch), Vault: true, Services: []string{"churn"}, Edit: func(job *api.Job) {
 			group := job.TaskGroups[0]
 			job.Type, job.Update, group.Update, group.Count = new(api.JobTypeBatch), nil, nil, new(perBatch)
 			group.RestartPolicy = &api.RestartPolicy{Attempts: new(0), Mode: new(api.RestartPolicyModeFail)}
@@ -50,7 +50,7 @@ func TestFullNothingGrowsWithChurn(t *testing.T) {
 		must.NoError(t, err)
 		eventually(t, 2*patience, func() error {
 			summary, _, err := c.API().Jobs().Summary(job.Name, nil)
-			if err == nil && summary.Summary[testcluster.GroupName].Failed != perBatch {
+			if err == nil && summary.Summary[cluster.GroupName].Failed != perBatch {
 				err = fmt.Errorf("%s is at %+v", job.Name, summary.Summary)
 			}
 			return err

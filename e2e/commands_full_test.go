@@ -10,14 +10,14 @@ import (
 	"github.com/hashicorp/nomad/api"
 	"github.com/shoenig/test/must"
 
-	"github.com/nomad-holdover/holdover/internal/testcluster"
+	"github.com/nomad-holdover/holdover/internal/test/cluster"
 )
 
 func TestFullADrillReportsOnEachTask(t *testing.T) {
 	t.Parallel()
-	c := startCluster(t, testcluster.Options{Vault: true, Consul: true, ServerHCL: longGrace})
+	c := startCluster(t, cluster.Options{Vault: true, Consul: true, ServerHCL: longGrace})
 	putEverywhere(t, c, "app", "one")
-	client := startHoldover(t, c, testcluster.ClientOptions{})
+	client := startHoldover(t, c, cluster.ClientOptions{})
 	tasks := runJobs(t, client, append(readers("app", "app"), policyJob("opted-out", metaStaleOK("false")))...)
 	protected, off := tasks[:3], tasks[3]
 
@@ -32,8 +32,8 @@ func TestFullADrillReportsOnEachTask(t *testing.T) {
 func TestFullAnAmbiguousIDListsTheCandidates(t *testing.T) {
 	t.Parallel()
 	const allocs = 17 // so two share their first digit
-	c := startCluster(t, testcluster.Options{})
-	client := startHoldover(t, c, testcluster.ClientOptions{})
+	c := startCluster(t, cluster.Options{})
+	client := startHoldover(t, c, cluster.ClientOptions{})
 	job := policyJob("many") // its variable is missing, so no process starts
 	job.Edit = func(job *api.Job) { job.TaskGroups[0].Count = new(allocs) }
 	submitJob(t, client, job)

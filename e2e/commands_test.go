@@ -16,11 +16,11 @@ import (
 	"github.com/hashicorp/nomad/api"
 	"github.com/shoenig/test/must"
 
-	"github.com/nomad-holdover/holdover/internal/testcluster"
+	"github.com/nomad-holdover/holdover/internal/test/cluster"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
-func readHistory(t *testing.T, client *testcluster.Client) (outages []structs.Outage) {
+func readHistory(t *testing.T, client *cluster.Client) (outages []structs.Outage) {
 	t.Helper()
 	must.NoError(t, json.Unmarshal([]byte(holdover(t, client, "history", "-json").Stdout), &outages))
 	return outages
@@ -28,7 +28,7 @@ func readHistory(t *testing.T, client *testcluster.Client) (outages []structs.Ou
 
 // mustPrint checks the exit code, and that each pattern matches the output. A
 // space in a pattern stands for a column's padding too.
-func mustPrint(t *testing.T, out testcluster.Output, code int, patterns ...string) {
+func mustPrint(t *testing.T, out cluster.Output, code int, patterns ...string) {
 	t.Helper()
 	must.Eq(t, code, out.ExitCode, must.Sprint(out))
 	for _, pattern := range patterns {
@@ -51,12 +51,12 @@ func scrapeMetrics(t *testing.T, address string) string {
 func TestCommandsFollowAnOutage(t *testing.T) {
 	t.Parallel()
 	ctx := t.Context()
-	c := startCluster(t, testcluster.Options{Vault: true, Consul: true})
+	c := startCluster(t, cluster.Options{Vault: true, Consul: true})
 	putEverywhere(t, c, "app", "hunter2")
 	port, err := c.ReservePort()
 	must.NoError(t, err)
 	metrics := fmt.Sprint("127.0.0.1:", port)
-	client := startHoldover(t, c, testcluster.ClientOptions{Args: []string{"-metrics-address=" + metrics}})
+	client := startHoldover(t, c, cluster.ClientOptions{Args: []string{"-metrics-address=" + metrics}})
 	jobs := readers("app", "app")
 	jobs[1].NoDisconnect = true
 	tasks := runJobs(t, client, jobs[1], jobs[2], readers("purged", "app")[2])
@@ -83,7 +83,7 @@ func TestCommandsFollowAnOutage(t *testing.T) {
 	eventually(t, patience, tasksAre(t, client, structs.StateBlocked, purged), tasksAre(t, client, structs.StateStale, consul, vault))
 	eventually(t, patience, serversHaveEvent(t, structs.EventBlocked, purged), rendered("", purged), running(1, tasks...))
 	mustPrint(t, holdover(t, client, "status"), 2, "^BLOCKED: .*"+purged.AllocID[:8]+".*does not supervise")
-	mustPrint(t, testcluster.Output{Stdout: scrapeMetrics(t, metrics)}, 0,
+	mustPrint(t, cluster.Output{Stdout: scrapeMetrics(t, metrics)}, 0,
 		`^holdover_upstream_state\{kind="vault",name="default",state="down"\} 1$`,
 		`^holdover_upstream_state\{kind="nomad",name="default",state="up"\} 1$`,
 		`^holdover_stale_answers_total\{kind="vault",name="default"\} [1-9]`,
@@ -111,9 +111,9 @@ func TestCommandsFollowAnOutage(t *testing.T) {
 func TestCommandsCopeWithBadInput(t *testing.T) {
 	t.Parallel()
 	const escape = "\x1b[2J\u009b\u202e"
-	c := startCluster(t, testcluster.Options{})
+	c := startCluster(t, cluster.Options{})
 	must.NoError(t, c.PutVariable(t.Context(), "app", map[string]string{"value": "one"}))
-	client := startHoldover(t, c, testcluster.ClientOptions{Template: fmt.Sprintf("stale_key_file = %q", c.Dir)}) // which cannot be read
+	client := startHoldover(t, c, cluster.ClientOptions{Template: fmt.Sprintf("stale_key_file = %q", c.Dir)}) // which cannot be read
 	job := policyJob("odd")
 	job.NoDisconnect, job.Meta = true, metaStaleOK(escape)
 	job.Edit = func(job *api.Job) { job.TaskGroups[0].Name = new("group" + escape) }
@@ -137,7 +137,7 @@ func TestCommandsCopeWithBadInput(t *testing.T) {
 
 // statusWithoutPermission runs status as another user, if we can become one.
 // Otherwise it takes our own permission away.
-func statusWithoutPermission(t *testing.T, c *testcluster.Cluster, client *testcluster.Client) string {
+func statusWithoutPermission(t *testing.T, c *cluster.Cluster, client *cluster.Client) string {
 	cmd := client.HoldoverCommand(t.Context(), "status")
 	if os.Geteuid() == 0 {
 		program, err := os.ReadFile(cmd.Path)
@@ -161,9 +161,9 @@ func statusWithoutPermission(t *testing.T, c *testcluster.Cluster, client *testc
 
 func TestADrillEndsByItselfAndAsksFirst(t *testing.T) {
 	t.Parallel()
-	c := startCluster(t, testcluster.Options{Consul: true})
+	c := startCluster(t, cluster.Options{Consul: true})
 	must.NoError(t, c.PutVariable(t.Context(), "app", map[string]string{"value": "one"}))
-	client := startHoldover(t, c, testcluster.ClientOptions{})
+	client := startHoldover(t, c, cluster.ClientOptions{})
 	job := policyJob("fragile")
 	job.NoDisconnect = true
 	task := runJob(t, client, job)

@@ -13,7 +13,7 @@ import (
 	"github.com/shoenig/test/must"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/nomad-holdover/holdover/internal/testcluster"
+	"github.com/nomad-holdover/holdover/internal/test/cluster"
 )
 
 // A fate is what became of a task, in the words of the manual's table.
@@ -37,24 +37,24 @@ type fates [3]fate
 // endless retries, lost_after, and no restart for a new Vault token.
 func TestFullComparison(t *testing.T) {
 	t.Parallel()
-	c := startCluster(t, testcluster.Options{Vault: true, Consul: true})
+	c := startCluster(t, cluster.Options{Vault: true, Consul: true})
 	putEverywhere(t, c, "app", "one")
-	r := &comparison{t: t, cluster: c, clients: [3]*testcluster.Client{
-		startClient(t, c, testcluster.ClientOptions{}),
-		startClient(t, c, testcluster.ClientOptions{Retries: testcluster.EndlessRetries}),
-		startHoldover(t, c, testcluster.ClientOptions{Template: "stale_reboot = true"}),
+	r := &comparison{t: t, cluster: c, clients: [3]*cluster.Client{
+		startClient(t, c, cluster.ClientOptions{}),
+		startClient(t, c, cluster.ClientOptions{Retries: cluster.EndlessRetries}),
+		startHoldover(t, c, cluster.ClientOptions{Template: "stale_reboot = true"}),
 	}}
 	jobs := readers("app", "app")
 	nomad, consul, vault := jobs[0], jobs[1], jobs[2]
 
 	for _, cut := range []struct {
 		name  string
-		job   testcluster.Job
-		links testcluster.Links
+		job   cluster.Job
+		links cluster.Links
 	}{
 		{"Servers", nomad, c.ServerLinks()},
-		{"Consul", consul, testcluster.Links{c.Consul.Link}},
-		{"Vault", vault, testcluster.Links{c.Vault.Link}},
+		{"Consul", consul, cluster.Links{c.Consul.Link}},
+		{"Vault", vault, cluster.Links{c.Vault.Link}},
 	} {
 		r.run(cut.job)
 		cut.links.Refuse()
@@ -71,19 +71,19 @@ func TestFullComparison(t *testing.T) {
 	}
 	r.record("Agent restarts in a Consul outage, then the task crashes", fates{fateKilled, fateStaysDead, fateRestarted})
 
-	r.run(testcluster.Job{Name: "service", Services: []string{"db"}})
+	r.run(cluster.Job{Name: "service", Services: []string{"db"}})
 	c.ServerLinks().Refuse()
 	r.restartAgents()
 	r.record("Agent restarts with the servers cut; the group has a Nomad service", fates{fateKilled, fateKilled, fateRuns})
 
 	r.run(vault)
 	c.Links().Refuse()
-	r.onEach(func(client *testcluster.Client) error { return client.Reboot(t.Context()) })
+	r.onEach(func(client *cluster.Client) error { return client.Reboot(t.Context()) })
 	r.felled = [3]bool{true, true, true}
 	r.record("Power cut with everything cut (`stale_reboot = true`)", fates{fateStaysDead, fateStaysDead, fateRestarted})
 
 	// The retries are also how long a new task may wait.
-	r.clients[0].Options.Retries, r.clients[2].Options.Retries = testcluster.DefaultRetries, testcluster.DefaultRetries
+	r.clients[0].Options.Retries, r.clients[2].Options.Retries = cluster.DefaultRetries, cluster.DefaultRetries
 	r.reset()
 	c.Vault.Link.Refuse()
 	r.submit(vault)
@@ -97,16 +97,16 @@ func TestFullComparison(t *testing.T) {
 
 type comparison struct {
 	t       *testing.T
-	cluster *testcluster.Cluster
-	clients [3]*testcluster.Client
+	cluster *cluster.Cluster
+	clients [3]*cluster.Client
 	rows    []string
 
-	tasks  []*testcluster.Task // this scenario's, one a client
-	felled [3]bool             // the scenario itself ended the task's process
-	waited bool                // a task was seen to wait for its first start
+	tasks  []*cluster.Task // this scenario's, one a client
+	felled [3]bool         // the scenario itself ended the task's process
+	waited bool            // a task was seen to wait for its first start
 }
 
-func (r *comparison) onEach(do func(*testcluster.Client) error) {
+func (r *comparison) onEach(do func(*cluster.Client) error) {
 	r.t.Helper()
 	var group errgroup.Group
 	for _, client := range r.clients {
@@ -116,7 +116,7 @@ func (r *comparison) onEach(do func(*testcluster.Client) error) {
 }
 
 func (r *comparison) restartAgents() {
-	r.onEach(func(client *testcluster.Client) error { return client.Restart(r.t.Context(), syscall.SIGTERM) })
+	r.onEach(func(client *cluster.Client) error { return client.Restart(r.t.Context(), syscall.SIGTERM) })
 }
 
 // reset ends a scenario. A restart spares the wait for stock clients to notice
@@ -128,13 +128,13 @@ func (r *comparison) reset() {
 		must.NoError(r.t, r.cluster.StopJob(ctx, task.JobID))
 	}
 	if len(r.tasks) > 0 {
-		r.onEach(func(client *testcluster.Client) error { return client.Reboot(ctx) })
-		r.onEach(func(client *testcluster.Client) error { return client.WaitReady(ctx) })
+		r.onEach(func(client *cluster.Client) error { return client.Reboot(ctx) })
+		r.onEach(func(client *cluster.Client) error { return client.WaitReady(ctx) })
 	}
 	r.tasks, r.felled = nil, [3]bool{}
 }
 
-func (r *comparison) submit(job testcluster.Job) {
+func (r *comparison) submit(job cluster.Job) {
 	for i, client := range r.clients {
 		own := job
 		own.Name = fmt.Sprintf("%s-%d-%s", job.Name, len(r.rows), client.Name)
@@ -146,7 +146,7 @@ func (r *comparison) submit(job testcluster.Job) {
 	}
 }
 
-func (r *comparison) run(job testcluster.Job) {
+func (r *comparison) run(job cluster.Job) {
 	r.reset()
 	r.submit(job)
 	for _, task := range r.tasks {

@@ -12,23 +12,23 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/nomad-holdover/holdover/internal/testcluster"
+	"github.com/nomad-holdover/holdover/internal/test/cluster"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
 // diskScenario is a node with a task on each upstream, whose disk a test harms.
 type diskScenario struct {
 	t       *testing.T
-	cluster *testcluster.Cluster
-	client  *testcluster.Client
-	tasks   []*testcluster.Task
+	cluster *cluster.Cluster
+	client  *cluster.Client
+	tasks   []*cluster.Task
 	home    string
 }
 
 func startDiskScenario(t *testing.T) *diskScenario {
-	c := startCluster(t, testcluster.Options{Vault: true, Consul: true})
+	c := startCluster(t, cluster.Options{Vault: true, Consul: true})
 	putEverywhere(t, c, "app", "one")
-	client := startHoldover(t, c, testcluster.ClientOptions{})
+	client := startHoldover(t, c, cluster.ClientOptions{})
 	return &diskScenario{t, c, client, runJobs(t, client, readers("app", "app")...), filepath.Join(client.DataDir(), "holdover")}
 }
 

@@ -15,8 +15,8 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/nomad-holdover/holdover/internal/claims"
-	"github.com/nomad-holdover/holdover/internal/testcluster"
-	"github.com/nomad-holdover/holdover/internal/testcluster/programs"
+	"github.com/nomad-holdover/holdover/internal/test/cluster"
+	"github.com/nomad-holdover/holdover/internal/test/programs"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
@@ -51,8 +51,8 @@ func onBothNomads(t *testing.T, scenario func(t *testing.T, nomad string)) {
 func TestFullKilledWhileDeliveringServiceWrites(t *testing.T) {
 	t.Parallel()
 	ctx := t.Context()
-	c := startCluster(t, testcluster.Options{})
-	client := startHoldover(t, c, testcluster.ClientOptions{})
+	c := startCluster(t, cluster.Options{})
+	client := startHoldover(t, c, cluster.ClientOptions{})
 	names := func(prefix string) (list []string) {
 		for i := range 60 {
 			list = append(list, fmt.Sprintf("%s-%d", prefix, i))
@@ -65,11 +65,11 @@ func TestFullKilledWhileDeliveringServiceWrites(t *testing.T) {
 	putEdgeValue(t, c, "needed", "one")
 	pending := edgeReader("goes", "needed")
 	pending.TaskServices = names("goes")
-	pending.Templates = append(pending.Templates, testcluster.Template{Text: `{{ nomadVarExists "needed" }}`, ChangeMode: "noop"})
+	pending.Templates = append(pending.Templates, cluster.Template{Text: `{{ nomadVarExists "needed" }}`, ChangeMode: "noop"})
 	pending.Edit = func(j *api.Job) {
 		j.TaskGroups[0].RestartPolicy = &api.RestartPolicy{Attempts: new(1), Delay: new(10 * time.Minute), Interval: new(time.Hour)}
 	}
-	tasks := runJobs(t, client, testcluster.Job{Name: "stays", TaskServices: names("stays")}, pending)
+	tasks := runJobs(t, client, cluster.Job{Name: "stays", TaskServices: names("stays")}, pending)
 	stays, goes := tasks[0], tasks[1]
 	must.NoError(t, c.DeleteVariable(ctx, "needed"))
 	eventually(t, patience, filesAre(map[string]string{goes.RenderedPath(1): "false"}))
@@ -105,9 +105,9 @@ func TestFullAgentRestartsWithExpiredIdentities(t *testing.T) {
 	onBothNomads(t, func(t *testing.T, nomad string) {
 		const ttl = 20 * time.Second
 		ctx := t.Context()
-		c := startCluster(t, testcluster.Options{Nomad: nomad, ACLs: true})
+		c := startCluster(t, cluster.Options{Nomad: nomad, ACLs: true})
 		putEdgeValue(t, c, "app", "one")
-		job := func(name string) testcluster.Job {
+		job := func(name string) cluster.Job {
 			job := edgeReader(name, "app")
 			job.Services = []string{name}
 			job.Edit = func(j *api.Job) {
@@ -118,8 +118,8 @@ func TestFullAgentRestartsWithExpiredIdentities(t *testing.T) {
 			}
 			return job
 		}
-		identitiesExpired := func(want bool, tasks ...*testcluster.Task) condition {
-			return eachTask(tasks, func(task *testcluster.Task) error {
+		identitiesExpired := func(want bool, tasks ...*cluster.Task) condition {
+			return eachTask(tasks, func(task *cluster.Task) error {
 				jwt, err := os.ReadFile(filepath.Join(task.Dir(), "secrets", "nomad_short.jwt"))
 				if c := claims.Read(string(jwt)); err == nil && (c.Expires == 0 || c.Expired() != want) {
 					err = fmt.Errorf("has an identity that ends at %d", c.Expires)
@@ -129,11 +129,11 @@ func TestFullAgentRestartsWithExpiredIdentities(t *testing.T) {
 		}
 
 		// One allocation has its identities from before Holdover.
-		client := startClient(t, c, testcluster.ClientOptions{})
+		client := startClient(t, c, cluster.ClientOptions{})
 		adopted := runJob(t, client, job("adopted"))
 		client.Options.Holdover = holdoverBinary(t)
 		must.NoError(t, client.Restart(ctx, syscall.SIGTERM))
-		tasks := []*testcluster.Task{adopted, runJob(t, client, job("placed"))}
+		tasks := []*cluster.Task{adopted, runJob(t, client, job("placed"))}
 
 		cutAndNotice(t, c, client)
 		eventually(t, patience, identitiesExpired(true, tasks...))
@@ -161,17 +161,17 @@ func TestFullWANCutOutlastsCredentials(t *testing.T) {
 	onBothNomads(t, func(t *testing.T, nomad string) {
 		const life = 20 * time.Second
 		ctx := t.Context()
-		c := startCluster(t, testcluster.Options{Nomad: nomad, Vault: true, Consul: true, VaultTokenPeriod: life, VaultIdentityTTL: life})
+		c := startCluster(t, cluster.Options{Nomad: nomad, Vault: true, Consul: true, VaultTokenPeriod: life, VaultIdentityTTL: life})
 		putEverywhere(t, c, "app", "one")
-		client := startHoldover(t, c, testcluster.ClientOptions{})
+		client := startHoldover(t, c, cluster.ClientOptions{})
 		jobs := readers("app", "app")
 		calm := jobs[2]
 		calm.Name, calm.VaultChangeMode = "calm", "noop"
 		tasks := runJobs(t, client, append(jobs, calm)...)
-		app, untouched := tasks[2], []*testcluster.Task{tasks[0], tasks[1], tasks[3]}
+		app, untouched := tasks[2], []*cluster.Task{tasks[0], tasks[1], tasks[3]}
 
-		vault, servers := testcluster.Links{c.Vault.Link}, c.ServerLinks()
-		for i, order := range [][]testcluster.Links{{vault, servers}, {servers, vault}} {
+		vault, servers := cluster.Links{c.Vault.Link}, c.ServerLinks()
+		for i, order := range [][]cluster.Links{{vault, servers}, {servers, vault}} {
 			steady := []condition{running(1, untouched...), rendered("one", tasks...), running(1+i, app)}
 			c.Links().Refuse()
 			consistently(t, life+5*time.Second, steady...)
@@ -194,16 +194,16 @@ func TestFullNodeIdentityExpires(t *testing.T) {
 	t.Parallel()
 	const life, leeway = 20 * time.Second, 65 * time.Second
 	ctx := t.Context()
-	c := startCluster(t, testcluster.Options{
+	c := startCluster(t, cluster.Options{
 		Vault: true, ACLs: true, ShortHeartbeats: true, NodeIdentityTTL: life, VaultTokenPeriod: life, VaultIdentityTTL: life,
 	})
 	must.NoError(t, c.Vault.PutKV1(ctx, "app", map[string]string{"value": "one"}))
 	putEdgeValue(t, c, "app", "one")
 	// One node keeps running, and the other restarts during the outage.
-	var clients []*testcluster.Client
-	var plain, vault []*testcluster.Task
+	var clients []*cluster.Client
+	var plain, vault []*cluster.Task
 	for _, name := range []string{"stays", "restarts"} {
-		client, jobs := startHoldover(t, c, testcluster.ClientOptions{}), readers(name, "app")
+		client, jobs := startHoldover(t, c, cluster.ClientOptions{}), readers(name, "app")
 		jobs[0].TaskServices = []string{name}
 		tasks := runJobs(t, client, jobs[0], jobs[2])
 		clients, plain, vault = append(clients, client), append(plain, tasks[0]), append(vault, tasks[1])
@@ -234,9 +234,9 @@ func TestFullForgottenNodeReturns(t *testing.T) {
 		if nomad != programs.Nomad19 {
 			before, during, life = 0, 85*time.Second, 20*time.Second
 		}
-		c := startCluster(t, testcluster.Options{Nomad: nomad, ACLs: true, ShortHeartbeats: true, NodeIdentityTTL: life})
+		c := startCluster(t, cluster.Options{Nomad: nomad, ACLs: true, ShortHeartbeats: true, NodeIdentityTTL: life})
 		putEdgeValue(t, c, "app", "one")
-		client, job := startHoldover(t, c, testcluster.ClientOptions{}), edgeReader("app", "app")
+		client, job := startHoldover(t, c, cluster.ClientOptions{}), edgeReader("app", "app")
 		job.LostAfter = 5 * time.Second
 		old := runJob(t, client, job)
 		eventually(t, patience, serversSeeLatestStart(t, old))
@@ -266,14 +266,14 @@ func TestFullStopOnClientAfterStillStops(t *testing.T) {
 	onBothNomads(t, func(t *testing.T, nomad string) {
 		const after = 15 * time.Second
 		ctx := t.Context()
-		c := startCluster(t, testcluster.Options{Nomad: nomad, ShortHeartbeats: true})
+		c := startCluster(t, cluster.Options{Nomad: nomad, ShortHeartbeats: true})
 		putEdgeValue(t, c, "app", "one")
-		job := func(name string) testcluster.Job {
+		job := func(name string) cluster.Job {
 			job := edgeReader(name, "app")
 			job.Edit = func(j *api.Job) { j.TaskGroups[0].Disconnect = &api.DisconnectStrategy{StopOnClientAfter: new(after)} }
 			return job
 		}
-		options := testcluster.ClientOptions{Template: staleRebootOn}
+		options := cluster.ClientOptions{Template: staleRebootOn}
 		runs, restarts, reboots := startHoldover(t, c, options), startHoldover(t, c, options), startHoldover(t, c, options)
 		left, restarted, rebooted := runJob(t, runs, job("left")), runJob(t, restarts, job("restarted")), runJob(t, reboots, job("rebooted"))
 		stays := runJob(t, runs, edgeReader("stays", "app"))

@@ -12,29 +12,29 @@ import (
 	"github.com/hashicorp/nomad/api"
 	"github.com/shoenig/test/must"
 
-	"github.com/nomad-holdover/holdover/internal/testcluster"
+	"github.com/nomad-holdover/holdover/internal/test/cluster"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
 const staleRebootOn = "stale_reboot = true"
 
 // edgeReader returns a job that renders the value of a Nomad variable.
-func edgeReader(job, path string) testcluster.Job { return readers(job, path)[0] }
+func edgeReader(job, path string) cluster.Job { return readers(job, path)[0] }
 
-func putEdgeValue(t *testing.T, c *testcluster.Cluster, path, value string) {
+func putEdgeValue(t *testing.T, c *cluster.Cluster, path, value string) {
 	t.Helper()
 	must.NoError(t, c.PutVariable(t.Context(), path, map[string]string{"value": value}))
 }
 
 // cutAndNotice cuts every link, and waits until Holdover knows of the servers'.
-func cutAndNotice(t *testing.T, c *testcluster.Cluster, client *testcluster.Client) {
+func cutAndNotice(t *testing.T, c *cluster.Cluster, client *cluster.Client) {
 	t.Helper()
 	c.Links().Refuse()
 	eventually(t, patience, upstreamsAre(t, client, structs.UpstreamDown, structs.KindNomad))
 }
 
 // serversSeeNode holds if the servers give the node that status.
-func serversSeeNode(t *testing.T, client *testcluster.Client, want string) condition {
+func serversSeeNode(t *testing.T, client *cluster.Client, want string) condition {
 	return func() error {
 		node, err := client.Node(t.Context())
 		if err == nil && node.Status != want {
@@ -45,8 +45,8 @@ func serversSeeNode(t *testing.T, client *testcluster.Client, want string) condi
 }
 
 // serversSeeLatestStart holds if the servers know of each task's present process.
-func serversSeeLatestStart(t *testing.T, tasks ...*testcluster.Task) condition {
-	return eachTask(tasks, func(task *testcluster.Task) error {
+func serversSeeLatestStart(t *testing.T, tasks ...*cluster.Task) condition {
+	return eachTask(tasks, func(task *cluster.Task) error {
 		alloc, err := task.Allocation(t.Context())
 		if err != nil {
 			return err
@@ -61,7 +61,7 @@ func serversSeeLatestStart(t *testing.T, tasks ...*testcluster.Task) condition {
 
 // leaveTaskData puts a file in each task's local/, and returns the condition
 // that all of them are still there.
-func leaveTaskData(t *testing.T, tasks ...*testcluster.Task) condition {
+func leaveTaskData(t *testing.T, tasks ...*cluster.Task) condition {
 	t.Helper()
 	files := map[string]string{}
 	for _, task := range tasks {
@@ -73,7 +73,7 @@ func leaveTaskData(t *testing.T, tasks ...*testcluster.Task) condition {
 }
 
 // rebootWithheld holds if `holdover status` gives that reason for not starting the task.
-func rebootWithheld(t *testing.T, client *testcluster.Client, task *testcluster.Task, why string) condition {
+func rebootWithheld(t *testing.T, client *cluster.Client, task *cluster.Task, why string) condition {
 	return func() error {
 		status, err := readStatus(t, client)
 		if err != nil {
@@ -90,7 +90,7 @@ func rebootWithheld(t *testing.T, client *testcluster.Client, task *testcluster.
 
 // startedOnceMore returns the condition that each task runs, and has started
 // exactly once since this call.
-func startedOnceMore(tasks ...*testcluster.Task) condition {
+func startedOnceMore(tasks ...*cluster.Task) condition {
 	var each []condition
 	for _, task := range tasks {
 		each = append(each, running(len(task.Starts())+1, task))
@@ -99,7 +99,7 @@ func startedOnceMore(tasks ...*testcluster.Task) condition {
 }
 
 // nomadCatalogIs holds if the servers have exactly these services, once each.
-func nomadCatalogIs(c *testcluster.Cluster, want ...string) condition {
+func nomadCatalogIs(c *cluster.Cluster, want ...string) condition {
 	return func() error {
 		namespaces, _, err := c.API().Services().List(nil)
 		if err != nil {

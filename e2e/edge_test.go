@@ -8,8 +8,8 @@ import (
 	"github.com/hashicorp/nomad/api"
 	"github.com/shoenig/test/must"
 
-	"github.com/nomad-holdover/holdover/internal/testcluster"
-	"github.com/nomad-holdover/holdover/internal/testcluster/programs"
+	"github.com/nomad-holdover/holdover/internal/test/cluster"
+	"github.com/nomad-holdover/holdover/internal/test/programs"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
@@ -20,10 +20,10 @@ func TestServiceWritesWaitForTheServers(t *testing.T) {
 
 func serviceWritesWaitForTheServers(t *testing.T, nomad string) {
 	ctx := t.Context()
-	c := startCluster(t, testcluster.Options{Nomad: nomad, ACLs: true, ServerHCL: longGrace})
-	client := startHoldover(t, c, testcluster.ClientOptions{})
-	job := func(name string) testcluster.Job {
-		return testcluster.Job{Name: name, Services: []string{name + "-group"}, TaskServices: []string{name + "-task"}}
+	c := startCluster(t, cluster.Options{Nomad: nomad, ACLs: true, ServerHCL: longGrace})
+	client := startHoldover(t, c, cluster.ClientOptions{})
+	job := func(name string) cluster.Job {
+		return cluster.Job{Name: name, Services: []string{name + "-group"}, TaskServices: []string{name + "-task"}}
 	}
 	fragile := job("fails")
 	fragile.Edit = func(j *api.Job) { j.TaskGroups[0].RestartPolicy.Attempts = new(0) }
@@ -62,9 +62,9 @@ func serviceWritesWaitForTheServers(t *testing.T, nomad string) {
 // report that a restart has outdated must not reach them.
 func TestAReconnectDoesNotMakeARunningTaskPending(t *testing.T) {
 	t.Parallel()
-	c := startCluster(t, testcluster.Options{ServerHCL: longGrace})
-	client := startHoldover(t, c, testcluster.ClientOptions{})
-	task := runJob(t, client, testcluster.Job{Name: "app"})
+	c := startCluster(t, cluster.Options{ServerHCL: longGrace})
+	client := startHoldover(t, c, cluster.ClientOptions{})
+	task := runJob(t, client, cluster.Job{Name: "app"})
 	eventually(t, patience, serversSeeLatestStart(t, task))
 
 	cutAndNotice(t, c, client)
@@ -81,14 +81,14 @@ func TestReconnectIsPrompt(t *testing.T) {
 }
 
 func reconnectIsPrompt(t *testing.T, nomad string) {
-	c := startCluster(t, testcluster.Options{Nomad: nomad, Consul: true, ShortHeartbeats: true})
+	c := startCluster(t, cluster.Options{Nomad: nomad, Consul: true, ShortHeartbeats: true})
 	ctx := t.Context()
 	put := func(value string) {
 		putEdgeValue(t, c, "app", value)
 		must.NoError(t, c.Consul.Put(ctx, "app", value))
 	}
 	put("one")
-	client := startHoldover(t, c, testcluster.ClientOptions{})
+	client := startHoldover(t, c, cluster.ClientOptions{})
 	jobs := readers("app", "app")[:2]
 	for i := range jobs {
 		jobs[i].Templates[0].ChangeMode = "noop"

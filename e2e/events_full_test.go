@@ -11,22 +11,22 @@ import (
 	"github.com/hashicorp/nomad/api"
 	"github.com/shoenig/test/must"
 
-	"github.com/nomad-holdover/holdover/internal/testcluster"
-	"github.com/nomad-holdover/holdover/internal/testcluster/programs"
+	"github.com/nomad-holdover/holdover/internal/test/cluster"
+	"github.com/nomad-holdover/holdover/internal/test/programs"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
 func TestFullStockStatusShowsAServerOutageOnNomad19(t *testing.T) {
 	withAndWithoutACLs(t, func(t *testing.T, acls bool) {
-		showServerOutage(t, testcluster.Options{Nomad: programs.Nomad19, ACLs: acls})
+		showServerOutage(t, cluster.Options{Nomad: programs.Nomad19, ACLs: acls})
 	})
 }
 
 func TestFullEventsAreDampedAndBounded(t *testing.T) {
 	t.Parallel()
-	c := startCluster(t, testcluster.Options{Consul: true})
+	c := startCluster(t, cluster.Options{Consul: true})
 	must.NoError(t, c.Consul.Put(t.Context(), "app", "one"))
-	client := startHoldover(t, c, testcluster.ClientOptions{})
+	client := startHoldover(t, c, cluster.ClientOptions{})
 	task := runJob(t, client, readers("app", "app")[1])
 	drop := func() {
 		c.Consul.Link.Refuse()
@@ -73,17 +73,17 @@ func TestFullEventsAreDampedAndBounded(t *testing.T) {
 func TestFullEventsNeitherReviveNorDisturb(t *testing.T) {
 	t.Parallel()
 	ctx := t.Context()
-	c := startCluster(t, testcluster.Options{Consul: true})
+	c := startCluster(t, cluster.Options{Consul: true})
 	must.NoError(t, c.Consul.Put(ctx, "app", "one"))
-	client := startHoldover(t, c, testcluster.ClientOptions{})
-	var jobs []testcluster.Job
+	client := startHoldover(t, c, cluster.ClientOptions{})
+	var jobs []cluster.Job
 	for i := range 12 {
-		jobs = append(jobs, testcluster.Job{Name: fmt.Sprint("batch-", i), Templates: templates(`{{ key "app" }}`), Edit: func(job *api.Job) {
+		jobs = append(jobs, cluster.Job{Name: fmt.Sprint("batch-", i), Templates: templates(`{{ key "app" }}`), Edit: func(job *api.Job) {
 			job.Type, job.TaskGroups[0].Update, job.TaskGroups[0].RestartPolicy.Attempts = new(api.JobTypeBatch), nil, new(0)
 		}})
 	}
 	batch := runJobs(t, client, jobs...)
-	deployed := runJob(t, client, testcluster.Job{Name: "deployed", Templates: templates(`{{ key "app" }}`), Edit: func(job *api.Job) {
+	deployed := runJob(t, client, cluster.Job{Name: "deployed", Templates: templates(`{{ key "app" }}`), Edit: func(job *api.Job) {
 		job.TaskGroups[0].Update = &api.UpdateStrategy{MaxParallel: new(1), HealthCheck: new("task_states"), MinHealthyTime: new(30 * time.Second)}
 	}})
 	deploymentIs := func(want string) condition {

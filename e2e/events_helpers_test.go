@@ -10,11 +10,11 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/nomad-holdover/holdover/internal/testcluster"
+	"github.com/nomad-holdover/holdover/internal/test/cluster"
 )
 
 // A nomadCLI runs the stock command: against the servers, or against a client.
-type nomadCLI func(context.Context, ...string) (testcluster.Output, error)
+type nomadCLI func(context.Context, ...string) (cluster.Output, error)
 
 // eventRow matches only the first line of a message that has several.
 var eventRow = regexp.MustCompile(`(?m)^\d{4}-\d\d-\d\dT\S+ +(.+?) {2,}(.*?) *$`)
@@ -35,13 +35,13 @@ func shownEvents(t *testing.T, nomad nomadCLI, heading string, args ...string) (
 	return events, nil
 }
 
-func shownTaskEvents(t *testing.T, nomad nomadCLI, task *testcluster.Task) ([]string, error) {
+func shownTaskEvents(t *testing.T, nomad nomadCLI, task *cluster.Task) ([]string, error) {
 	return shownEvents(t, nomad, "Recent Events:", "alloc", "status", task.AllocID[:8])
 }
 
 // allocStatusShows holds if stock `nomad alloc status` has exactly one event of
 // ours for each pattern, in that order.
-func allocStatusShows(t *testing.T, nomad nomadCLI, task *testcluster.Task, patterns ...string) condition {
+func allocStatusShows(t *testing.T, nomad nomadCLI, task *cluster.Task, patterns ...string) condition {
 	return func() error {
 		events, err := shownTaskEvents(t, nomad, task)
 		if err != nil {
@@ -52,7 +52,7 @@ func allocStatusShows(t *testing.T, nomad nomadCLI, task *testcluster.Task, patt
 }
 
 // nodeStatusShows is allocStatusShows for stock `nomad node status`.
-func nodeStatusShows(t *testing.T, c *testcluster.Cluster, client *testcluster.Client, patterns ...string) condition {
+func nodeStatusShows(t *testing.T, c *cluster.Cluster, client *cluster.Client, patterns ...string) condition {
 	return func() error {
 		events, err := shownEvents(t, c.Nomad, "Node Events", "node", "status", client.NodeID())
 		if err != nil {
@@ -72,8 +72,8 @@ func eventsMatch(subject string, events []string, prefix string, patterns []stri
 
 // serversHaveEvent holds once the servers' record of each task has an event of
 // that type. It is quicker than the command, for waits that are timed.
-func serversHaveEvent(t *testing.T, eventType string, tasks ...*testcluster.Task) condition {
-	return eachTask(tasks, func(task *testcluster.Task) error {
+func serversHaveEvent(t *testing.T, eventType string, tasks ...*cluster.Task) condition {
+	return eachTask(tasks, func(task *cluster.Task) error {
 		state, err := task.State(t.Context())
 		if err != nil {
 			return err
@@ -88,8 +88,8 @@ func serversHaveEvent(t *testing.T, eventType string, tasks ...*testcluster.Task
 }
 
 // serversSayAlloc holds if each task's allocation has that client status.
-func serversSayAlloc(t *testing.T, want string, tasks ...*testcluster.Task) condition {
-	return eachTask(tasks, func(task *testcluster.Task) error {
+func serversSayAlloc(t *testing.T, want string, tasks ...*cluster.Task) condition {
+	return eachTask(tasks, func(task *cluster.Task) error {
 		alloc, err := task.Allocation(t.Context())
 		if err == nil && alloc.ClientStatus != want {
 			err = fmt.Errorf("is %s on the servers, want %s", alloc.ClientStatus, want)

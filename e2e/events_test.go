@@ -10,7 +10,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/nomad-holdover/holdover/internal/testcluster"
+	"github.com/nomad-holdover/holdover/internal/test/cluster"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
@@ -22,9 +22,9 @@ const (
 
 func TestStockStatusShowsVaultAndConsulOutages(t *testing.T) {
 	t.Parallel()
-	c := startCluster(t, testcluster.Options{Vault: true, Consul: true, ACLs: true})
+	c := startCluster(t, cluster.Options{Vault: true, Consul: true, ACLs: true})
 	putEverywhere(t, c, "app", "one")
-	client := startHoldover(t, c, testcluster.ClientOptions{})
+	client := startHoldover(t, c, cluster.ClientOptions{})
 	tasks := runJobs(t, client, readers("app", "app")...)
 	unaffected, consul, vault := tasks[0], tasks[1], tasks[2]
 
@@ -59,16 +59,16 @@ func TestStockStatusShowsVaultAndConsulOutages(t *testing.T) {
 
 func TestStockStatusShowsAServerOutage(t *testing.T) {
 	withAndWithoutACLs(t, func(t *testing.T, acls bool) {
-		showServerOutage(t, testcluster.Options{ACLs: acls})
+		showServerOutage(t, cluster.Options{ACLs: acls})
 	})
 }
 
 // showServerOutage asks the node during an outage, and the servers after it.
-func showServerOutage(t *testing.T, options testcluster.Options) {
+func showServerOutage(t *testing.T, options cluster.Options) {
 	options.ShortHeartbeats, options.Consul = true, true // or Consul would be an outage too
 	c := startCluster(t, options)
 	must.NoError(t, c.PutVariable(t.Context(), "app", map[string]string{"value": "one"}))
-	client := startHoldover(t, c, testcluster.ClientOptions{})
+	client := startHoldover(t, c, cluster.ClientOptions{})
 	task := runJob(t, client, readers("app", "app")[0])
 
 	beforeCut := time.Now()

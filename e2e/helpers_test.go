@@ -9,7 +9,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/nomad-holdover/holdover/internal/testcluster"
+	"github.com/nomad-holdover/holdover/internal/test/cluster"
 )
 
 // patience bounds a wait whose length is not what the test is about. It is
@@ -21,9 +21,9 @@ const patience = 90 * time.Second
 const longGrace = `server { heartbeat_grace = "2m" }`
 
 // startCluster starts a cluster that ends with the test.
-func startCluster(t *testing.T, options testcluster.Options) *testcluster.Cluster {
+func startCluster(t *testing.T, options cluster.Options) *cluster.Cluster {
 	t.Helper()
-	c, err := testcluster.Start(t.Context(), options)
+	c, err := cluster.Start(t.Context(), options)
 	must.NoError(t, err)
 	t.Cleanup(func() {
 		if t.Failed() {
@@ -34,7 +34,7 @@ func startCluster(t *testing.T, options testcluster.Options) *testcluster.Cluste
 	return c
 }
 
-func reportLogs(t *testing.T, c *testcluster.Cluster) {
+func reportLogs(t *testing.T, c *cluster.Cluster) {
 	dir := t.ArtifactDir()
 	for _, agent := range c.Agents() {
 		t.Logf("the end of %s's log:\n%s", agent.Name, agent.LogTail(40))
@@ -46,7 +46,7 @@ func reportLogs(t *testing.T, c *testcluster.Cluster) {
 
 // startClient adds a ready client, which is stock unless the options say
 // otherwise.
-func startClient(t *testing.T, c *testcluster.Cluster, options testcluster.ClientOptions) *testcluster.Client {
+func startClient(t *testing.T, c *cluster.Cluster, options cluster.ClientOptions) *cluster.Client {
 	t.Helper()
 	client, err := c.StartClient(t.Context(), options)
 	must.NoError(t, err)
@@ -54,7 +54,7 @@ func startClient(t *testing.T, c *testcluster.Cluster, options testcluster.Clien
 }
 
 // startHoldover adds a ready client under Holdover, built from this tree.
-func startHoldover(t *testing.T, c *testcluster.Cluster, options testcluster.ClientOptions) *testcluster.Client {
+func startHoldover(t *testing.T, c *cluster.Cluster, options cluster.ClientOptions) *cluster.Client {
 	t.Helper()
 	options.Holdover = holdoverBinary(t)
 	return startClient(t, c, options)
@@ -62,13 +62,13 @@ func startHoldover(t *testing.T, c *testcluster.Cluster, options testcluster.Cli
 
 func holdoverBinary(t *testing.T) string {
 	t.Helper()
-	path, err := testcluster.BuildHoldover(t.Context())
+	path, err := cluster.BuildHoldover(t.Context())
 	must.NoError(t, err)
 	return path
 }
 
 // submitJob returns once the job is placed. Its task may never start.
-func submitJob(t *testing.T, client *testcluster.Client, job testcluster.Job) *testcluster.Task {
+func submitJob(t *testing.T, client *cluster.Client, job cluster.Job) *cluster.Task {
 	t.Helper()
 	task, err := client.Submit(t.Context(), job)
 	must.NoError(t, err)
@@ -76,15 +76,15 @@ func submitJob(t *testing.T, client *testcluster.Client, job testcluster.Job) *t
 }
 
 // runJob returns once the job's task runs.
-func runJob(t *testing.T, client *testcluster.Client, job testcluster.Job) *testcluster.Task {
+func runJob(t *testing.T, client *cluster.Client, job cluster.Job) *cluster.Task {
 	t.Helper()
 	return runJobs(t, client, job)[0]
 }
 
 // runJobs starts the jobs side by side, and returns their tasks in order.
-func runJobs(t *testing.T, client *testcluster.Client, jobs ...testcluster.Job) []*testcluster.Task {
+func runJobs(t *testing.T, client *cluster.Client, jobs ...cluster.Job) []*cluster.Task {
 	t.Helper()
-	tasks := make([]*testcluster.Task, len(jobs))
+	tasks := make([]*cluster.Task, len(jobs))
 	for i, job := range jobs {
 		tasks[i] = submitJob(t, client, job)
 	}
@@ -95,8 +95,8 @@ func runJobs(t *testing.T, client *testcluster.Client, jobs ...testcluster.Job) 
 }
 
 // templates makes a template of each text, which restarts its task on change.
-func templates(texts ...string) []testcluster.Template {
-	list := make([]testcluster.Template, len(texts))
+func templates(texts ...string) []cluster.Template {
+	list := make([]cluster.Template, len(texts))
 	for i, text := range texts {
 		list[i].Text = text
 	}
@@ -146,8 +146,8 @@ func firstBroken(conditions []condition) error {
 
 // running holds if each task is alive and has started exactly this often. With
 // 1, it still has its first PID.
-func running(starts int, tasks ...*testcluster.Task) condition {
-	return eachTask(tasks, func(task *testcluster.Task) error {
+func running(starts int, tasks ...*cluster.Task) condition {
+	return eachTask(tasks, func(task *cluster.Task) error {
 		if got, alive := len(task.Starts()), task.Alive(); got != starts || !alive {
 			return fmt.Errorf("has %d starts and alive=%t, want %d and alive", got, alive, starts)
 		}
@@ -156,8 +156,8 @@ func running(starts int, tasks ...*testcluster.Task) condition {
 }
 
 // dead holds if no task has a process.
-func dead(tasks ...*testcluster.Task) condition {
-	return eachTask(tasks, func(task *testcluster.Task) error {
+func dead(tasks ...*cluster.Task) condition {
+	return eachTask(tasks, func(task *cluster.Task) error {
 		if task.Alive() {
 			return fmt.Errorf("is alive as PID %d", task.PID())
 		}
@@ -166,8 +166,8 @@ func dead(tasks ...*testcluster.Task) condition {
 }
 
 // rendered holds if the file of each task's first template has this content.
-func rendered(want string, tasks ...*testcluster.Task) condition {
-	return eachTask(tasks, func(task *testcluster.Task) error {
+func rendered(want string, tasks ...*cluster.Task) condition {
+	return eachTask(tasks, func(task *cluster.Task) error {
 		if got := task.Rendered(0); got != want {
 			return fmt.Errorf("has rendered %q, want %q", got, want)
 		}
@@ -175,7 +175,7 @@ func rendered(want string, tasks ...*testcluster.Task) condition {
 	})
 }
 
-func eachTask(tasks []*testcluster.Task, check func(*testcluster.Task) error) condition {
+func eachTask(tasks []*cluster.Task, check func(*cluster.Task) error) condition {
 	return func() error {
 		for _, task := range tasks {
 			if err := check(task); err != nil {

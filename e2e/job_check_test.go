@@ -9,7 +9,7 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/nomad-holdover/holdover/internal/jobcheck"
-	"github.com/nomad-holdover/holdover/internal/testcluster"
+	"github.com/nomad-holdover/holdover/internal/test/cluster"
 )
 
 // TestJobCheckAsksTheServers covers all that needs Nomad's API, with nothing
@@ -18,7 +18,7 @@ func TestJobCheckAsksTheServers(t *testing.T) {
 	t.Parallel()
 	const file = "../internal/jobcheck/testdata/web.nomad.hcl"
 	holdover := holdoverBinary(t)
-	c := startCluster(t, testcluster.Options{ACLs: true, TLS: true})
+	c := startCluster(t, cluster.Options{ACLs: true, TLS: true})
 	server := c.Servers[0]
 
 	// With no PATH there is no nomad program either.

@@ -12,7 +12,7 @@ import (
 	"os"
 	"testing"
 
-	"github.com/nomad-holdover/holdover/internal/testcluster/programs"
+	"github.com/nomad-holdover/holdover/internal/test/programs"
 )
 
 // TestMain installs the programs up front, so that a download does not count

@@ -13,7 +13,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/nomad-holdover/holdover/internal/testcluster"
+	"github.com/nomad-holdover/holdover/internal/test/cluster"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
@@ -23,13 +23,13 @@ const pastRetries = 30 * time.Second
 
 func TestTasksRideOutOutages(t *testing.T) {
 	withAndWithoutACLs(t, func(t *testing.T, acls bool) {
-		rideOutOutage(t, testcluster.Options{Vault: true, Consul: true, ACLs: acls}, testcluster.ClientOptions{Holdover: holdoverBinary(t)})
+		rideOutOutage(t, cluster.Options{Vault: true, Consul: true, ACLs: acls}, cluster.ClientOptions{Holdover: holdoverBinary(t)})
 	})
 }
 
 // rideOutOutage is the main scenario: every link is cut, one value changes
 // meanwhile, and the links come back.
-func rideOutOutage(t *testing.T, options testcluster.Options, node testcluster.ClientOptions) {
+func rideOutOutage(t *testing.T, options cluster.Options, node cluster.ClientOptions) {
 	c := startCluster(t, options)
 	putEverywhere(t, c, "same", "one")
 	putEverywhere(t, c, "changes", "one")
@@ -56,9 +56,9 @@ func rideOutOutage(t *testing.T, options testcluster.Options, node testcluster.C
 
 func TestEveryKindOfOutageIsNoticed(t *testing.T) {
 	t.Parallel()
-	c := startCluster(t, testcluster.Options{Vault: true, Consul: true})
+	c := startCluster(t, cluster.Options{Vault: true, Consul: true})
 	putEverywhere(t, c, "app", "one")
-	client := startHoldover(t, c, testcluster.ClientOptions{})
+	client := startHoldover(t, c, cluster.ClientOptions{})
 	tasks := runJobs(t, client, readers("app", "app")...)
 
 	rideOut := func(cut, mend func(), kinds ...structs.Kind) {
@@ -84,12 +84,12 @@ func TestAgentRestartsWithEverythingCut(t *testing.T) {
 	withAndWithoutACLs(t, func(t *testing.T, acls bool) {
 		const secret = "hunter2-c0ffee"
 		ctx := t.Context()
-		c := startCluster(t, testcluster.Options{Vault: true, Consul: true, ACLs: acls})
+		c := startCluster(t, cluster.Options{Vault: true, Consul: true, ACLs: acls})
 		putEverywhere(t, c, "private-path", secret)
 		must.NoError(t, c.Vault.PutKV2(ctx, "private-path", map[string]string{"value": secret}))
-		client := startHoldover(t, c, testcluster.ClientOptions{Args: []string{"-log-level=debug"}})
-		runJob(t, client, testcluster.Job{Name: "db", Services: []string{"db"}})
-		tasks := runJobs(t, client, append(readers("app", "private-path"), testcluster.Job{Name: "rest", Vault: true, Templates: templates(
+		client := startHoldover(t, c, cluster.ClientOptions{Args: []string{"-log-level=debug"}})
+		runJob(t, client, cluster.Job{Name: "db", Services: []string{"db"}})
+		tasks := runJobs(t, client, append(readers("app", "private-path"), cluster.Job{Name: "rest", Vault: true, Templates: templates(
 			`{{ with secret "kv2/private-path" }}{{ .Data.data.value }}{{ end }}`,
 			`{{ secrets "kv1" }} {{ secrets "kv2/" }} {{ secrets "kv1/none" }}`,
 			`{{ range nomadService "db" }}{{ .Port }}{{ end }} {{ range nomadService 1 "seed" "db" }}{{ .Port }}{{ end }}`,
@@ -168,15 +168,15 @@ func mustBeSealed(t *testing.T, dir string, texts []string) {
 
 func TestFirstRendersBlock(t *testing.T) {
 	withAndWithoutACLs(t, func(t *testing.T, acls bool) {
-		c := startCluster(t, testcluster.Options{Vault: true, Consul: true, ACLs: acls})
+		c := startCluster(t, cluster.Options{Vault: true, Consul: true, ACLs: acls})
 		putEverywhere(t, c, "app", "one")
-		client := startHoldover(t, c, testcluster.ClientOptions{Retries: testcluster.EndlessRetries})
+		client := startHoldover(t, c, cluster.ClientOptions{Retries: cluster.EndlessRetries})
 		old := runJobs(t, client, readers("old", "app")[1:]...)
 
 		c.Consul.Link.Refuse()
 		c.Vault.Link.Refuse()
 		putEverywhere(t, c, "app", "two")
-		var placed []*testcluster.Task
+		var placed []*cluster.Task
 		for _, job := range readers("new", "app")[1:] {
 			placed = append(placed, submitJob(t, client, job))
 		}
@@ -191,11 +191,11 @@ func TestFirstRendersBlock(t *testing.T) {
 func TestWhatWasTakenAwayIsNotServed(t *testing.T) {
 	withAndWithoutACLs(t, func(t *testing.T, acls bool) {
 		ctx := t.Context()
-		c := startCluster(t, testcluster.Options{Vault: true, Consul: true, ACLs: acls})
+		c := startCluster(t, cluster.Options{Vault: true, Consul: true, ACLs: acls})
 		for _, name := range []string{"kept", "deleted", "revoked"} {
 			putEverywhere(t, c, name, "old")
 		}
-		client := startHoldover(t, c, testcluster.ClientOptions{Retries: testcluster.EndlessRetries})
+		client := startHoldover(t, c, cluster.ClientOptions{Retries: cluster.EndlessRetries})
 		kept := runJobs(t, client, readers("kept", "kept")...)
 		gone := runJobs(t, client, readers("deleted", "deleted")...)
 		revoked := readers("revoked", "revoked")
@@ -207,9 +207,9 @@ func TestWhatWasTakenAwayIsNotServed(t *testing.T) {
 		must.NoError(t, c.DeleteVariable(ctx, "deleted"))
 		must.NoError(t, c.Consul.Delete(ctx, "deleted"))
 		must.NoError(t, c.Vault.Delete(ctx, "kv1/deleted"))
-		must.NoError(t, c.Vault.SetTaskRules(ctx, testcluster.VaultTaskRules+`path "kv1/revoked" { capabilities = ["deny"] }`))
+		must.NoError(t, c.Vault.SetTaskRules(ctx, cluster.VaultTaskRules+`path "kv1/revoked" { capabilities = ["deny"] }`))
 		if acls {
-			must.NoError(t, c.Consul.SetTaskRules(ctx, testcluster.ConsulTaskRules+`key "revoked" { policy = "deny" }`))
+			must.NoError(t, c.Consul.SetTaskRules(ctx, cluster.ConsulTaskRules+`key "revoked" { policy = "deny" }`))
 			_, err := c.API().ACLPolicies().Delete("revoked-nomad", nil)
 			must.NoError(t, err)
 		}
@@ -236,9 +236,9 @@ func TestWhatWasTakenAwayIsNotServed(t *testing.T) {
 
 func TestAnswersGoWithTheirAllocation(t *testing.T) {
 	t.Parallel()
-	c := startCluster(t, testcluster.Options{Vault: true, Consul: true})
+	c := startCluster(t, cluster.Options{Vault: true, Consul: true})
 	putEverywhere(t, c, "app", "one")
-	client := startHoldover(t, c, testcluster.ClientOptions{})
+	client := startHoldover(t, c, cluster.ClientOptions{})
 	jobs := readers("app", "app")
 	tasks := runJobs(t, client, jobs[0], jobs[2])
 	status, err := readStatus(t, client)

@@ -11,7 +11,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/nomad-holdover/holdover/internal/testcluster"
+	"github.com/nomad-holdover/holdover/internal/test/cluster"
 )
 
 func TestFullUnpackedDebRidesOutOutage(t *testing.T) {
@@ -37,5 +37,5 @@ func TestFullUnpackedDebRidesOutOutage(t *testing.T) {
 	// Nothing lands where systemd would read it, so installing switches nothing.
 	must.Eq(t, "", run(root, "find", ".", "-name", "systemd"))
 
-	rideOutOutage(t, testcluster.Options{Vault: true, Consul: true}, testcluster.ClientOptions{Holdover: program})
+	rideOutOutage(t, cluster.Options{Vault: true, Consul: true}, cluster.ClientOptions{Holdover: program})
 }

@@ -9,7 +9,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/nomad-holdover/holdover/internal/testcluster"
+	"github.com/nomad-holdover/holdover/internal/test/cluster"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
@@ -18,9 +18,9 @@ func TestFullAnUpstreamCanBeLeftAlone(t *testing.T) {
 	for alone, kind := range map[int]structs.Kind{1: structs.KindConsul, 2: structs.KindVault} {
 		t.Run(string(kind), func(t *testing.T) {
 			t.Parallel()
-			c := startCluster(t, testcluster.Options{Vault: true, Consul: true})
+			c := startCluster(t, cluster.Options{Vault: true, Consul: true})
 			putEverywhere(t, c, "app", "one")
-			client := startHoldover(t, c, testcluster.ClientOptions{Template: "stale_" + string(kind) + " = false"})
+			client := startHoldover(t, c, cluster.ClientOptions{Template: "stale_" + string(kind) + " = false"})
 			jobs := readers("app", "app")
 			unprotected := runJob(t, client, jobs[alone])
 			status, err := readStatus(t, client)
@@ -43,11 +43,11 @@ func TestFullAnUpstreamCanBeLeftAlone(t *testing.T) {
 // queries belong to the node.
 func TestFullPastTheNodesLimit(t *testing.T) {
 	t.Parallel()
-	start := func(t *testing.T, settings string) (*testcluster.Cluster, *testcluster.Client, []*testcluster.Task) {
+	start := func(t *testing.T, settings string) (*cluster.Cluster, *cluster.Client, []*cluster.Task) {
 		t.Parallel()
-		c := startCluster(t, testcluster.Options{Vault: true, Consul: true})
+		c := startCluster(t, cluster.Options{Vault: true, Consul: true})
 		putEverywhere(t, c, "app", "one")
-		client := startHoldover(t, c, testcluster.ClientOptions{Template: "stale_limit = \"15s\"\n" + settings})
+		client := startHoldover(t, c, cluster.ClientOptions{Template: "stale_limit = \"15s\"\n" + settings})
 		tasks := runJobs(t, client, readers("app", "app")[1:]...)
 		c.Consul.Link.Refuse()
 		c.Vault.Link.Refuse()

@@ -11,15 +11,15 @@ import (
 	"github.com/hashicorp/nomad/api"
 	"github.com/shoenig/test/must"
 
-	"github.com/nomad-holdover/holdover/internal/testcluster"
+	"github.com/nomad-holdover/holdover/internal/test/cluster"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
 // policyJob reads the variable "app". Its meta is the job's, the group's and
 // the task's, as far as given.
-func policyJob(name string, meta ...map[string]string) testcluster.Job {
+func policyJob(name string, meta ...map[string]string) cluster.Job {
 	meta = append(meta, nil, nil, nil)
-	return testcluster.Job{Name: name, Meta: meta[0], Templates: readers("", "app")[0].Templates, Edit: func(job *api.Job) {
+	return cluster.Job{Name: name, Meta: meta[0], Templates: readers("", "app")[0].Templates, Edit: func(job *api.Job) {
 		job.TaskGroups[0].Meta, job.TaskGroups[0].Tasks[0].Meta = meta[1], meta[2]
 	}}
 }
@@ -30,7 +30,7 @@ func metaStaleOK(value string) map[string]string {
 
 // statusWarns holds if `holdover status` has that warning for the allocation,
 // or for the node if the ID is empty.
-func statusWarns(t *testing.T, client *testcluster.Client, code, allocID string) condition {
+func statusWarns(t *testing.T, client *cluster.Client, code, allocID string) condition {
 	return func() error {
 		status, err := readStatus(t, client)
 		if err == nil && !slices.ContainsFunc(status.Warnings, func(w structs.Warning) bool { return w.Code == code && w.AllocID == allocID }) {
@@ -43,9 +43,9 @@ func statusWarns(t *testing.T, client *testcluster.Client, code, allocID string)
 func TestJobsOverrideTheNodesPolicy(t *testing.T) {
 	t.Parallel()
 	ctx := t.Context()
-	c := startCluster(t, testcluster.Options{})
+	c := startCluster(t, cluster.Options{})
 	must.NoError(t, c.PutVariable(ctx, "app", map[string]string{"value": "one"}))
-	client := startHoldover(t, c, testcluster.ClientOptions{Template: `stale_limit = "1h"`})
+	client := startHoldover(t, c, cluster.ClientOptions{Template: `stale_limit = "1h"`})
 	tasks := runJobs(t, client,
 		policyJob("plain"),
 		policyJob("task-wins", metaStaleOK("false"), metaStaleOK("false"), metaStaleOK("true")),
@@ -85,9 +85,9 @@ func TestJobsOverrideTheNodesPolicy(t *testing.T) {
 
 func TestWithStaleOKUnsetOnlyJobsThatOptInAreProtected(t *testing.T) {
 	t.Parallel()
-	c := startCluster(t, testcluster.Options{})
+	c := startCluster(t, cluster.Options{})
 	must.NoError(t, c.PutVariable(t.Context(), "app", map[string]string{"value": "one"}))
-	client := startHoldover(t, c, testcluster.ClientOptions{NoStaleOK: true})
+	client := startHoldover(t, c, cluster.ClientOptions{NoStaleOK: true})
 	plain := runJob(t, client, policyJob("plain"))
 	status, err := readStatus(t, client)
 	must.NoError(t, err)
@@ -102,9 +102,9 @@ func TestWithStaleOKUnsetOnlyJobsThatOptInAreProtected(t *testing.T) {
 
 func TestWithStaleOKFalseNoJobIsProtected(t *testing.T) {
 	t.Parallel()
-	c := startCluster(t, testcluster.Options{})
+	c := startCluster(t, cluster.Options{})
 	must.NoError(t, c.PutVariable(t.Context(), "app", map[string]string{"value": "one"}))
-	client := startHoldover(t, c, testcluster.ClientOptions{NoStaleOK: true, Template: "stale_ok = false"})
+	client := startHoldover(t, c, cluster.ClientOptions{NoStaleOK: true, Template: "stale_ok = false"})
 	task := runJob(t, client, policyJob("opted-in", metaStaleOK("true")))
 	program, err := os.Readlink(fmt.Sprintf("/proc/%d/exe", client.PID()))
 	must.NoError(t, err)

@@ -9,21 +9,21 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/nomad-holdover/holdover/internal/testcluster"
+	"github.com/nomad-holdover/holdover/internal/test/cluster"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
 func TestAdoptAndLeave(t *testing.T) {
 	t.Parallel()
-	adoptAndLeave(t, testcluster.Options{Vault: true, Consul: true, ACLs: true})
+	adoptAndLeave(t, cluster.Options{Vault: true, Consul: true, ACLs: true})
 }
 
 // adoptAndLeave switches a node with running tasks to Holdover and back.
-func adoptAndLeave(t *testing.T, options testcluster.Options) {
+func adoptAndLeave(t *testing.T, options cluster.Options) {
 	ctx := t.Context()
 	c := startCluster(t, options)
 	putEverywhere(t, c, "app", "one")
-	client := startClient(t, c, testcluster.ClientOptions{})
+	client := startClient(t, c, cluster.ClientOptions{})
 	tasks := runJobs(t, client, readers("app", "app")...)
 
 	client.Options.Holdover = holdoverBinary(t)
@@ -58,7 +58,7 @@ func adoptAndLeave(t *testing.T, options testcluster.Options) {
 }
 
 // readersAreCached holds once the tasks of readers have all been answered.
-func readersAreCached(t *testing.T, client *testcluster.Client) condition {
+func readersAreCached(t *testing.T, client *cluster.Client) condition {
 	return func() error {
 		status, err := readStatus(t, client)
 		// A token check and a variable, a key, a preflight and a secret.

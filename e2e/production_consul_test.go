@@ -20,7 +20,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/nomad-holdover/holdover/internal/testcluster"
+	"github.com/nomad-holdover/holdover/internal/test/cluster"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
@@ -61,11 +61,11 @@ func (w consulWorkload) call(method, path string, body, out any) http.Header {
 func TestFullOtherConsulTraffic(t *testing.T) {
 	t.Parallel()
 	ctx := t.Context()
-	c := startCluster(t, testcluster.Options{Consul: true, ACLs: true})
-	elsewhere, err := testcluster.NewLink("127.0.0.3:0", c.Consul.Link.Addr())
+	c := startCluster(t, cluster.Options{Consul: true, ACLs: true})
+	elsewhere, err := cluster.NewLink("127.0.0.3:0", c.Consul.Link.Addr())
 	must.NoError(t, err)
 	t.Cleanup(func() { must.NoError(t, elsewhere.Close()) })
-	client := startHoldover(t, c, testcluster.ClientOptions{HCL: fmt.Sprintf("consul {\n address = %q\n auto_advertise = true\n}", elsewhere.Addr())})
+	client := startHoldover(t, c, cluster.ClientOptions{HCL: fmt.Sprintf("consul {\n address = %q\n auto_advertise = true\n}", elsewhere.Addr())})
 
 	// What Nomad hands on to workloads.
 	var self struct {
@@ -140,7 +140,7 @@ func TestFullOtherConsulTraffic(t *testing.T) {
 
 // mustLogInToConsul uses the Kubernetes method, the only one in Consul 1.7,
 // with a stand-in for its API.
-func mustLogInToConsul(t *testing.T, c *testcluster.Cluster, app consulWorkload) {
+func mustLogInToConsul(t *testing.T, c *cluster.Cluster, app consulWorkload) {
 	t.Helper()
 	kubernetes := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Type", "application/json")

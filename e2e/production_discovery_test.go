@@ -12,16 +12,16 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/nomad-holdover/holdover/internal/testcluster"
+	"github.com/nomad-holdover/holdover/internal/test/cluster"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
 func TestFullFindingServers(t *testing.T) {
 	t.Parallel()
 	ctx := t.Context()
-	c := startCluster(t, testcluster.Options{})
+	c := startCluster(t, cluster.Options{})
 	server := c.Servers[0].Link.Addr()
-	local, err := testcluster.NewLink("127.0.0.1:0", server)
+	local, err := cluster.NewLink("127.0.0.1:0", server)
 	must.NoError(t, err)
 	t.Cleanup(func() { must.NoError(t, local.Close()) })
 
@@ -32,10 +32,10 @@ func TestFullFindingServers(t *testing.T) {
 	script := writeShellProgram(t, programs, "servers", `[ -e "$0.asked" ] && echo "$1" || { touch "$0.asked"; exit 1; }`)
 
 	// Each has a new node, which remembers no server.
-	var client *testcluster.Client
+	var client *cluster.Client
 	for _, entry := range []string{server, strings.Replace(local.Addr(), "127.0.0.1", "localhost", 1), provider, "exec=" + script + " " + server} {
-		client = startHoldover(t, c, testcluster.ClientOptions{
-			Join: testcluster.JoinNone,
+		client = startHoldover(t, c, cluster.ClientOptions{
+			Join: cluster.JoinNone,
 			HCL:  fmt.Sprintf("client {\n server_join {\n retry_join = [%q]\n retry_interval = \"1s\"\n retry_max = 1\n }\n}", entry),
 			Env:  []string{"PATH=" + programs + ":" + os.Getenv("PATH")},
 		})
@@ -52,10 +52,10 @@ func TestFullFindingServers(t *testing.T) {
 		}
 		return nil
 	})
-	runJob(t, client, testcluster.Job{Name: "web"})
+	runJob(t, client, cluster.Job{Name: "web"})
 }
 
-func mustKnowOnlyTheRelay(t *testing.T, client *testcluster.Client) {
+func mustKnowOnlyTheRelay(t *testing.T, client *cluster.Client) {
 	t.Helper()
 	known, err := client.API.Agent().Servers()
 	must.NoError(t, err)
@@ -64,8 +64,8 @@ func mustKnowOnlyTheRelay(t *testing.T, client *testcluster.Client) {
 
 func TestFullEscapeIsAnnounced(t *testing.T) {
 	t.Parallel()
-	c := startCluster(t, testcluster.Options{ShortHeartbeats: true})
-	client := startHoldover(t, c, testcluster.ClientOptions{})
+	c := startCluster(t, cluster.Options{ShortHeartbeats: true})
+	client := startHoldover(t, c, cluster.ClientOptions{})
 	warns := func(want bool) condition {
 		return func() error {
 			status, err := readStatus(t, client)
@@ -81,7 +81,7 @@ func TestFullEscapeIsAnnounced(t *testing.T) {
 	eventually(t, patience, warns(true), loggedTimes(client, 1, "ESCAPED"))
 
 	must.NoError(t, client.Restart(t.Context(), syscall.SIGTERM))
-	runJob(t, client, testcluster.Job{Name: "web"})
+	runJob(t, client, cluster.Job{Name: "web"})
 	mustKnowOnlyTheRelay(t, client)
 	must.NoError(t, warns(false)())
 }

@@ -18,27 +18,27 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/nomad-holdover/holdover/internal/testcluster"
-	"github.com/nomad-holdover/holdover/internal/testcluster/programs"
+	"github.com/nomad-holdover/holdover/internal/test/cluster"
+	"github.com/nomad-holdover/holdover/internal/test/programs"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
 func TestFullOperatingThroughAPlainRelay(t *testing.T) {
 	t.Parallel()
-	c := startCluster(t, testcluster.Options{})
-	operateThroughTheRelay(t, c, startHoldover(t, c, testcluster.ClientOptions{UnreachableHTTP: true}))
+	c := startCluster(t, cluster.Options{})
+	operateThroughTheRelay(t, c, startHoldover(t, c, cluster.ClientOptions{UnreachableHTTP: true}))
 }
 
 func TestFullAdoptAndLeaveOnNomad19WithTLS(t *testing.T) {
 	t.Parallel()
-	adoptAndLeave(t, testcluster.Options{Nomad: programs.Nomad19, Vault: true, Consul: true, ACLs: true, TLS: true})
+	adoptAndLeave(t, cluster.Options{Nomad: programs.Nomad19, Vault: true, Consul: true, ACLs: true, TLS: true})
 }
 
 func TestFullTLSFailuresAreNamed(t *testing.T) {
 	t.Parallel()
-	c := startCluster(t, testcluster.Options{Vault: true, Consul: true, TLS: true})
-	other := startCluster(t, testcluster.Options{TLS: true})
-	client := unstartedHoldover(t, c, testcluster.ClientOptions{})
+	c := startCluster(t, cluster.Options{Vault: true, Consul: true, TLS: true})
+	other := startCluster(t, cluster.Options{TLS: true})
+	client := unstartedHoldover(t, c, cluster.ClientOptions{})
 	everywhere := func(lines string) string {
 		return fmt.Sprintf("tls {\n%s\n}\nconsul {\n%[1]s\n}\nvault {\n%[1]s\n}\n", lines)
 	}
@@ -69,7 +69,7 @@ func TestFullTLSFailuresAreNamed(t *testing.T) {
 }
 
 // frontOf serves an upstream under a path prefix, as a reverse proxy would.
-func frontOf(t *testing.T, link *testcluster.Link, network, address, prefix string) string {
+func frontOf(t *testing.T, link *cluster.Link, network, address, prefix string) string {
 	t.Helper()
 	listener, err := net.Listen(network, address)
 	must.NoError(t, err)
@@ -89,7 +89,7 @@ func frontOf(t *testing.T, link *testcluster.Link, network, address, prefix stri
 
 // mustServeFromTheCache runs a task for each upstream, and has an agent that
 // starts with all of them cut write their files again.
-func mustServeFromTheCache(t *testing.T, c *testcluster.Cluster, client *testcluster.Client) {
+func mustServeFromTheCache(t *testing.T, c *cluster.Cluster, client *cluster.Client) {
 	t.Helper()
 	putEverywhere(t, c, "app", "one")
 	tasks := runJobs(t, client, readers("app", "app")...)
@@ -105,8 +105,8 @@ func mustServeFromTheCache(t *testing.T, c *testcluster.Cluster, client *testclu
 
 func TestFullSocketUpstreamsAndALongDataDir(t *testing.T) {
 	t.Parallel()
-	c := startCluster(t, testcluster.Options{Vault: true, Consul: true})
-	client := unstartedHoldover(t, c, testcluster.ClientOptions{})
+	c := startCluster(t, cluster.Options{Vault: true, Consul: true})
+	client := unstartedHoldover(t, c, cluster.ClientOptions{})
 	long := filepath.Join(client.Dir, strings.Repeat("long-", 24))
 	must.NoError(t, os.Mkdir(long, 0o755))
 	must.NoError(t, os.Symlink(long, client.DataDir())) // where the cluster's helpers look
@@ -123,12 +123,12 @@ func TestFullSocketUpstreamsAndALongDataDir(t *testing.T) {
 // Passed on to Nomad, each of these would take it round a relay.
 func TestFullUpstreamsNamedByFlagsAndVariables(t *testing.T) {
 	t.Parallel()
-	c := startCluster(t, testcluster.Options{Vault: true, Consul: true})
+	c := startCluster(t, cluster.Options{Vault: true, Consul: true})
 	port, err := c.ReservePort()
 	must.NoError(t, err)
 	unused := fmt.Sprint("127.0.0.1:", port)
-	client := startHoldover(t, c, testcluster.ClientOptions{
-		Join: testcluster.JoinNone,
+	client := startHoldover(t, c, cluster.ClientOptions{
+		Join: cluster.JoinNone,
 		HCL:  fmt.Sprintf("consul { address = %q }", unused),
 		Args: []string{"-servers", c.Servers[0].Link.Addr(), "-consul-address=" + c.Consul.Link.Addr()},
 		// Only the proxy leads to Vault.
@@ -140,8 +140,8 @@ func TestFullUpstreamsNamedByFlagsAndVariables(t *testing.T) {
 
 func TestFullConsulTLSFromTheEnvironment(t *testing.T) {
 	t.Parallel()
-	c := startCluster(t, testcluster.Options{Vault: true, Consul: true, TLS: true})
-	client := startHoldover(t, c, testcluster.ClientOptions{
+	c := startCluster(t, cluster.Options{Vault: true, Consul: true, TLS: true})
+	client := startHoldover(t, c, cluster.ClientOptions{
 		HCL: "consul { ssl = false }",
 		Env: []string{"CONSUL_HTTP_SSL=true", "CONSUL_CACERT=" + c.TLS.CA, "CONSUL_CLIENT_CERT=" + c.TLS.Cert, "CONSUL_CLIENT_KEY=" + c.TLS.Key},
 	})
@@ -150,8 +150,8 @@ func TestFullConsulTLSFromTheEnvironment(t *testing.T) {
 
 func TestFullPrefixedUpstreamsWithoutRoot(t *testing.T) {
 	t.Parallel()
-	c := startCluster(t, testcluster.Options{Vault: true, Consul: true})
-	client := unstartedHoldover(t, c, testcluster.ClientOptions{})
+	c := startCluster(t, cluster.Options{Vault: true, Consul: true})
+	client := unstartedHoldover(t, c, cluster.ClientOptions{})
 	client.Options.HCL = fmt.Sprintf("consul { address = %q }\nvault { address = %q }",
 		frontOf(t, c.Consul.Link, "tcp", "127.0.0.1:0", "/infra/consul"),
 		frontOf(t, c.Vault.Link, "tcp", "127.0.0.1:0", "/infra/vault"))

@@ -9,7 +9,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/nomad-holdover/holdover/internal/testcluster"
+	"github.com/nomad-holdover/holdover/internal/test/cluster"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
@@ -22,7 +22,7 @@ func writeShellProgram(t *testing.T, dir, name, body string) string {
 }
 
 // unstartedHoldover adds a client whose options or files the test still changes.
-func unstartedHoldover(t *testing.T, c *testcluster.Cluster, options testcluster.ClientOptions) *testcluster.Client {
+func unstartedHoldover(t *testing.T, c *cluster.Cluster, options cluster.ClientOptions) *cluster.Client {
 	t.Helper()
 	options.Holdover = holdoverBinary(t)
 	client, err := c.NewClient(options)
@@ -30,14 +30,14 @@ func unstartedHoldover(t *testing.T, c *testcluster.Cluster, options testcluster
 	return client
 }
 
-func startUntilReady(t *testing.T, client *testcluster.Client) {
+func startUntilReady(t *testing.T, client *cluster.Client) {
 	t.Helper()
 	must.NoError(t, client.Start(t.Context()))
 	must.NoError(t, client.WaitReady(t.Context()))
 }
 
 // upstreamOfKind returns what status says of the one upstream of that kind.
-func upstreamOfKind(t *testing.T, client *testcluster.Client, kind structs.Kind) structs.Upstream {
+func upstreamOfKind(t *testing.T, client *cluster.Client, kind structs.Kind) structs.Upstream {
 	t.Helper()
 	status, err := readStatus(t, client)
 	must.NoError(t, err)
@@ -51,7 +51,7 @@ func upstreamOfKind(t *testing.T, client *testcluster.Client, kind structs.Kind)
 }
 
 // loggedTimes holds if the agent's log has the text exactly that often.
-func loggedTimes(client *testcluster.Client, want int, text string) condition {
+func loggedTimes(client *cluster.Client, want int, text string) condition {
 	return func() error {
 		if got := strings.Count(client.Log(), text); got != want {
 			return fmt.Errorf("the log has %q %d times, want %d", text, got, want)
@@ -61,7 +61,7 @@ func loggedTimes(client *testcluster.Client, want int, text string) condition {
 }
 
 // nomadAgentsOn returns the PIDs of the node's `nomad agent` processes.
-func nomadAgentsOn(client *testcluster.Client) (pids []int) {
+func nomadAgentsOn(client *cluster.Client) (pids []int) {
 	for _, pid := range client.Processes() {
 		line, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
 		if args := strings.Split(string(line), "\x00"); len(args) > 1 && filepath.Base(args[0]) == "nomad" && args[1] == "agent" {

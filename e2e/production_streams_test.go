@@ -9,15 +9,15 @@ import (
 	"github.com/hashicorp/nomad/api"
 	"github.com/shoenig/test/must"
 
-	"github.com/nomad-holdover/holdover/internal/testcluster"
+	"github.com/nomad-holdover/holdover/internal/test/cluster"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
 // operateThroughTheRelay does what an operator does to a running task, before
 // and after an outage. The client must have UnreachableHTTP, so that the
 // servers' only way to it is back through the relay.
-func operateThroughTheRelay(t *testing.T, c *testcluster.Cluster, client *testcluster.Client) {
-	task := runJob(t, client, testcluster.Job{Name: "operated", Logs: true, Templates: templates("from a file"), Edit: func(job *api.Job) {
+func operateThroughTheRelay(t *testing.T, c *cluster.Cluster, client *cluster.Client) {
+	task := runJob(t, client, cluster.Job{Name: "operated", Logs: true, Templates: templates("from a file"), Edit: func(job *api.Job) {
 		config := job.TaskGroups[0].Tasks[0].Config
 		config["args"] = []string{"-c", "echo from the log; exec /bin/sh " + config["args"].([]string)[0]}
 	}})
@@ -60,7 +60,7 @@ func operateThroughTheRelay(t *testing.T, c *testcluster.Cluster, client *testcl
 
 // mustStreamEvents asks the client's own API, which streams from a server, and
 // waits for an event that happens only after the stream is open.
-func mustStreamEvents(t *testing.T, client *testcluster.Client, pool string) {
+func mustStreamEvents(t *testing.T, client *cluster.Client, pool string) {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()

@@ -10,13 +10,13 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/nomad-holdover/holdover/internal/testcluster"
+	"github.com/nomad-holdover/holdover/internal/test/cluster"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
 func TestFullSwitchOverInAnOutageThatEndsForServersFirst(t *testing.T) {
 	t.Parallel()
-	switchOverInAnOutage(t, func(c *testcluster.Cluster, client *testcluster.Client, tasks []*testcluster.Task) {
+	switchOverInAnOutage(t, func(c *cluster.Cluster, client *cluster.Client, tasks []*cluster.Task) {
 		c.ServerLinks().Flow()
 		eventually(t, patience, tasksAre(t, client, structs.StateFresh, tasks[0]))
 		consistently(t, 10*time.Second, running(1, tasks...))
@@ -25,20 +25,20 @@ func TestFullSwitchOverInAnOutageThatEndsForServersFirst(t *testing.T) {
 
 func TestFullSwitchOverInAnOutageThatEndsAtOnce(t *testing.T) {
 	t.Parallel()
-	switchOverInAnOutage(t, func(*testcluster.Cluster, *testcluster.Client, []*testcluster.Task) {})
+	switchOverInAnOutage(t, func(*cluster.Cluster, *cluster.Client, []*cluster.Task) {})
 }
 
 // switchOverInAnOutage starts Holdover with nothing cached. The templates can
 // only wait, where stock Nomad would kill their tasks. first runs before all the
 // links come back.
-func switchOverInAnOutage(t *testing.T, first func(*testcluster.Cluster, *testcluster.Client, []*testcluster.Task)) {
+func switchOverInAnOutage(t *testing.T, first func(*cluster.Cluster, *cluster.Client, []*cluster.Task)) {
 	ctx := t.Context()
-	c := startCluster(t, testcluster.Options{Vault: true, Consul: true, ACLs: true})
+	c := startCluster(t, cluster.Options{Vault: true, Consul: true, ACLs: true})
 	putEverywhere(t, c, "app", "one")
 	must.NoError(t, c.Vault.PutKV2(ctx, "app", map[string]string{"value": "one"}))
-	client := startClient(t, c, testcluster.ClientOptions{})
+	client := startClient(t, c, cluster.ClientOptions{})
 	// KV version 2 is read only after a preflight, which is asked once.
-	tasks := runJobs(t, client, append(readers("app", "app"), testcluster.Job{
+	tasks := runJobs(t, client, append(readers("app", "app"), cluster.Job{
 		Name: "kv2", Vault: true, Templates: templates(`{{ with secret "kv2/app" }}{{ .Data.data.value }}{{ end }}`),
 	})...)
 

@@ -17,21 +17,21 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/nomad-holdover/holdover/internal/rpcwire"
-	"github.com/nomad-holdover/holdover/internal/testcluster"
+	"github.com/nomad-holdover/holdover/internal/test/cluster"
+	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
 func TestHardenedClusterRidesOutOutage(t *testing.T) {
 	t.Parallel()
-	rideOutOutage(t, testcluster.Options{Vault: true, ConsulAutoJoin: true, ACLs: true, TLS: true}, testcluster.ClientOptions{Holdover: holdoverBinary(t)})
+	rideOutOutage(t, cluster.Options{Vault: true, ConsulAutoJoin: true, ACLs: true, TLS: true}, cluster.ClientOptions{Holdover: holdoverBinary(t)})
 }
 
 func TestRelaysUnderMutualTLS(t *testing.T) {
 	t.Parallel()
-	c := startCluster(t, testcluster.Options{Vault: true, Consul: true, ACLs: true, TLS: true})
+	c := startCluster(t, cluster.Options{Vault: true, Consul: true, ACLs: true, TLS: true})
 	putEverywhere(t, c, "app", "one")
-	client := startHoldover(t, c, testcluster.ClientOptions{UnreachableHTTP: true})
+	client := startHoldover(t, c, cluster.ClientOptions{UnreachableHTTP: true})
 	tasks := runJobs(t, client, readers("app", "app")...)
 	mustLendNoIdentity(t, c, client)
 	original := relayCaller(t, client.TLS)
@@ -62,7 +62,7 @@ func TestRelaysUnderMutualTLS(t *testing.T) {
 }
 
 // servesItsCertificate holds once Nomad itself has reloaded.
-func servesItsCertificate(client *testcluster.Client) condition {
+func servesItsCertificate(client *cluster.Client) condition {
 	return func() error {
 		config, err := client.TLS.Config()
 		if err != nil {
@@ -82,13 +82,13 @@ func servesItsCertificate(client *testcluster.Client) condition {
 
 // mustLendNoIdentity calls the two loopback relays as another local program
 // would. The same call with the node's certificate shows that it is well formed.
-func mustLendNoIdentity(t *testing.T, c *testcluster.Cluster, client *testcluster.Client) {
+func mustLendNoIdentity(t *testing.T, c *cluster.Cluster, client *cluster.Client) {
 	t.Helper()
 	rpc, consul := upstreamOfKind(t, client, structs.KindNomad).Listen, upstreamOfKind(t, client, structs.KindConsul).Listen
 
 	must.NoError(t, askNomadRelayForLeader(rpc, relayCaller(t, client.TLS)))
 	must.NoError(t, askConsulRelayForLeader(consul, relayCaller(t, client.TLS)))
-	for _, other := range []testcluster.TLSFiles{{}, c.TLS} {
+	for _, other := range []cluster.TLSFiles{{}, c.TLS} {
 		must.Error(t, askNomadRelayForLeader(rpc, relayCaller(t, other)))
 		must.Error(t, askConsulRelayForLeader(consul, relayCaller(t, other)))
 	}
@@ -103,7 +103,7 @@ func mustLendNoIdentity(t *testing.T, c *testcluster.Cluster, client *testcluste
 	must.Eq(t, fs.ModeSocket|0o600, info.Mode())
 }
 
-func relayCaller(t *testing.T, files testcluster.TLSFiles) *tls.Config {
+func relayCaller(t *testing.T, files cluster.TLSFiles) *tls.Config {
 	t.Helper()
 	config, err := files.Config()
 	must.NoError(t, err)

@@ -11,7 +11,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 	"github.com/shoenig/test/must"
 
-	"github.com/nomad-holdover/holdover/internal/testcluster"
+	"github.com/nomad-holdover/holdover/internal/test/cluster"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
@@ -19,9 +19,9 @@ import (
 func TestFullRebootWithoutTheSettingOrPastTheLimit(t *testing.T) {
 	t.Parallel()
 	ctx := t.Context()
-	c := startCluster(t, testcluster.Options{Vault: true, Consul: true})
+	c := startCluster(t, cluster.Options{Vault: true, Consul: true})
 	putEverywhere(t, c, "app", "one")
-	client := startHoldover(t, c, testcluster.ClientOptions{})
+	client := startHoldover(t, c, cluster.ClientOptions{})
 	jobs := readers("app", "app")
 	for i := range jobs {
 		jobs[i].Templates[0].Dest = "secrets/value"
@@ -46,7 +46,7 @@ func TestFullRebootWithoutTheSettingOrPastTheLimit(t *testing.T) {
 	// Time spent switched off counts towards the limit.
 	client.Options.Template = staleRebootOn + "\n" + `stale_limit = "5s"`
 	must.NoError(t, client.Restart(ctx, syscall.SIGTERM))
-	tasks = append(tasks, runJob(t, client, testcluster.Job{Name: "plain"}))
+	tasks = append(tasks, runJob(t, client, cluster.Job{Name: "plain"}))
 	restarted := startedOnceMore(tasks...)
 	cutAndNotice(t, c, client)
 	must.NoError(t, client.PowerOff(ctx))
@@ -62,10 +62,10 @@ func TestFullRebootWithExpiredCredentials(t *testing.T) {
 	onBothNomads(t, func(t *testing.T, nomad string) {
 		const life = 20 * time.Second
 		ctx := t.Context()
-		c := startCluster(t, testcluster.Options{Nomad: nomad, Vault: true, VaultTokenPeriod: life, VaultIdentityTTL: life})
+		c := startCluster(t, cluster.Options{Nomad: nomad, Vault: true, VaultTokenPeriod: life, VaultIdentityTTL: life})
 		must.NoError(t, c.Vault.PutKV1(ctx, "app", map[string]string{"value": "one"}))
-		client := startHoldover(t, c, testcluster.ClientOptions{Template: staleRebootOn})
-		jobs := []testcluster.Job{readers("a", "app")[2], readers("b", "app")[2]}
+		client := startHoldover(t, c, cluster.ClientOptions{Template: staleRebootOn})
+		jobs := []cluster.Job{readers("a", "app")[2], readers("b", "app")[2]}
 		for i := range jobs {
 			jobs[i].Templates[0].Dest = "secrets/value"
 		}
@@ -105,11 +105,11 @@ func TestFullRebootWithExpiredCredentials(t *testing.T) {
 func TestFullPowerCutJustAfterAReconnect(t *testing.T) {
 	onBothNomads(t, func(t *testing.T, nomad string) {
 		ctx := t.Context()
-		c := startCluster(t, testcluster.Options{Nomad: nomad, ShortHeartbeats: true})
-		client := startHoldover(t, c, testcluster.ClientOptions{Template: staleRebootOn})
-		tasks := runJobs(t, client, testcluster.Job{Name: "first"}, testcluster.Job{Name: "second"})
+		c := startCluster(t, cluster.Options{Nomad: nomad, ShortHeartbeats: true})
+		client := startHoldover(t, c, cluster.ClientOptions{Template: staleRebootOn})
+		tasks := runJobs(t, client, cluster.Job{Name: "first"}, cluster.Job{Name: "second"})
 		serversHave := func(status string) condition {
-			return eachTask(tasks, func(task *testcluster.Task) error {
+			return eachTask(tasks, func(task *cluster.Task) error {
 				alloc, err := task.Allocation(ctx)
 				if err == nil && alloc.ClientStatus != status {
 					err = fmt.Errorf("is %s to the servers, want %s", alloc.ClientStatus, status)

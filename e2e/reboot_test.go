@@ -10,8 +10,8 @@ import (
 	"github.com/hashicorp/nomad/api"
 	"github.com/shoenig/test/must"
 
-	"github.com/nomad-holdover/holdover/internal/testcluster"
-	"github.com/nomad-holdover/holdover/internal/testcluster/programs"
+	"github.com/nomad-holdover/holdover/internal/test/cluster"
+	"github.com/nomad-holdover/holdover/internal/test/programs"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
@@ -24,9 +24,9 @@ func TestNoReplayDestroysAnAllocation(t *testing.T) {
 // with a stored list that lacks one, and then cuts the power and the link.
 func noReplayDestroysAnAllocation(t *testing.T, nomad string) {
 	ctx := t.Context()
-	c := startCluster(t, testcluster.Options{Nomad: nomad})
-	client := startHoldover(t, c, testcluster.ClientOptions{Template: staleRebootOn})
-	tasks := runJobs(t, client, testcluster.Job{Name: "first"})
+	c := startCluster(t, cluster.Options{Nomad: nomad})
+	client := startHoldover(t, c, cluster.ClientOptions{Template: staleRebootOn})
+	tasks := runJobs(t, client, cluster.Job{Name: "first"})
 
 	powerCut := func(why string, whileOff func()) {
 		t.Helper()
@@ -45,7 +45,7 @@ func noReplayDestroysAnAllocation(t *testing.T, nomad string) {
 		must.NoError(t, client.Stop(ctx, signal))
 		client.Options.Holdover = ""
 		must.NoError(t, client.Start(ctx))
-		tasks = append(tasks, runJob(t, client, testcluster.Job{Name: name}))
+		tasks = append(tasks, runJob(t, client, cluster.Job{Name: name}))
 		// A run this short may pass for the end of Holdover's own, so either
 		// guard may be the one that objects.
 		powerCut("not started again after a reboot", func() { client.Options.Holdover = holdoverBinary(t) })
@@ -60,7 +60,7 @@ func noReplayDestroysAnAllocation(t *testing.T, nomad string) {
 	then, err := os.Stat(state)
 	must.NoError(t, err)
 	must.NoError(t, client.Start(ctx))
-	newest := runJob(t, client, testcluster.Job{Name: "after-backup"})
+	newest := runJob(t, client, cluster.Job{Name: "after-backup"})
 	tasks = append(tasks, newest)
 	powerCut("lacks allocation "+newest.AllocID[:8], func() {
 		must.NoError(t, os.WriteFile(cache, backup, 0o600))
@@ -78,20 +78,20 @@ func TestPowerCutWithEveryLinkDown(t *testing.T) {
 // vault#28305 (a cache that cannot open without its upstream).
 func powerCutWithEveryLinkDown(t *testing.T, nomad string) {
 	ctx := t.Context()
-	c := startCluster(t, testcluster.Options{Nomad: nomad, Vault: true, Consul: true, ACLs: true})
+	c := startCluster(t, cluster.Options{Nomad: nomad, Vault: true, Consul: true, ACLs: true})
 	putEverywhere(t, c, "app", "one")
-	client, err := c.NewClient(testcluster.ClientOptions{Holdover: holdoverBinary(t), Template: staleRebootOn, Retries: testcluster.EndlessRetries})
+	client, err := c.NewClient(cluster.ClientOptions{Holdover: holdoverBinary(t), Template: staleRebootOn, Retries: cluster.EndlessRetries})
 	must.NoError(t, err)
 	// A directory that Nomad once failed to remove must not stand in the way.
 	must.NoError(t, os.MkdirAll(filepath.Join(client.DataDir(), "alloc", "00000000-0000-0000-0000-000000000000"), 0o755))
 	must.NoError(t, client.Start(ctx))
 	must.NoError(t, client.WaitReady(ctx))
-	all := testcluster.Job{Name: "all", Vault: true, Services: []string{"group"}, TaskServices: []string{"task"}}
+	all := cluster.Job{Name: "all", Vault: true, Services: []string{"group"}, TaskServices: []string{"task"}}
 	for _, job := range readers("", "app") {
 		// A power cut empties secrets/, so these can only come from the cache.
-		all.Templates = append(all.Templates, testcluster.Template{Text: job.Templates[0].Text, Dest: "secrets/" + job.Name})
+		all.Templates = append(all.Templates, cluster.Template{Text: job.Templates[0].Text, Dest: "secrets/" + job.Name})
 	}
-	tasks := runJobs(t, client, all, testcluster.Job{Name: "stopped-meanwhile"}, testcluster.Job{Name: "stopped"}, testcluster.Job{Name: "collected"})
+	tasks := runJobs(t, client, all, cluster.Job{Name: "stopped-meanwhile"}, cluster.Job{Name: "stopped"}, cluster.Job{Name: "collected"})
 	app, meanwhile, stopped, collected := tasks[0], tasks[1], tasks[2], tasks[3]
 	waiting := submitJob(t, client, edgeReader("waiting", "missing"))
 	files := map[string]string{app.RenderedPath(0): "one", app.RenderedPath(1): "one", app.RenderedPath(2): "one"}
@@ -103,7 +103,7 @@ func powerCutWithEveryLinkDown(t *testing.T, nomad string) {
 		return client.Call(ctx, "GET", "/v1/client/allocation/"+collected.AllocID+"/gc", nil, nil)
 	})
 	must.DirNotExists(t, collected.Dir())
-	late := runJob(t, client, testcluster.Job{Name: "late"})
+	late := runJob(t, client, cluster.Job{Name: "late"})
 	intact := leaveTaskData(t, app, meanwhile, stopped, late)
 
 	cutAndNotice(t, c, client)

@@ -13,7 +13,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 	"github.com/shoenig/test/must"
 
-	"github.com/nomad-holdover/holdover/internal/testcluster"
+	"github.com/nomad-holdover/holdover/internal/test/cluster"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
@@ -22,14 +22,14 @@ import (
 func TestFullServerStopsAndReturns(t *testing.T) {
 	onBothNomads(t, func(t *testing.T, nomad string) {
 		ctx := t.Context()
-		c := startCluster(t, testcluster.Options{Nomad: nomad, ACLs: true})
+		c := startCluster(t, cluster.Options{Nomad: nomad, ACLs: true})
 		putEdgeValue(t, c, "app", "one")
-		client := startHoldover(t, c, testcluster.ClientOptions{})
-		runJobs(t, client, testcluster.Job{Name: "db", Services: []string{"db"}}, testcluster.Job{Name: "leaves", Services: []string{"leaves"}})
-		lister := func(service string) testcluster.Job {
-			return testcluster.Job{Name: "lists-" + service, Templates: templates(fmt.Sprintf(`[{{ range nomadService %q }}{{ .Name }}{{ end }}]`, service))}
+		client := startHoldover(t, c, cluster.ClientOptions{})
+		runJobs(t, client, cluster.Job{Name: "db", Services: []string{"db"}}, cluster.Job{Name: "leaves", Services: []string{"leaves"}})
+		lister := func(service string) cluster.Job {
+			return cluster.Job{Name: "lists-" + service, Templates: templates(fmt.Sprintf(`[{{ range nomadService %q }}{{ .Name }}{{ end }}]`, service))}
 		}
-		tasks := runJobs(t, client, edgeReader("variable", "app"), lister("db"), lister("leaves"), testcluster.Job{Name: "plain"})
+		tasks := runJobs(t, client, edgeReader("variable", "app"), lister("db"), lister("leaves"), cluster.Job{Name: "plain"})
 		steady := []condition{running(1, tasks...), rendered("one", tasks[0]), rendered("[db]", tasks[1]), rendered("[leaves]", tasks[2])}
 
 		server := c.Servers[0]
@@ -60,11 +60,11 @@ func TestFullServerStopsAndReturns(t *testing.T) {
 }
 
 // serverInUse returns the server that Holdover is connected to.
-func serverInUse(t *testing.T, c *testcluster.Cluster, client *testcluster.Client) *testcluster.Server {
+func serverInUse(t *testing.T, c *cluster.Cluster, client *cluster.Client) *cluster.Server {
 	t.Helper()
 	status, err := readStatus(t, client)
 	must.NoError(t, err)
-	i := slices.IndexFunc(c.Servers, func(s *testcluster.Server) bool {
+	i := slices.IndexFunc(c.Servers, func(s *cluster.Server) bool {
 		return slices.ContainsFunc(status.Upstreams, func(u structs.Upstream) bool { return u.Address == s.Link.Addr() })
 	})
 	must.NotEq(t, -1, i, must.Sprint(status.Upstreams))
@@ -75,9 +75,9 @@ func TestFullThreeServers(t *testing.T) {
 	const serversDown = "policy allows: upstream=nomad/"
 	onBothNomads(t, func(t *testing.T, nomad string) {
 		ctx := t.Context()
-		c := startCluster(t, testcluster.Options{Nomad: nomad, Servers: 3})
+		c := startCluster(t, cluster.Options{Nomad: nomad, Servers: 3})
 		putEdgeValue(t, c, "app", "old")
-		client := startHoldover(t, c, testcluster.ClientOptions{Template: staleRebootOn})
+		client := startHoldover(t, c, cluster.ClientOptions{Template: staleRebootOn})
 		follows := edgeReader("follows", "app")
 		follows.Templates[0].ChangeMode, follows.Services = "noop", []string{"follows"}
 		first := runJob(t, client, follows)
@@ -100,7 +100,7 @@ func TestFullThreeServers(t *testing.T) {
 		failOver("past a dead leader")
 
 		// The survivor's snapshot has an old value, and lacks an allocation.
-		rest := slices.DeleteFunc(slices.Clone(c.Servers), func(s *testcluster.Server) bool { return s == leader })
+		rest := slices.DeleteFunc(slices.Clone(c.Servers), func(s *cluster.Server) bool { return s == leader })
 		survivor, other := rest[0], rest[1]
 		snapshot, err := survivor.API.Operator().Snapshot(&api.QueryOptions{AllowStale: true})
 		must.NoError(t, err)

@@ -8,19 +8,19 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/nomad-holdover/holdover/internal/testcluster"
+	"github.com/nomad-holdover/holdover/internal/test/cluster"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
 // holdover runs a command on the node, whatever its exit code.
-func holdover(t *testing.T, client *testcluster.Client, args ...string) testcluster.Output {
+func holdover(t *testing.T, client *cluster.Client, args ...string) cluster.Output {
 	t.Helper()
 	out, err := client.Holdover(t.Context(), args...)
 	must.NoError(t, err)
 	return out
 }
 
-func readStatus(t *testing.T, client *testcluster.Client) (status structs.Status, err error) {
+func readStatus(t *testing.T, client *cluster.Client) (status structs.Status, err error) {
 	out := holdover(t, client, "status", "-json")
 	if err := json.Unmarshal([]byte(out.Stdout), &status); err != nil {
 		return status, fmt.Errorf("status printed %q: %w", out, err)
@@ -29,7 +29,7 @@ func readStatus(t *testing.T, client *testcluster.Client) (status structs.Status
 }
 
 // upstreamsAre holds if those kinds of upstream are in that state.
-func upstreamsAre(t *testing.T, client *testcluster.Client, want structs.UpstreamState, kinds ...structs.Kind) condition {
+func upstreamsAre(t *testing.T, client *cluster.Client, want structs.UpstreamState, kinds ...structs.Kind) condition {
 	return func() error {
 		status, err := readStatus(t, client)
 		got := map[structs.Kind]structs.UpstreamState{}
@@ -46,13 +46,13 @@ func upstreamsAre(t *testing.T, client *testcluster.Client, want structs.Upstrea
 }
 
 // tasksAre holds if `holdover status` shows the tasks in that state.
-func tasksAre(t *testing.T, client *testcluster.Client, want structs.State, tasks ...*testcluster.Task) condition {
+func tasksAre(t *testing.T, client *cluster.Client, want structs.State, tasks ...*cluster.Task) condition {
 	return func() error {
 		status, err := readStatus(t, client)
 		if err != nil {
 			return err
 		}
-		return eachTask(tasks, func(task *testcluster.Task) error {
+		return eachTask(tasks, func(task *cluster.Task) error {
 			for _, got := range status.Tasks {
 				if got.AllocID == task.AllocID && got.Task == task.Name && got.State != want {
 					return fmt.Errorf("is %s (%s), want %s", got.State, got.Reason, want)
@@ -66,7 +66,7 @@ func tasksAre(t *testing.T, client *testcluster.Client, want structs.State, task
 }
 
 // logged holds if the agent's log has the text.
-func logged(client *testcluster.Client, text string) condition {
+func logged(client *cluster.Client, text string) condition {
 	return func() error {
 		if !strings.Contains(client.Log(), text) {
 			return fmt.Errorf("the log lacks %q", text)
@@ -76,8 +76,8 @@ func logged(client *testcluster.Client, text string) condition {
 }
 
 // neverStarted holds if no task has had a process or a rendered file.
-func neverStarted(tasks ...*testcluster.Task) condition {
-	return eachTask(tasks, func(task *testcluster.Task) error {
+func neverStarted(tasks ...*cluster.Task) condition {
+	return eachTask(tasks, func(task *cluster.Task) error {
 		if len(task.Starts()) > 0 || task.Rendered(0) != "" {
 			return fmt.Errorf("has %d starts, and has rendered %q", len(task.Starts()), task.Rendered(0))
 		}
@@ -99,7 +99,7 @@ func withAndWithoutACLs(t *testing.T, scenario func(t *testing.T, acls bool)) {
 }
 
 // putEverywhere stores a value under one name in Nomad, Consul and Vault.
-func putEverywhere(t *testing.T, c *testcluster.Cluster, name, value string) {
+func putEverywhere(t *testing.T, c *cluster.Cluster, name, value string) {
 	t.Helper()
 	must.NoError(t, c.PutVariable(t.Context(), name, map[string]string{"value": value}))
 	must.NoError(t, c.Consul.Put(t.Context(), name, value))
@@ -107,8 +107,8 @@ func putEverywhere(t *testing.T, c *testcluster.Cluster, name, value string) {
 }
 
 // readers returns a job for each upstream that renders what putEverywhere stored.
-func readers(job, name string) []testcluster.Job {
-	return []testcluster.Job{
+func readers(job, name string) []cluster.Job {
+	return []cluster.Job{
 		{Name: job + "-nomad", Templates: templates(fmt.Sprintf(`{{ with nomadVar %q }}{{ .value }}{{ end }}`, name))},
 		{Name: job + "-consul", Templates: templates(fmt.Sprintf(`{{ key %q }}`, name))},
 		{Name: job + "-vault", Vault: true, Templates: templates(fmt.Sprintf(`{{ with secret "kv1/%s" }}{{ .Data.value }}{{ end }}`, name))},

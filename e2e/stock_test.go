@@ -7,7 +7,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/nomad-holdover/holdover/internal/testcluster"
+	"github.com/nomad-holdover/holdover/internal/test/cluster"
 )
 
 // TestStockNomadKillsTasksInOutages is the control for the other scenarios: it
@@ -18,17 +18,17 @@ func TestStockNomadKillsTasksInOutages(t *testing.T) {
 		t.Run(fmt.Sprintf("acls=%t", acls), func(t *testing.T) {
 			t.Parallel()
 			ctx := t.Context()
-			c := startCluster(t, testcluster.Options{Vault: true, Consul: true, ACLs: acls})
+			c := startCluster(t, cluster.Options{Vault: true, Consul: true, ACLs: acls})
 			must.NoError(t, c.PutVariable(ctx, "app", map[string]string{"value": "one"}))
 			must.NoError(t, c.Consul.Put(ctx, "app", "one"))
 			must.NoError(t, c.Vault.PutKV1(ctx, "app", map[string]string{"value": "one"}))
 
-			client := startClient(t, c, testcluster.ClientOptions{})
-			plain := runJob(t, client, testcluster.Job{Name: "plain", Templates: templates("one")})
+			client := startClient(t, c, cluster.ClientOptions{})
+			plain := runJob(t, client, cluster.Job{Name: "plain", Templates: templates("one")})
 			tasks := runJobs(t, client,
-				testcluster.Job{Name: "nomad", Templates: templates(`{{ with nomadVar "app" }}{{ .value }}{{ end }}`)},
-				testcluster.Job{Name: "consul", Templates: templates(`{{ key "app" }}`)},
-				testcluster.Job{Name: "vault", Vault: true, Templates: templates(`{{ with secret "kv1/app" }}{{ .Data.value }}{{ end }}`)},
+				cluster.Job{Name: "nomad", Templates: templates(`{{ with nomadVar "app" }}{{ .value }}{{ end }}`)},
+				cluster.Job{Name: "consul", Templates: templates(`{{ key "app" }}`)},
+				cluster.Job{Name: "vault", Vault: true, Templates: templates(`{{ with secret "kv1/app" }}{{ .Data.value }}{{ end }}`)},
 			)
 			nomad, consul, vault := tasks[0], tasks[1], tasks[2]
 			eventually(t, patience, running(1, tasks...), rendered("one", tasks...))
@@ -44,7 +44,7 @@ func TestStockNomadKillsTasksInOutages(t *testing.T) {
 
 			// They have failed for good, and are not between two starts.
 			c.Links().Flow()
-			eventually(t, patience, eachTask(tasks, func(task *testcluster.Task) error {
+			eventually(t, patience, eachTask(tasks, func(task *cluster.Task) error {
 				state, err := task.State(ctx)
 				if err == nil && !state.Failed {
 					err = fmt.Errorf("is %s and has not failed", state.State)

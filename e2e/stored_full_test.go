@@ -15,7 +15,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 	"github.com/shoenig/test/must"
 
-	"github.com/nomad-holdover/holdover/internal/testcluster"
+	"github.com/nomad-holdover/holdover/internal/test/cluster"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
@@ -24,10 +24,10 @@ var keepStored = flag.String("keep-stored", "", "where TestFullThisFormatOpens l
 // TestFullThisFormatOpens makes a directory like those in testdata.
 func TestFullThisFormatOpens(t *testing.T) {
 	t.Parallel()
-	c := startCluster(t, testcluster.Options{Vault: true, Consul: true})
+	c := startCluster(t, cluster.Options{Vault: true, Consul: true})
 	putEverywhere(t, c, "app", "stored")
-	client := startHoldover(t, c, testcluster.ClientOptions{Template: "stale_reboot = true"})
-	job := testcluster.Job{
+	client := startHoldover(t, c, cluster.ClientOptions{Template: "stale_reboot = true"})
+	job := cluster.Job{
 		Name: "web", Vault: true, Services: []string{"web"}, Meta: map[string]string{structs.MetaExitOnRetryFailure: "true"},
 		Edit: func(job *api.Job) {
 			task := job.TaskGroups[0].Tasks[0]

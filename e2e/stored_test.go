@@ -17,10 +17,10 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/nomad-holdover/holdover/internal/durable"
-	"github.com/nomad-holdover/holdover/internal/rpcwire"
-	"github.com/nomad-holdover/holdover/internal/seal"
-	"github.com/nomad-holdover/holdover/internal/testcluster"
-	"github.com/nomad-holdover/holdover/internal/writequeue"
+	"github.com/nomad-holdover/holdover/internal/durable/seal"
+	"github.com/nomad-holdover/holdover/internal/relay/nomad/services"
+	"github.com/nomad-holdover/holdover/internal/test/cluster"
+	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
@@ -46,16 +46,16 @@ func mustOpenWhole(t *testing.T, dir string) {
 	must.NoError(t, err)
 	must.NoError(t, json.Unmarshal(data, &task))
 
-	c := startCluster(t, testcluster.Options{Vault: true, Consul: true})
+	c := startCluster(t, cluster.Options{Vault: true, Consul: true})
 	c.Links().Refuse()
-	client, err := c.NewClient(testcluster.ClientOptions{Holdover: holdoverBinary(t), Template: `stale_limit = "0"`})
+	client, err := c.NewClient(cluster.ClientOptions{Holdover: holdoverBinary(t), Template: `stale_limit = "0"`})
 	must.NoError(t, err)
 	home := filepath.Join(client.DataDir(), "holdover")
 	must.NoError(t, os.CopyFS(home, os.DirFS(filepath.Join(dir, "holdover"))))
 
 	sealer, _, err := seal.Load("", "", home)
 	must.NoError(t, err)
-	queue := durable.OpenLog[writequeue.Write](durable.Options{Path: filepath.Join(home, "queue.db"), Sealer: sealer, Log: hclog.NewNullLogger()})
+	queue := durable.OpenLog[services.Write](durable.Options{Path: filepath.Join(home, "queue.db"), Sealer: sealer, Log: hclog.NewNullLogger()})
 	queue.Close()
 	must.SliceLen(t, 1, queue.Entries())
 	must.Eq(t, task.AllocID, queue.Entries()[0].Record.AllocID)

@@ -14,7 +14,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 	"github.com/shoenig/test/must"
 
-	"github.com/nomad-holdover/holdover/internal/testcluster"
+	"github.com/nomad-holdover/holdover/internal/test/cluster"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
@@ -41,10 +41,10 @@ func TestFullVaultSealedNewJobsWait(t *testing.T) {
 func TestFullVaultNewJobFailsWhenRetriesWouldHave(t *testing.T) {
 	t.Parallel()
 	const window = 38 * time.Second // four pauses, and five attempts of 3.6 s
-	c := startCluster(t, testcluster.Options{Vault: true})
+	c := startCluster(t, cluster.Options{Vault: true})
 	putVaultValue(t, c, "one")
-	client := startHoldover(t, c, testcluster.ClientOptions{
-		Retries:  testcluster.DefaultRetries,
+	client := startHoldover(t, c, cluster.ClientOptions{
+		Retries:  cluster.DefaultRetries,
 		Template: "vault_retry {\n attempts = 4\n backoff = \"5s\"\n max_backoff = \"5s\"\n}",
 	})
 	old := runJob(t, client, vaultJob("old", "restart", vaultValue))
@@ -62,14 +62,14 @@ func TestFullVaultNewJobFailsWhenRetriesWouldHave(t *testing.T) {
 func TestFullVaultRevocationActsAsOnStockAndKeepsTheCache(t *testing.T) {
 	t.Parallel()
 	ctx := t.Context()
-	c := startCluster(t, testcluster.Options{Vault: true, VaultTokenPeriod: 30 * time.Second})
+	c := startCluster(t, cluster.Options{Vault: true, VaultTokenPeriod: 30 * time.Second})
 	must.NoError(t, c.Vault.PutKV2(ctx, "app", map[string]string{"value": "one"}))
 	const text = `{{ with secret "kv2/app" }}{{ .Data.data.value }}{{ end }}`
-	client := startHoldover(t, c, testcluster.ClientOptions{})
+	client := startHoldover(t, c, cluster.ClientOptions{})
 	ours := runJob(t, client, vaultJob("ours", "restart", text))
-	stock := runJob(t, startClient(t, c, testcluster.ClientOptions{}), vaultJob("stock", "restart", text))
+	stock := runJob(t, startClient(t, c, cluster.ClientOptions{}), vaultJob("stock", "restart", text))
 
-	for _, task := range []*testcluster.Task{ours, stock} {
+	for _, task := range []*cluster.Task{ours, stock} {
 		must.NoError(t, c.Vault.RevokeToken(ctx, task.Env("VAULT_TOKEN")))
 	}
 	eventually(t, patience, running(2, ours, stock), vaultTokensWork(t, c, ours, stock))
@@ -95,11 +95,11 @@ func TestFullVaultRevocationActsAsOnStockAndKeepsTheCache(t *testing.T) {
 func TestFullVaultDeniedPathCausesNoStorm(t *testing.T) {
 	t.Parallel()
 	ctx := t.Context()
-	c := startCluster(t, testcluster.Options{Vault: true})
+	c := startCluster(t, cluster.Options{Vault: true})
 	putVaultValue(t, c, "one")
 	must.NoError(t, c.Vault.PutKV1(ctx, "other", map[string]string{"value": "one"}))
-	client := startHoldover(t, c, testcluster.ClientOptions{Retries: testcluster.EndlessRetries})
-	task := runJob(t, client, testcluster.Job{Name: "app", Vault: true, Templates: []testcluster.Template{
+	client := startHoldover(t, c, cluster.ClientOptions{Retries: cluster.EndlessRetries})
+	task := runJob(t, client, cluster.Job{Name: "app", Vault: true, Templates: []cluster.Template{
 		{Text: vaultValue, ChangeMode: "signal"}, {Text: strings.Replace(vaultValue, "app", "other", 1)},
 	}})
 
@@ -110,7 +110,7 @@ func TestFullVaultDeniedPathCausesNoStorm(t *testing.T) {
 		must.NoError(t, err)
 		return strings.Count(string(log), `"type":"request"`)
 	}
-	must.NoError(t, c.Vault.SetTaskRules(ctx, testcluster.VaultTaskRules+`path "kv1/other" { capabilities = ["deny"] }`))
+	must.NoError(t, c.Vault.SetTaskRules(ctx, cluster.VaultTaskRules+`path "kv1/other" { capabilities = ["deny"] }`))
 	eventually(t, patience, logged(client, "permission denied"))
 
 	mend := vaultRefused(t, c.Vault)
@@ -127,9 +127,9 @@ func TestFullVaultDeniedPathCausesNoStorm(t *testing.T) {
 func TestFullVaultStandbyRedirectsStayInTheRelay(t *testing.T) {
 	t.Parallel()
 	ctx := t.Context()
-	c := startCluster(t, testcluster.Options{VaultHA: true, TLS: true})
+	c := startCluster(t, cluster.Options{VaultHA: true, TLS: true})
 	putVaultValue(t, c, "one")
-	client := startHoldover(t, c, testcluster.ClientOptions{})
+	client := startHoldover(t, c, cluster.ClientOptions{})
 	task := runJob(t, client, vaultJob("app", "restart", vaultValue))
 	putVaultValue(t, c, "two")
 	eventually(t, patience, rendered("two", task), running(2, task), tasksAre(t, client, structs.StateFresh, task))

@@ -16,7 +16,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/nomad-holdover/holdover/internal/testcluster"
+	"github.com/nomad-holdover/holdover/internal/test/cluster"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
@@ -33,58 +33,58 @@ func vaultCertificates(ttl time.Duration) (bySecret, byPKICert string) {
 }
 
 // A vaultCut is one way to lose Vault. It returns the way back.
-type vaultCut func(t *testing.T, v *testcluster.Vault) (mend func())
+type vaultCut func(t *testing.T, v *cluster.Vault) (mend func())
 
-func vaultSealed(t *testing.T, v *testcluster.Vault) func() {
+func vaultSealed(t *testing.T, v *cluster.Vault) func() {
 	must.NoError(t, v.Seal(t.Context()))
 	return func() { must.NoError(t, v.Unseal(t.Context())) }
 }
 
-func vaultRefused(_ *testing.T, v *testcluster.Vault) func() {
+func vaultRefused(_ *testing.T, v *cluster.Vault) func() {
 	v.Link.Refuse()
 	return v.Link.Flow
 }
 
-func vaultStalled(_ *testing.T, v *testcluster.Vault) func() {
+func vaultStalled(_ *testing.T, v *cluster.Vault) func() {
 	v.Link.Stall()
 	return v.Link.FlowNewOnly
 }
 
-func putVaultValue(t *testing.T, c *testcluster.Cluster, value string) {
+func putVaultValue(t *testing.T, c *cluster.Cluster, value string) {
 	t.Helper()
 	must.NoError(t, c.Vault.PutKV1(t.Context(), "app", map[string]string{"value": value}))
 }
 
-func vaultJob(name, changeMode, text string) testcluster.Job {
-	return testcluster.Job{Name: name, Vault: true, Templates: []testcluster.Template{{Text: text, ChangeMode: changeMode}}}
+func vaultJob(name, changeMode, text string) cluster.Job {
+	return cluster.Job{Name: name, Vault: true, Templates: []cluster.Template{{Text: text, ChangeMode: changeMode}}}
 }
 
-func vaultIs(t *testing.T, client *testcluster.Client, want structs.UpstreamState) condition {
+func vaultIs(t *testing.T, client *cluster.Client, want structs.UpstreamState) condition {
 	return upstreamsAre(t, client, want, structs.KindVault)
 }
 
 // vaultTokenFile is the token that Nomad holds for the task now.
-func vaultTokenFile(task *testcluster.Task) string {
+func vaultTokenFile(task *cluster.Task) string {
 	token, _ := os.ReadFile(filepath.Join(task.Dir(), "secrets", "vault_token"))
 	return string(token)
 }
 
 // vaultTokensWork holds if Vault accepts the VAULT_TOKEN of each task's process.
-func vaultTokensWork(t *testing.T, c *testcluster.Cluster, tasks ...*testcluster.Task) condition {
-	return eachTask(tasks, func(task *testcluster.Task) error {
+func vaultTokensWork(t *testing.T, c *cluster.Cluster, tasks ...*cluster.Task) condition {
+	return eachTask(tasks, func(task *cluster.Task) error {
 		return c.Vault.CheckToken(t.Context(), task.Env("VAULT_TOKEN"))
 	})
 }
 
 // vaultTokenFilesWork is the same for the token in each task's secrets/.
-func vaultTokenFilesWork(t *testing.T, c *testcluster.Cluster, tasks ...*testcluster.Task) condition {
-	return eachTask(tasks, func(task *testcluster.Task) error {
+func vaultTokenFilesWork(t *testing.T, c *cluster.Cluster, tasks ...*cluster.Task) condition {
+	return eachTask(tasks, func(task *cluster.Task) error {
 		return c.Vault.CheckToken(t.Context(), vaultTokenFile(task))
 	})
 }
 
 // vaultExpiry asks Vault when a token or a lease ends.
-func vaultExpiry(t *testing.T, c *testcluster.Cluster, lookup, field, id string) time.Time {
+func vaultExpiry(t *testing.T, c *cluster.Cluster, lookup, field, id string) time.Time {
 	t.Helper()
 	var reply struct {
 		Data struct {
@@ -95,21 +95,21 @@ func vaultExpiry(t *testing.T, c *testcluster.Cluster, lookup, field, id string)
 	return reply.Data.Ends
 }
 
-func vaultTokenExpiry(t *testing.T, c *testcluster.Cluster, task *testcluster.Task) time.Time {
+func vaultTokenExpiry(t *testing.T, c *cluster.Cluster, task *cluster.Task) time.Time {
 	t.Helper()
 	return vaultExpiry(t, c, "auth/token/lookup", "token", task.Env("VAULT_TOKEN"))
 }
 
 // vaultLeaseExpiry is for a task that renders vaultLease.
-func vaultLeaseExpiry(t *testing.T, c *testcluster.Cluster, task *testcluster.Task) time.Time {
+func vaultLeaseExpiry(t *testing.T, c *cluster.Cluster, task *cluster.Task) time.Time {
 	t.Helper()
 	_, lease, _ := strings.Cut(task.Rendered(0), " ")
 	return vaultExpiry(t, c, "sys/leases/lookup", "lease_id", lease)
 }
 
 // vaultAccountsWork holds if the account that each task rendered still exists.
-func vaultAccountsWork(c *testcluster.Cluster, tasks ...*testcluster.Task) condition {
-	return eachTask(tasks, func(task *testcluster.Task) error {
+func vaultAccountsWork(c *cluster.Cluster, tasks ...*cluster.Task) condition {
+	return eachTask(tasks, func(task *cluster.Task) error {
 		if user, _, _ := strings.Cut(task.Rendered(0), " "); !c.Vault.AccountExists(user) {
 			return fmt.Errorf("has the revoked account %q", user)
 		}
@@ -117,7 +117,7 @@ func vaultAccountsWork(c *testcluster.Cluster, tasks ...*testcluster.Task) condi
 	})
 }
 
-func renderedCertificate(task *testcluster.Task) (*x509.Certificate, error) {
+func renderedCertificate(task *cluster.Task) (*x509.Certificate, error) {
 	block, _ := pem.Decode([]byte(task.Rendered(0)))
 	if block == nil {
 		return nil, errors.New("has no certificate")
@@ -125,8 +125,8 @@ func renderedCertificate(task *testcluster.Task) (*x509.Certificate, error) {
 	return x509.ParseCertificate(block.Bytes)
 }
 
-func renderedCertificatesAreValid(tasks ...*testcluster.Task) condition {
-	return eachTask(tasks, func(task *testcluster.Task) error {
+func renderedCertificatesAreValid(tasks ...*cluster.Task) condition {
+	return eachTask(tasks, func(task *cluster.Task) error {
 		cert, err := renderedCertificate(task)
 		if err == nil && time.Now().After(cert.NotAfter) {
 			return fmt.Errorf("has a certificate that expired at %s", cert.NotAfter)
@@ -136,7 +136,7 @@ func renderedCertificatesAreValid(tasks ...*testcluster.Task) condition {
 }
 
 // firstFilesStay holds while each task's first template has its present content.
-func firstFilesStay(tasks ...*testcluster.Task) condition {
+func firstFilesStay(tasks ...*cluster.Task) condition {
 	files := map[string]string{}
 	for _, task := range tasks {
 		files[task.RenderedPath(0)] = task.Rendered(0)
@@ -144,8 +144,8 @@ func firstFilesStay(tasks ...*testcluster.Task) condition {
 	return filesAre(files)
 }
 
-func signalledTimes(times int, tasks ...*testcluster.Task) condition {
-	return eachTask(tasks, func(task *testcluster.Task) error {
+func signalledTimes(times int, tasks ...*cluster.Task) condition {
+	return eachTask(tasks, func(task *cluster.Task) error {
 		if got := task.Signals(); len(got) != times {
 			return fmt.Errorf("has had the signals %v, want %d", got, times)
 		}
@@ -155,7 +155,7 @@ func signalledTimes(times int, tasks ...*testcluster.Task) condition {
 
 // shownCredential is what `holdover alloc status` says of the task's query that
 // begins with prefix.
-func shownCredential(t *testing.T, client *testcluster.Client, task *testcluster.Task, prefix string) structs.Query {
+func shownCredential(t *testing.T, client *cluster.Client, task *cluster.Task, prefix string) structs.Query {
 	t.Helper()
 	out := holdover(t, client, "alloc", "status", "-json", task.AllocID)
 	var alloc structs.Allocation
@@ -168,7 +168,7 @@ func shownCredential(t *testing.T, client *testcluster.Client, task *testcluster
 
 // expiryWarnedOf holds if `holdover status` warns of an expired credential for
 // exactly these tasks.
-func expiryWarnedOf(t *testing.T, client *testcluster.Client, tasks ...*testcluster.Task) condition {
+func expiryWarnedOf(t *testing.T, client *cluster.Client, tasks ...*cluster.Task) condition {
 	return func() error {
 		status, err := readStatus(t, client)
 		var got, want []string
@@ -189,7 +189,7 @@ func expiryWarnedOf(t *testing.T, client *testcluster.Client, tasks ...*testclus
 	}
 }
 
-func vaultAnswersFromCache(t *testing.T, client *testcluster.Client) uint64 {
+func vaultAnswersFromCache(t *testing.T, client *cluster.Client) uint64 {
 	t.Helper()
 	status, err := readStatus(t, client)
 	must.NoError(t, err)
@@ -198,8 +198,8 @@ func vaultAnswersFromCache(t *testing.T, client *testcluster.Client) uint64 {
 }
 
 // vaultAllocsAre holds if the servers show the tasks' allocations in that status.
-func vaultAllocsAre(t *testing.T, want string, tasks ...*testcluster.Task) condition {
-	return eachTask(tasks, func(task *testcluster.Task) error {
+func vaultAllocsAre(t *testing.T, want string, tasks ...*cluster.Task) condition {
+	return eachTask(tasks, func(task *cluster.Task) error {
 		alloc, err := task.Allocation(t.Context())
 		if err == nil && alloc.ClientStatus != want {
 			return fmt.Errorf("is %s, want %s", alloc.ClientStatus, want)

@@ -12,7 +12,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 	"github.com/shoenig/test/must"
 
-	"github.com/nomad-holdover/holdover/internal/testcluster"
+	"github.com/nomad-holdover/holdover/internal/test/cluster"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
@@ -29,18 +29,18 @@ func TestSealedVaultDisturbsNoTask(t *testing.T) {
 func rideOutWithLiveCredentials(t *testing.T, cut vaultCut, restartAgent bool) {
 	const ttl = 2 * time.Minute
 	ctx := t.Context()
-	c := startCluster(t, testcluster.Options{Vault: true, VaultLeaseTTL: ttl})
-	must.NoError(t, c.Vault.PutRole(ctx, testcluster.VaultRole{Name: "plain", TTL: ttl, MaxTTL: time.Hour}))
+	c := startCluster(t, cluster.Options{Vault: true, VaultLeaseTTL: ttl})
+	must.NoError(t, c.Vault.PutRole(ctx, cluster.VaultRole{Name: "plain", TTL: ttl, MaxTTL: time.Hour}))
 	putVaultValue(t, c, "one")
-	client := startHoldover(t, c, testcluster.ClientOptions{})
+	client := startHoldover(t, c, cluster.ClientOptions{})
 
 	bySecret, byPKICert := vaultCertificates(time.Hour)
 	leased := vaultJob("lease", "restart", vaultLease)
 	leased.VaultRole = "plain"
 	all := runJobs(t, client,
 		vaultJob("restart", "restart", vaultValue), vaultJob("signal", "signal", vaultValue), vaultJob("noop", "noop", vaultValue),
-		testcluster.Job{Name: "env", Vault: true, Templates: []testcluster.Template{{Text: "VALUE=" + vaultValue, Env: true}}},
-		leased, testcluster.Job{Name: "certs", Vault: true, Templates: templates(bySecret, byPKICert)})
+		cluster.Job{Name: "env", Vault: true, Templates: []cluster.Template{{Text: "VALUE=" + vaultValue, Env: true}}},
+		leased, cluster.Job{Name: "certs", Vault: true, Templates: templates(bySecret, byPKICert)})
 	restart, signal, noop, env, lease, certs := all[0], all[1], all[2], all[3], all[4], all[5]
 	sameFiles, samePKICert := firstFilesStay(all...), filesAre(map[string]string{certs.RenderedPath(1): certs.Rendered(1)})
 	tokenEnds, leaseEnds := vaultTokenExpiry(t, c, lease), vaultLeaseExpiry(t, c, lease)
@@ -110,13 +110,13 @@ func TestExpiredVaultCredentialsAreReplacedOnce(t *testing.T) {
 func rideOutPastExpiry(t *testing.T, cut vaultCut, restartAgent bool) {
 	const ttl = 20 * time.Second
 	ctx := t.Context()
-	c := startCluster(t, testcluster.Options{Vault: true, VaultLeaseTTL: ttl})
-	must.NoError(t, c.Vault.PutRole(ctx, testcluster.VaultRole{Name: "short", Period: ttl}))
+	c := startCluster(t, cluster.Options{Vault: true, VaultLeaseTTL: ttl})
+	must.NoError(t, c.Vault.PutRole(ctx, cluster.VaultRole{Name: "short", Period: ttl}))
 	putVaultValue(t, c, "one")
-	client := startHoldover(t, c, testcluster.ClientOptions{})
+	client := startHoldover(t, c, cluster.ClientOptions{})
 
-	shortToken := func(changeMode string) testcluster.Job {
-		return testcluster.Job{Name: "token-" + changeMode, VaultRole: "short", VaultChangeMode: changeMode, Templates: templates(vaultValue)}
+	shortToken := func(changeMode string) cluster.Job {
+		return cluster.Job{Name: "token-" + changeMode, VaultRole: "short", VaultChangeMode: changeMode, Templates: templates(vaultValue)}
 	}
 	// A healthy Vault replaces these all the time, so only their files tell.
 	bySecret, byPKICert := vaultCertificates(ttl)
@@ -163,9 +163,9 @@ func TestNewVaultJobsWait(t *testing.T) {
 
 func newJobsWait(t *testing.T, cut vaultCut) {
 	ctx := t.Context()
-	c := startCluster(t, testcluster.Options{Vault: true})
+	c := startCluster(t, cluster.Options{Vault: true})
 	putVaultValue(t, c, "one")
-	client := startHoldover(t, c, testcluster.ClientOptions{Retries: testcluster.DefaultRetries})
+	client := startHoldover(t, c, cluster.ClientOptions{Retries: cluster.DefaultRetries})
 	old := runJob(t, client, vaultJob("old", "restart", vaultValue))
 
 	mend := cut(t, c.Vault)

@@ -21,8 +21,8 @@ import (
 
 	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/durable"
-	"github.com/nomad-holdover/holdover/internal/notify"
 	"github.com/nomad-holdover/holdover/internal/policy"
+	"github.com/nomad-holdover/holdover/internal/wait"
 )
 
 // Registry is safe for concurrent use.
@@ -31,7 +31,7 @@ type Registry struct {
 	allocDir string
 	table    *durable.Table[*Alloc]
 	log      hclog.Logger
-	changed  notify.Signal
+	changed  wait.Signal
 	pruners  []func()
 
 	mu      sync.RWMutex

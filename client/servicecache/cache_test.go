@@ -15,7 +15,7 @@ import (
 
 	"github.com/nomad-holdover/holdover/internal/clock"
 	"github.com/nomad-holdover/holdover/internal/durable"
-	"github.com/nomad-holdover/holdover/internal/seal"
+	"github.com/nomad-holdover/holdover/internal/durable/seal"
 )
 
 // Property tests repeat exactly, unless -rapid.seed says otherwise.

@@ -13,9 +13,9 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/nomad-holdover/holdover/internal/child"
-	"github.com/nomad-holdover/holdover/internal/discovery"
+	"github.com/nomad-holdover/holdover/internal/agent/child"
 	"github.com/nomad-holdover/holdover/internal/nomadconfig"
+	"github.com/nomad-holdover/holdover/internal/upstream/discovery"
 	"github.com/nomad-holdover/holdover/internal/version"
 )
 

@@ -12,11 +12,11 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/nomad-holdover/holdover/internal/durable"
+	"github.com/nomad-holdover/holdover/internal/durable/seal"
 	"github.com/nomad-holdover/holdover/internal/journal"
 	"github.com/nomad-holdover/holdover/internal/nomadconfig"
+	"github.com/nomad-holdover/holdover/internal/relay/nomad/services"
 	"github.com/nomad-holdover/holdover/internal/rundir"
-	"github.com/nomad-holdover/holdover/internal/seal"
-	"github.com/nomad-holdover/holdover/internal/writequeue"
 )
 
 const (
@@ -42,7 +42,7 @@ type disk struct {
 
 	cache   *durable.File
 	journal *durable.Log[journal.Record]
-	queue   *durable.Log[writequeue.Write]
+	queue   *durable.Log[services.Write]
 }
 
 func openDisk(config *nomadconfig.Config, log hclog.Logger) (*disk, error) {
@@ -80,7 +80,7 @@ func openDisk(config *nomadconfig.Config, log hclog.Logger) (*disk, error) {
 	var opening sync.WaitGroup
 	opening.Go(func() { d.cache = durable.Open(at(storageFiles[0])) })
 	opening.Go(func() { d.journal = durable.OpenLog[journal.Record](at(storageFiles[1])) })
-	opening.Go(func() { d.queue = durable.OpenLog[writequeue.Write](at(storageFiles[2])) })
+	opening.Go(func() { d.queue = durable.OpenLog[services.Write](at(storageFiles[2])) })
 	opening.Wait()
 	return d, nil
 }

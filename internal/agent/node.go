@@ -14,16 +14,16 @@ import (
 	"github.com/nomad-holdover/holdover/internal/assignments"
 	"github.com/nomad-holdover/holdover/internal/clock"
 	"github.com/nomad-holdover/holdover/internal/gate"
-	"github.com/nomad-holdover/holdover/internal/identity"
 	"github.com/nomad-holdover/holdover/internal/journal"
-	"github.com/nomad-holdover/holdover/internal/nodetls"
 	"github.com/nomad-holdover/holdover/internal/nomadconfig"
-	"github.com/nomad-holdover/holdover/internal/nomadrelay"
 	"github.com/nomad-holdover/holdover/internal/policy"
 	"github.com/nomad-holdover/holdover/internal/reboot"
+	"github.com/nomad-holdover/holdover/internal/relay/nomad"
+	"github.com/nomad-holdover/holdover/internal/relay/nomad/identity"
+	"github.com/nomad-holdover/holdover/internal/relay/vault/tokens"
 	"github.com/nomad-holdover/holdover/internal/staleness"
 	"github.com/nomad-holdover/holdover/internal/upstream"
-	"github.com/nomad-holdover/holdover/internal/vaultcreds"
+	"github.com/nomad-holdover/holdover/internal/upstream/nodetls"
 )
 
 const sweepEvery = 5 * time.Second
@@ -44,7 +44,7 @@ type node struct {
 	authority *nodetls.Authority
 	finderTLS *nodetls.Client // for Consul auto-join
 
-	rpc     *nomadrelay.Relay
+	rpc     *nomad.Relay
 	watch   *assignments.Watch
 	signer  *identity.Signer
 	updates *allocupdate.Updates
@@ -81,7 +81,7 @@ func openNode(stopping context.Context, config *nomadconfig.Config, log hclog.Lo
 	n.gate = gate.New(n.cache, n.tasks, n.clock)
 	n.journal = journal.New(d.journal, n.clock, n.tasks)
 	n.reader = &staleness.Reader{
-		Node: nodePolicy, Tasks: n.tasks, Cache: n.cache, Gate: n.gate, Clock: n.clock, Keepers: map[string]*vaultcreds.Keeper{},
+		Node: nodePolicy, Tasks: n.tasks, Cache: n.cache, Gate: n.gate, Clock: n.clock, Keepers: map[string]*tokens.Keeper{},
 	}
 	for _, open := range []func() error{n.openAuthority, n.relayNomad, n.relayConsul, n.relayVault} {
 		if err := open(); err != nil {

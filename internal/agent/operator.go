@@ -12,7 +12,7 @@ import (
 	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/api"
-	"github.com/nomad-holdover/holdover/internal/metrics"
+	"github.com/nomad-holdover/holdover/internal/api/metrics"
 	"github.com/nomad-holdover/holdover/internal/staleness"
 	"github.com/nomad-holdover/holdover/internal/version"
 	"github.com/nomad-holdover/holdover/nomad/structs"

@@ -9,19 +9,19 @@ import (
 
 	"github.com/nomad-holdover/holdover/internal/allocupdate"
 	"github.com/nomad-holdover/holdover/internal/assignments"
-	"github.com/nomad-holdover/holdover/internal/consulrelay"
-	"github.com/nomad-holdover/holdover/internal/discovery"
-	"github.com/nomad-holdover/holdover/internal/httplink"
-	"github.com/nomad-holdover/holdover/internal/identity"
 	"github.com/nomad-holdover/holdover/internal/nomadconfig"
-	"github.com/nomad-holdover/holdover/internal/nomadlink"
-	"github.com/nomad-holdover/holdover/internal/nomadrelay"
 	"github.com/nomad-holdover/holdover/internal/offline"
 	"github.com/nomad-holdover/holdover/internal/reboot"
+	"github.com/nomad-holdover/holdover/internal/relay/consul"
+	"github.com/nomad-holdover/holdover/internal/relay/nomad"
+	"github.com/nomad-holdover/holdover/internal/relay/nomad/identity"
+	"github.com/nomad-holdover/holdover/internal/relay/nomad/services"
+	"github.com/nomad-holdover/holdover/internal/relay/vault"
+	"github.com/nomad-holdover/holdover/internal/relay/vault/tokens"
 	"github.com/nomad-holdover/holdover/internal/upstream"
-	"github.com/nomad-holdover/holdover/internal/vaultcreds"
-	"github.com/nomad-holdover/holdover/internal/vaultrelay"
-	"github.com/nomad-holdover/holdover/internal/writequeue"
+	"github.com/nomad-holdover/holdover/internal/upstream/discovery"
+	"github.com/nomad-holdover/holdover/internal/upstream/httplink"
+	"github.com/nomad-holdover/holdover/internal/upstream/nomadlink"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
@@ -54,16 +54,16 @@ func (n *node) relayNomad() error {
 	n.watch = assignments.New(link, n.tasks, replay)
 	n.updates = allocupdate.New(link, n.tasks)
 	n.signer = identity.New(n.stopping, link, n.tasks, n.watch)
-	queue := writequeue.New(link, n.tasks, n.disk.queue)
+	queue := services.New(link, n.tasks, n.disk.queue)
 	local := offline.New(link, n.watch, n.updates)
 
-	n.rpc = nomadrelay.New(nomadrelay.Config{Listener: listener, TLS: serverTLS, Link: link, Gate: n.gate, Tasks: n.tasks, Adopted: n.watch.Adopted})
+	n.rpc = nomad.New(nomad.Config{Listener: listener, TLS: serverTLS, Link: link, Gate: n.gate, Tasks: n.tasks, Adopted: n.watch.Adopted})
 	n.rpc.HandleNode("Node.GetClientAllocs", n.watch.List)
 	n.rpc.HandleNode("Alloc.GetAllocs", n.watch.Fetch)
 	n.rpc.HandleNode("Node.UpdateAlloc", n.updates.FromClient)
 	n.rpc.HandleNode("Alloc.SignIdentities", n.signer.Sign)
-	n.rpc.HandleNode(writequeue.MethodUpsert, queue.Upsert)
-	n.rpc.HandleNode(writequeue.MethodDelete, queue.Delete)
+	n.rpc.HandleNode(services.MethodUpsert, queue.Upsert)
+	n.rpc.HandleNode(services.MethodDelete, queue.Delete)
 	n.rpc.Handle("Alloc.GetAlloc", local.Get)
 	n.rpc.Handle("Alloc.List", local.List)
 	n.run(link.Run, n.rpc.Run, replay.Run, n.watch.Run, n.updates.Run, n.signer.Run, queue.Run, local.Run)
@@ -78,17 +78,17 @@ func (n *node) relayNomad() error {
 // finder reaches Consul directly, since stale_consul may have left it no relay.
 func (n *node) finder() (*discovery.Finder, error) {
 	finder := &discovery.Finder{Join: n.config.Join, Log: n.log}
-	consul := n.config.Consuls[0]
-	if !consul.AutoJoin {
+	first := n.config.Consuls[0]
+	if !first.AutoJoin {
 		return finder, nil
 	}
-	node, err := nodeTLS(upstream.ID{Kind: structs.KindConsul, Name: consul.Name}, consul.TLS)
+	node, err := nodeTLS(upstream.ID{Kind: structs.KindConsul, Name: first.Name}, first.TLS)
 	if err != nil {
 		return nil, err
 	}
-	transport := httplink.NewTransport(consul.Endpoint, node, nil)
+	transport := httplink.NewTransport(first.Endpoint, node, nil)
 	transport.DisableKeepAlives = true
-	finder.Consul = &discovery.ConsulSource{Config: consul, BaseURL: consul.URL, Client: &http.Client{Transport: transport}}
+	finder.Consul = &discovery.ConsulSource{Config: first, BaseURL: first.URL, Client: &http.Client{Transport: transport}}
 	n.finderTLS = node
 	return finder, nil
 }
@@ -98,18 +98,18 @@ func (n *node) relayConsul() error {
 	if !n.config.Settings.StaleConsul {
 		return nil
 	}
-	for _, consul := range n.config.Consuls {
-		u := &relayed{Monitor: n.monitor(upstream.ID{Kind: structs.KindConsul, Name: consul.Name})}
+	for _, cluster := range n.config.Consuls {
+		u := &relayed{Monitor: n.monitor(upstream.ID{Kind: structs.KindConsul, Name: cluster.Name})}
 		// Nomad assumes a Consul here whether or not there is one.
-		u.Optional = consul.URL.Host == "127.0.0.1:8500"
-		link, err := n.link(u, consul.Endpoint, nil)
+		u.Optional = cluster.URL.Host == "127.0.0.1:8500"
+		link, err := n.link(u, cluster.Endpoint, nil)
 		if err != nil {
 			return err
 		}
 
 		// Workloads inherit this address, so it stays the kind that it was.
 		var listener net.Listener
-		if consul.Socket != "" {
+		if cluster.Socket != "" {
 			listener, err = n.listenSocket(u.ID)
 		} else {
 			listener, err = n.listenLoopback(u.ID)
@@ -117,13 +117,13 @@ func (n *node) relayConsul() error {
 		if err != nil {
 			return err
 		}
-		n.addresses.Consul[consul.Name] = listener.Addr().String()
-		u.listen = listenURL(listener, consul.URL.Scheme)
+		n.addresses.Consul[cluster.Name] = listener.Addr().String()
+		u.listen = listenURL(listener, cluster.URL.Scheme)
 		if u.tls != nil {
 			listener = tls.NewListener(listener, n.authority.ServerConfig(u.tls))
 		}
-		relay := consulrelay.New(consulrelay.Config{
-			Link: link, Auth: consul.Auth, Gate: n.gate, Tasks: n.tasks, Identities: n.signer, File: n.disk.cache,
+		relay := consul.New(consul.Config{
+			Link: link, Auth: cluster.Auth, Gate: n.gate, Tasks: n.tasks, Identities: n.signer, File: n.disk.cache,
 		})
 		n.run(relay.Run, serve(listener, relay))
 		n.signer.Admissions = append(n.signer.Admissions, relay.Admit)
@@ -136,9 +136,9 @@ func (n *node) relayVault() error {
 	if !n.config.Settings.StaleVault {
 		return nil
 	}
-	for _, vault := range n.config.Vaults {
-		u := &relayed{Monitor: n.monitor(upstream.ID{Kind: structs.KindVault, Name: vault.Name})}
-		link, err := n.link(u, vault.Endpoint, vault.Proxy)
+	for _, cluster := range n.config.Vaults {
+		u := &relayed{Monitor: n.monitor(upstream.ID{Kind: structs.KindVault, Name: cluster.Name})}
+		link, err := n.link(u, cluster.Endpoint, cluster.Proxy)
 		if err != nil {
 			return err
 		}
@@ -146,18 +146,18 @@ func (n *node) relayVault() error {
 		if err != nil {
 			return err
 		}
-		n.addresses.Vault[vault.Name] = listener.Addr().String()
+		n.addresses.Vault[cluster.Name] = listener.Addr().String()
 		u.listen = listenURL(listener, "")
 
-		keeper := vaultcreds.New(vaultcreds.Config{
+		keeper := tokens.New(tokens.Config{
 			Monitor: u.Monitor, Tasks: n.tasks, Cache: n.cache, Identities: n.signer, AllocDir: n.config.AllocDir,
 			Patience: n.config.VaultRetryWindow, Stopping: n.stopping, File: n.disk.cache, Clock: n.clock,
 		})
-		relay := vaultrelay.New(vaultrelay.Config{
+		relay := vault.New(vault.Config{
 			Link: link, Gate: n.gate, Keeper: keeper, Identities: n.signer, Timeout: n.config.VaultClientTimeout, Adopted: n.watch.Adopted,
 		})
 		n.run(relay.Run, serve(listener, relay))
-		n.reader.Keepers[vault.Name] = keeper
+		n.reader.Keepers[cluster.Name] = keeper
 		n.signer.Admissions = append(n.signer.Admissions, keeper.Admit)
 	}
 	return nil

@@ -7,9 +7,9 @@ import (
 	"os"
 	"reflect"
 
-	"github.com/nomad-holdover/holdover/internal/nodetls"
 	"github.com/nomad-holdover/holdover/internal/nomadconfig"
 	"github.com/nomad-holdover/holdover/internal/upstream"
+	"github.com/nomad-holdover/holdover/internal/upstream/nodetls"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/nomad-holdover/holdover/internal/nomadlink"
-	"github.com/nomad-holdover/holdover/internal/rpcwire"
+	"github.com/nomad-holdover/holdover/internal/upstream/nomadlink"
+	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
 )
 
 const (

@@ -10,8 +10,8 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
-	"github.com/nomad-holdover/holdover/internal/nomadlink/linktest"
-	"github.com/nomad-holdover/holdover/internal/rpcwire"
+	"github.com/nomad-holdover/holdover/internal/test/servers"
+	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
 )
 
 // cluster is Updates and a server with one allocation. Like Nomad's, the server
@@ -30,7 +30,7 @@ type cluster struct {
 func newCluster(t *testing.T) *cluster {
 	c := &cluster{t: t, next: map[string]func(rpcwire.Value) string{}}
 	c.alloc = rpcwire.Map{"DesiredStatus": rpcwire.Text("run")}.Value()
-	node := linktest.New(t, 1)
+	node := servers.New(t, 1)
 	for _, name := range []string{method, "Alloc.GetAllocs", "Node.EmitEvents"} {
 		node.Handle(name, func(request rpcwire.Value) (rpcwire.Value, error) { return c.handle(name, request) })
 	}

@@ -6,7 +6,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/nomad-holdover/holdover/internal/rpcwire"
+	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 

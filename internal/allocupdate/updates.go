@@ -14,10 +14,10 @@ import (
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/internal/durable"
-	"github.com/nomad-holdover/holdover/internal/nomadlink"
-	"github.com/nomad-holdover/holdover/internal/notify"
 	"github.com/nomad-holdover/holdover/internal/reboot"
-	"github.com/nomad-holdover/holdover/internal/rpcwire"
+	"github.com/nomad-holdover/holdover/internal/upstream/nomadlink"
+	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
+	"github.com/nomad-holdover/holdover/internal/wait"
 )
 
 const method = "Node.UpdateAlloc"
@@ -31,7 +31,7 @@ type Updates struct {
 	tasks   *allocrunner.Registry
 	latest  *durable.Table[rpcwire.Value] // the client's last word, accepted or not
 	history *durable.Table[history]
-	work    notify.Signal
+	work    wait.Signal
 
 	// turn is held from deciding on an update until its reply.
 	turn   sync.Mutex

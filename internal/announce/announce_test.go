@@ -16,7 +16,7 @@ import (
 	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/durable"
 	"github.com/nomad-holdover/holdover/internal/journal"
-	"github.com/nomad-holdover/holdover/internal/staleness/nodetest"
+	"github.com/nomad-holdover/holdover/internal/test/statusrig"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
@@ -25,7 +25,7 @@ const nomad, vault = structs.KindNomad, structs.KindVault
 // audience hears the announcements of a node whose allocation "a" reads from
 // Nomad and Vault.
 type audience struct {
-	*nodetest.Node
+	*statusrig.Node
 	announcer *Announcer
 	outages   *durable.Log[journal.Record]
 
@@ -35,7 +35,7 @@ type audience struct {
 
 func withAudience(t *testing.T, test func(*testing.T, *audience)) {
 	synctest.Test(t, func(t *testing.T) {
-		a := &audience{Node: nodetest.New(t), types: map[string][]string{}, messages: map[string][]string{}}
+		a := &audience{Node: statusrig.New(t), types: map[string][]string{}, messages: map[string][]string{}}
 		a.outages = durable.OpenLog[journal.Record](durable.Options{Log: hclog.NewNullLogger()})
 		defer a.outages.Close()
 		owner := a.Place("a", `{{ secret "app" }}{{ nomadVar "app" }}`)

@@ -6,16 +6,16 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/nomad-holdover/holdover/internal/nomadlink/linktest"
 	"github.com/nomad-holdover/holdover/internal/reboot"
-	"github.com/nomad-holdover/holdover/internal/rpcwire"
+	"github.com/nomad-holdover/holdover/internal/test/servers"
+	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
 )
 
 const listMethod = "Node.GetClientAllocs"
 
-var kept, collected = linktest.AllocID(1), linktest.AllocID(2)
+var kept, collected = servers.AllocID(1), servers.AllocID(2)
 
-func newWatch(c *linktest.Cluster) *Watch {
+func newWatch(c *servers.Cluster) *Watch {
 	return New(c.Link, c.Tasks, reboot.New(reboot.Config{
 		Enabled: true, StateDir: c.Link.StateDir, Tasks: c.Tasks, File: c.Link.File, Clock: c.Link.Clock, Log: c.Link.Log,
 	}))
@@ -29,16 +29,16 @@ func listOf(index uint64, ids ...string) rpcwire.Value {
 	return rpcwire.Map{"Allocs": allocs.Value(), "Index": rpcwire.Uint(index)}.Value()
 }
 
-func serve(c *linktest.Cluster, list rpcwire.Value) {
+func serve(c *servers.Cluster, list rpcwire.Value) {
 	c.Handle(listMethod, func(rpcwire.Value) (rpcwire.Value, error) { return list, nil })
 }
 
 // ask is the client's call. It allows stale reads after its first list.
-func ask(c *linktest.Cluster, w *Watch, after uint64) *linktest.Pending {
+func ask(c *servers.Cluster, w *Watch, after uint64) *servers.Pending {
 	return c.Begin(w.List, rpcwire.Map{"MinQueryIndex": rpcwire.Uint(after), "AllowStale": rpcwire.Bool(after > 0)}.Value())
 }
 
-func mustGet(t *testing.T, call *linktest.Pending, want rpcwire.Value) {
+func mustGet(t *testing.T, call *servers.Pending, want rpcwire.Value) {
 	t.Helper()
 	must.True(t, call.Done())
 	must.NoError(t, call.Err)
@@ -46,7 +46,7 @@ func mustGet(t *testing.T, call *linktest.Pending, want rpcwire.Value) {
 }
 
 func TestTheFirstListAfterAReplayComesFromTheLeader(t *testing.T) {
-	linktest.Run(t, 1, func(t *testing.T, c *linktest.Cluster) {
+	servers.Run(t, 1, func(t *testing.T, c *servers.Cluster) {
 		serve(c, listOf(50, kept, collected))
 		ask(c, newWatch(c), 0)
 		c.Cut()
@@ -65,8 +65,8 @@ func TestTheFirstListAfterAReplayComesFromTheLeader(t *testing.T) {
 			}
 			return listOf(60, kept), nil
 		})
-		c.Set(linktest.Healthy)
-		linktest.Pass(time.Minute)
+		c.Set(servers.Healthy)
+		servers.Pass(time.Minute)
 		must.True(t, c.Link.Monitor.View().Up())
 		mustGet(t, ask(c, w, reboot.Index), listOf(60, kept))
 		must.False(t, c.Tasks.Replaying())
@@ -74,7 +74,7 @@ func TestTheFirstListAfterAReplayComesFromTheLeader(t *testing.T) {
 }
 
 func TestAListThatTheClientIgnoresChangesNothing(t *testing.T) {
-	linktest.Run(t, 1, func(t *testing.T, c *linktest.Cluster) {
+	servers.Run(t, 1, func(t *testing.T, c *servers.Cluster) {
 		w := newWatch(c)
 		c.Place(kept, nil)
 		serve(c, listOf(50, kept))
@@ -90,20 +90,20 @@ func TestAListThatTheClientIgnoresChangesNothing(t *testing.T) {
 }
 
 func TestAWatchIsHeldThroughAnOutageAndABriefDenial(t *testing.T) {
-	linktest.Run(t, 1, func(t *testing.T, c *linktest.Cluster) {
+	servers.Run(t, 1, func(t *testing.T, c *servers.Cluster) {
 		w := newWatch(c)
 		serve(c, listOf(50, kept))
 		ask(c, w, 0)
 		c.Cut()
 		watch := ask(c, w, 50)
-		linktest.Pass(time.Hour)
+		servers.Pass(time.Hour)
 
-		c.Handle(listMethod, func(rpcwire.Value) (rpcwire.Value, error) { return nil, linktest.ErrDenied })
-		c.Set(linktest.Healthy)
-		linktest.Pass(2 * time.Second)
+		c.Handle(listMethod, func(rpcwire.Value) (rpcwire.Value, error) { return nil, servers.ErrDenied })
+		c.Set(servers.Healthy)
+		servers.Pass(2 * time.Second)
 		must.False(t, watch.Done())
 		serve(c, listOf(60, kept))
-		linktest.Pass(time.Second)
+		servers.Pass(time.Second)
 		mustGet(t, watch, listOf(60, kept))
 
 		// It must return soon, to wake the client's heartbeat.

@@ -9,7 +9,7 @@ import (
 	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/internal/policy"
 	"github.com/nomad-holdover/holdover/internal/reboot"
-	"github.com/nomad-holdover/holdover/internal/rpcwire"
+	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 

@@ -11,11 +11,11 @@ import (
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/internal/durable"
-	"github.com/nomad-holdover/holdover/internal/nomadlink"
-	"github.com/nomad-holdover/holdover/internal/notify"
 	"github.com/nomad-holdover/holdover/internal/reboot"
-	"github.com/nomad-holdover/holdover/internal/rpcwire"
 	"github.com/nomad-holdover/holdover/internal/upstream"
+	"github.com/nomad-holdover/holdover/internal/upstream/nomadlink"
+	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
+	"github.com/nomad-holdover/holdover/internal/wait"
 )
 
 const (
@@ -34,7 +34,7 @@ type Watch struct {
 	tasks  *allocrunner.Registry
 	replay *reboot.Replay
 	stored *durable.Table[rpcwire.Value]
-	wanted notify.Signal
+	wanted wait.Signal
 
 	mu       sync.Mutex
 	outdated []string

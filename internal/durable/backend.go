@@ -11,7 +11,7 @@ import (
 	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
 	"go.etcd.io/bbolt"
 
-	"github.com/nomad-holdover/holdover/internal/seal"
+	"github.com/nomad-holdover/holdover/internal/durable/seal"
 )
 
 // backend is a database of sealed records.

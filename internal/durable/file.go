@@ -15,7 +15,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/nomad-holdover/holdover/internal/seal"
+	"github.com/nomad-holdover/holdover/internal/durable/seal"
 )
 
 const (

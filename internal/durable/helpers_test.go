@@ -9,7 +9,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/shoenig/test/must"
 
-	"github.com/nomad-holdover/holdover/internal/seal"
+	"github.com/nomad-holdover/holdover/internal/durable/seal"
 )
 
 func options(t testing.TB, dir, key string) Options {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/hashicorp/go-msgpack/v2/codec"
 
-	"github.com/nomad-holdover/holdover/internal/seal"
+	"github.com/nomad-holdover/holdover/internal/durable/seal"
 )
 
 // formatVersion covers the header, the sealing, and the names and fields of

@@ -15,7 +15,7 @@ import (
 	"github.com/nomad-holdover/holdover/internal/gate"
 	"github.com/nomad-holdover/holdover/internal/policy"
 	"github.com/nomad-holdover/holdover/internal/templates"
-	"github.com/nomad-holdover/holdover/internal/testnode"
+	"github.com/nomad-holdover/holdover/internal/test/node"
 	"github.com/nomad-holdover/holdover/internal/upstream"
 )
 
@@ -31,9 +31,9 @@ func value(text string, index uint64) gate.Result {
 
 // rig is a running task, and an upstream with one key whose value is "one".
 type rig struct {
-	*testnode.Node
+	*node.Node
 	t    *testing.T
-	up   *testnode.Upstream
+	up   *node.Upstream
 	task servicecache.Owner
 
 	mu               sync.Mutex
@@ -43,8 +43,8 @@ type rig struct {
 
 func scenario(t *testing.T, p policy.Policy, test func(*testing.T, *rig)) {
 	synctest.Test(t, func(t *testing.T) {
-		r := &rig{Node: testnode.New(t, p), t: t}
-		r.up, r.task = r.Upstream(upstream.Servers), r.AddTask("old", allocrunner.Task{Progress: testnode.Running})
+		r := &rig{Node: node.New(t, p), t: t}
+		r.up, r.task = r.Upstream(upstream.Servers), r.AddTask("old", allocrunner.Task{Progress: node.Running})
 		r.set(value("one", 10), value("one", 10))
 		must.Eq(t, "live one", <-r.ask(r.task, 0))
 		test(t, r)
@@ -172,7 +172,7 @@ func TestASharedQueryWaitsWhileAFirstRenderCouldBeAsking(t *testing.T) {
 
 func TestARunningTaskWaitsForWhatWasNeverCached(t *testing.T) {
 	scenario(t, on, func(t *testing.T, r *rig) {
-		sibling := r.AddTask("sibling", allocrunner.Task{Progress: testnode.Running})
+		sibling := r.AddTask("sibling", allocrunner.Task{Progress: node.Running})
 		r.cut()
 		held := r.ask(sibling, 0)
 		mustWait(t, time.Hour, held)

@@ -13,8 +13,8 @@ import (
 	"github.com/nomad-holdover/holdover/internal/allocupdate"
 	"github.com/nomad-holdover/holdover/internal/assignments"
 	"github.com/nomad-holdover/holdover/internal/durable"
-	"github.com/nomad-holdover/holdover/internal/nomadlink"
-	"github.com/nomad-holdover/holdover/internal/rpcwire"
+	"github.com/nomad-holdover/holdover/internal/upstream/nomadlink"
+	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
 )
 
 const retryEvery = 2 * time.Second

@@ -12,9 +12,9 @@ import (
 
 	"github.com/nomad-holdover/holdover/internal/allocupdate"
 	"github.com/nomad-holdover/holdover/internal/assignments"
-	"github.com/nomad-holdover/holdover/internal/nomadlink/linktest"
 	"github.com/nomad-holdover/holdover/internal/reboot"
-	"github.com/nomad-holdover/holdover/internal/rpcwire"
+	"github.com/nomad-holdover/holdover/internal/test/servers"
+	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
 )
 
 var text = rpcwire.Text
@@ -22,7 +22,7 @@ var text = rpcwire.Text
 // newAllocs returns the Allocs of a node that runs "abcd". Its server answers
 // ACL.WhoAmI with whoAmI, and refuses an operator's calls.
 func newAllocs(t *testing.T, whoAmI func() (accessor, errorText string)) *Allocs {
-	c := linktest.New(t, 1)
+	c := servers.New(t, 1)
 	c.Handle("ACL.WhoAmI", func(rpcwire.Value) (rpcwire.Value, error) {
 		accessor, errorText := whoAmI()
 		if errorText != "" {

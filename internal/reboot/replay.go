@@ -22,8 +22,8 @@ import (
 	"github.com/nomad-holdover/holdover/internal/clock"
 	"github.com/nomad-holdover/holdover/internal/durable"
 	"github.com/nomad-holdover/holdover/internal/policy"
-	"github.com/nomad-holdover/holdover/internal/rpcwire"
 	"github.com/nomad-holdover/holdover/internal/upstream"
+	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
 )
 
 // Index is the index of a replayed list, and of each allocation in it. It is

@@ -15,16 +15,16 @@ import (
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/internal/durable"
-	"github.com/nomad-holdover/holdover/internal/nomadlink/linktest"
 	"github.com/nomad-holdover/holdover/internal/policy"
-	"github.com/nomad-holdover/holdover/internal/rpcwire"
-	"github.com/nomad-holdover/holdover/internal/testnode"
+	"github.com/nomad-holdover/holdover/internal/test/node"
+	"github.com/nomad-holdover/holdover/internal/test/servers"
 	"github.com/nomad-holdover/holdover/internal/upstream"
+	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
 )
 
 const limit = 72 * time.Hour
 
-var first, second = linktest.AllocID(1), linktest.AllocID(2)
+var first, second = servers.AllocID(1), servers.AllocID(2)
 
 // machine has had a list with one allocation, and has then lost the servers.
 type machine struct {
@@ -40,7 +40,7 @@ func run(t *testing.T, test func(*testing.T, *machine)) {
 		log := hclog.NewNullLogger()
 		config := Config{Enabled: true, Policy: policy.Policy{StaleOK: true, Limit: limit}, StateDir: t.TempDir(), Log: log, File: durable.Open(durable.Options{Log: log})}
 		defer config.File.Close()
-		config.Clock = testnode.Clock(config.File, time.Now)
+		config.Clock = node.Clock(config.File, time.Now)
 		m := &machine{Replay: &Replay{Config: config}, t: t, allocDir: t.TempDir()}
 		var err error
 		m.state, err = bbolt.Open(string(stateFileIn(config.StateDir)), 0o600, &bbolt.Options{NoSync: true})

@@ -15,7 +15,7 @@ import (
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/client/servicecache"
-	"github.com/nomad-holdover/holdover/internal/rpcwire"
+	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
 )
 
 // stateFile is the Nomad client's own database. It is only ever read.

@@ -7,7 +7,7 @@ import (
 	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/clock"
 	"github.com/nomad-holdover/holdover/internal/policy"
-	"github.com/nomad-holdover/holdover/internal/vaultcreds"
+	"github.com/nomad-holdover/holdover/internal/relay/vault/tokens"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
@@ -87,7 +87,7 @@ func (s *snapshot) queriesOf(owner servicecache.Owner, p policy.Policy, token *t
 }
 
 type tokenState struct {
-	vaultcreds.Token
+	tokens.Token
 	source *source
 }
 

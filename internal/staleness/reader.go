@@ -13,8 +13,8 @@ import (
 	"github.com/nomad-holdover/holdover/internal/clock"
 	"github.com/nomad-holdover/holdover/internal/gate"
 	"github.com/nomad-holdover/holdover/internal/policy"
+	"github.com/nomad-holdover/holdover/internal/relay/vault/tokens"
 	"github.com/nomad-holdover/holdover/internal/upstream"
-	"github.com/nomad-holdover/holdover/internal/vaultcreds"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
@@ -26,7 +26,7 @@ type Reader struct {
 	Gate     *gate.Gate
 	Clock    *clock.Clock
 	Monitors []*upstream.Monitor
-	Keepers  map[string]*vaultcreds.Keeper // by cluster
+	Keepers  map[string]*tokens.Keeper // by cluster
 	// Withheld says why tasks that died in a reboot are not being started.
 	Withheld func() string
 }

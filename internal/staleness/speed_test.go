@@ -9,7 +9,7 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/nomad-holdover/holdover/client/servicecache"
-	"github.com/nomad-holdover/holdover/internal/staleness/nodetest"
+	"github.com/nomad-holdover/holdover/internal/test/statusrig"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
@@ -21,7 +21,7 @@ func BenchmarkStatusInAnOutage(b *testing.B) {
 		shared, fromFile bool
 	}{{"own", false, false}, {"shared", true, false}, {"shared-from-files", true, true}} {
 		b.Run(c.name, func(b *testing.B) {
-			n := nodetest.New(b)
+			n := statusrig.New(b)
 			for i := range 500 {
 				owner, kind, function := servicecache.Owner{AllocID: fmt.Sprint(i), Task: "app"}, nomad, "nomadVar"
 				if c.shared {

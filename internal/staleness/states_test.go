@@ -12,19 +12,19 @@ import (
 	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/staleness"
-	"github.com/nomad-holdover/holdover/internal/staleness/nodetest"
+	"github.com/nomad-holdover/holdover/internal/test/statusrig"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
 const nomad, consul, vault = structs.KindNomad, structs.KindConsul, structs.KindVault
 
-func onNode(t *testing.T, test func(*testing.T, *nodetest.Node)) {
-	synctest.Test(t, func(t *testing.T) { test(t, nodetest.New(t)) })
+func onNode(t *testing.T, test func(*testing.T, *statusrig.Node)) {
+	synctest.Test(t, func(t *testing.T) { test(t, statusrig.New(t)) })
 }
 
 // read returns an allocation's task, and checks that leaving the queries out,
 // as status does, changes nothing else.
-func read(t *testing.T, n *nodetest.Node, allocID string) staleness.Task {
+func read(t *testing.T, n *statusrig.Node, allocID string) staleness.Task {
 	t.Helper()
 	synctest.Wait()
 	allocs := []*allocrunner.Alloc{n.Tasks.Alloc(allocID)}
@@ -43,7 +43,7 @@ func warningCodes(task staleness.Task) (codes []string) {
 }
 
 func TestAgeCountsFromTheOutageThroughClockStepsToTheLimit(t *testing.T) {
-	onNode(t, func(t *testing.T, n *nodetest.Node) {
+	onNode(t, func(t *testing.T, n *statusrig.Node) {
 		owner := n.Place("a", `{{ secret "kv2/app" }}{{ nomadVar "app" }}`)
 		n.Store(owner, vault, "secret", "kv2/data/app")
 		n.Store(owner, nomad, "nomadVar", "app")
@@ -70,7 +70,7 @@ func TestAgeCountsFromTheOutageThroughClockStepsToTheLimit(t *testing.T) {
 }
 
 func TestATaskWithNoAnswerSaysWhy(t *testing.T) {
-	onNode(t, func(t *testing.T, n *nodetest.Node) {
+	onNode(t, func(t *testing.T, n *statusrig.Node) {
 		const template = `{{ nomadVar "app" }}`
 		n.Place("new", template, func(task *allocrunner.Task) { task.Progress = allocrunner.Progress{} })
 		n.Place("off", template, func(task *allocrunner.Task) { task.Meta = map[string]string{structs.MetaStaleOK: "false"} })
@@ -92,7 +92,7 @@ func TestATaskWithNoAnswerSaysWhy(t *testing.T) {
 }
 
 func TestATaskRestoredPastItsLimitIsSaidToBeUnsupervised(t *testing.T) {
-	onNode(t, func(t *testing.T, n *nodetest.Node) {
+	onNode(t, func(t *testing.T, n *statusrig.Node) {
 		q := n.Store(n.Place("a", `{{ nomadVar "app" }}`), nomad, "nomadVar", "app")
 		n.Cut(nomad)
 		time.Sleep(61 * time.Minute)
@@ -107,7 +107,7 @@ func TestATaskRestoredPastItsLimitIsSaidToBeUnsupervised(t *testing.T) {
 }
 
 func TestBadMetaAndExpiredLeasesAreWarnedOf(t *testing.T) {
-	onNode(t, func(t *testing.T, n *nodetest.Node) {
+	onNode(t, func(t *testing.T, n *statusrig.Node) {
 		owner := n.Place("a", `{{ secret "db" }}`, func(task *allocrunner.Task) { task.Meta = map[string]string{structs.MetaStaleOK: "?"} })
 		q := n.Query(owner, vault, "secret", "db")
 		n.Cache.Put(q.Key(), q.Label, servicecache.Answer{Expires: n.Clock.Now().Add(time.Minute)})
@@ -118,7 +118,7 @@ func TestBadMetaAndExpiredLeasesAreWarnedOf(t *testing.T) {
 }
 
 func TestTheNodesQueriesCountForEachTaskThatCouldAskThem(t *testing.T) {
-	onNode(t, func(t *testing.T, n *nodetest.Node) {
+	onNode(t, func(t *testing.T, n *statusrig.Node) {
 		var node servicecache.Owner
 		old := n.Store(node, consul, "key", "a")
 		n.Store(node, consul, "key", "b")

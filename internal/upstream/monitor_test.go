@@ -11,7 +11,7 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/nomad-holdover/holdover/internal/policy"
-	"github.com/nomad-holdover/holdover/internal/testnode"
+	"github.com/nomad-holdover/holdover/internal/test/node"
 	"github.com/nomad-holdover/holdover/internal/upstream"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
@@ -28,7 +28,7 @@ func until(m *upstream.Monitor, state structs.UpstreamState) time.Duration {
 
 func TestAnOutageGoesThroughRecovering(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		n := testnode.New(t, policy.Policy{})
+		n := node.New(t, policy.Policy{})
 		u := n.Upstream(upstream.Servers)
 		bound, cancel := u.View().Bind(t.Context())
 		defer cancel()
@@ -47,7 +47,7 @@ func TestAnOutageGoesThroughRecovering(t *testing.T) {
 
 func TestAStallIsNoticedAndItsEndToo(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		n := testnode.New(t, policy.Policy{})
+		n := node.New(t, policy.Policy{})
 		m, stalled := n.Monitor(upstream.Servers), atomic.Bool{}
 		n.Go(func(ctx context.Context) {
 			m.Run(ctx, func(ctx context.Context) error {
@@ -69,7 +69,7 @@ func TestAStallIsNoticedAndItsEndToo(t *testing.T) {
 
 func TestAnElectionIsNoOutageButLostQuorumIs(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		u := testnode.New(t, policy.Policy{}).Upstream(upstream.Servers)
+		u := node.New(t, policy.Policy{}).Upstream(upstream.Servers)
 		u.Fail(upstream.ErrNoLeader)
 		time.Sleep(4 * time.Second)
 		must.Eq(t, structs.UpstreamUp, u.View().State)
@@ -84,7 +84,7 @@ func TestAnElectionIsNoOutageButLostQuorumIs(t *testing.T) {
 
 func TestFailingRequestsCauseFewProbes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		n := testnode.New(t, policy.Policy{})
+		n := node.New(t, policy.Policy{})
 		m, probes := n.Monitor(upstream.Servers), atomic.Int64{}
 		n.Go(func(ctx context.Context) { m.Run(ctx, func(context.Context) error { probes.Add(1); return nil }) })
 		for range 100 {
@@ -101,7 +101,7 @@ func TestFailingRequestsCauseFewProbes(t *testing.T) {
 
 func TestADrillEndsByItself(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		u := testnode.New(t, policy.Policy{}).Upstream(upstream.Servers)
+		u := node.New(t, policy.Policy{}).Upstream(upstream.Servers)
 		u.Drill(time.Minute)
 		must.True(t, u.View().Down() && u.View().Drilling())
 		must.Between(t, time.Minute, until(u.Monitor, structs.UpstreamRecovering), time.Minute+2*time.Second)
@@ -111,7 +111,7 @@ func TestADrillEndsByItself(t *testing.T) {
 
 func TestAnOutageGoesOnAcrossARestart(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		n := testnode.New(t, policy.Policy{})
+		n := node.New(t, policy.Policy{})
 		u := n.Upstream(upstream.Servers)
 		u.Fail(errRefused)
 		before := u.Confirm(t.Context())
@@ -129,7 +129,7 @@ func TestAnOutageGoesOnAcrossARestart(t *testing.T) {
 
 func TestRecoveryAfterARestartTakesItsFullTime(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		n := testnode.New(t, policy.Policy{})
+		n := node.New(t, policy.Policy{})
 		u := n.Upstream(upstream.Servers)
 		u.Fail(errRefused)
 		time.Sleep(time.Hour)

@@ -1,0 +1,124 @@
+package metrics
+
+import (
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus/testutil/promlint"
+	"github.com/shoenig/test/must"
+
+	"github.com/nomad-holdover/holdover/nomad/structs"
+)
+
+// outage is a status in which every metric has a sample.
+func outage() structs.Status {
+	return structs.Status{
+		Version: "1.2.3",
+		Upstreams: []structs.Upstream{
+			{Kind: structs.KindNomad, Name: "default", State: structs.UpstreamUp},
+			{Kind: structs.KindVault, Name: "pki", State: structs.UpstreamDown, StaleAnswers: 7, DrillUntil: time.Now()},
+		},
+		Tasks: []structs.Task{
+			{State: structs.StateStale, AgeSeconds: 93, RemainingSeconds: new(int64(500))},
+			{State: structs.StateStale, AgeSeconds: 20, RemainingSeconds: new(int64(40))},
+			{State: structs.StateExpired, AgeSeconds: 90, RemainingSeconds: new(int64(0))},
+			{State: structs.StateFresh},
+		},
+		Cache:    structs.Cache{Entries: 4, Bytes: 2048, WriteFailures: 3, HeldRequests: 2},
+		Warnings: []structs.Warning{{Code: "a"}, {Code: "a"}, {Code: "b\xff"}},
+	}
+}
+
+func scrape(t *testing.T, handler http.Handler) string {
+	t.Helper()
+	response := httptest.NewRecorder()
+	handler.ServeHTTP(response, httptest.NewRequest(http.MethodGet, "/metrics", nil))
+	must.Eq(t, http.StatusOK, response.Code)
+	return response.Body.String()
+}
+
+func TestSamplesFollowTheStatus(t *testing.T) {
+	lines := strings.Split(scrape(t, Handler(outage)), "\n")
+	for _, want := range []string{
+		`holdover_build_info{version="1.2.3"} 1`,
+		`holdover_upstream_state{kind="vault",name="pki",state="down"} 1`,
+		`holdover_upstream_state{kind="vault",name="pki",state="up"} 0`,
+		`holdover_upstream_drill{kind="vault",name="pki"} 1`,
+		`holdover_upstream_drill{kind="nomad",name="default"} 0`,
+		`holdover_stale_answers_total{kind="vault",name="pki"} 7`,
+		`holdover_tasks{state="stale"} 2`,
+		`holdover_tasks{state="blocked"} 0`,
+		`holdover_oldest_answer_age_seconds 93`,
+		`holdover_least_time_left_seconds 40`,
+		`holdover_held_requests 2`,
+		`holdover_cache_entries 4`,
+		`holdover_cache_bytes 2048`,
+		`holdover_cache_durable 0`,
+		`holdover_cache_write_failures_total 3`,
+		`holdover_warnings{code="a"} 2`,
+	} {
+		must.SliceContains(t, lines, want)
+	}
+}
+
+func TestStatusIsReadOnceForEachScrape(t *testing.T) {
+	reads := 0
+	handler := Handler(func() structs.Status { reads++; return structs.Status{} })
+	must.Zero(t, reads)
+	scrape(t, handler)
+	scrape(t, handler)
+	must.Eq(t, 2, reads)
+}
+
+func TestAFreshNodeHasNoTimeLeftToAlertOn(t *testing.T) {
+	fresh := func() structs.Status { return structs.Status{Tasks: []structs.Task{{State: structs.StateFresh}}} }
+	must.StrNotContains(t, scrape(t, Handler(fresh)), "holdover_least_time_left_seconds")
+}
+
+func TestNamesFollowPrometheusConventions(t *testing.T) {
+	problems, err := promlint.New(strings.NewReader(scrape(t, Handler(outage)))).Lint()
+	must.NoError(t, err)
+	must.SliceEmpty(t, problems)
+}
+
+func TestTheManualListsExactlyTheMetricsServed(t *testing.T) {
+	served := matches(`(?m)^# TYPE (holdover_\w+) (\w+)$`, scrape(t, Handler(outage)))
+	listed := matches("(?m)^\\| `(holdover_\\w+)` \\| (\\w+) \\|", read(t, "website/metrics.md"))
+	must.Eq(t, served, listed)
+}
+
+func TestAlertsUseOnlyMetricsThatExist(t *testing.T) {
+	served := matches(`(?m)^# TYPE (\w+)`, scrape(t, Handler(outage)))
+	used := matches(`(holdover_\w+)`, read(t, "packaging/alerts.yml"))
+	must.SliceNotEmpty(t, used)
+	must.SliceContainsSubset(t, served, used)
+}
+
+func TestTheManualListsExactlyTheAlerts(t *testing.T) {
+	must.Eq(t,
+		matches(`alert: (\w+)`, read(t, "packaging/alerts.yml")),
+		matches("(?m)^\\| `(Holdover\\w+)` \\|", read(t, "website/metrics.md")))
+}
+
+func read(t *testing.T, path string) string {
+	t.Helper()
+	text, err := os.ReadFile("../../../" + path)
+	must.NoError(t, err)
+	return string(text)
+}
+
+// matches returns the distinct captures of each match, sorted.
+func matches(pattern, text string) []string {
+	var found []string
+	for _, match := range regexp.MustCompile(pattern).FindAllStringSubmatch(text, -1) {
+		found = append(found, strings.Join(match[1:], " "))
+	}
+	slices.Sort(found)
+	return slices.Compact(found)
+}

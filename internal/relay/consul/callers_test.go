@@ -1,0 +1,192 @@
+package consul
+
+import (
+	"encoding/base64"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/shoenig/test/must"
+
+	"github.com/nomad-holdover/holdover/client/allocrunner"
+	"github.com/nomad-holdover/holdover/internal/gate"
+	"github.com/nomad-holdover/holdover/internal/test/node"
+	"github.com/nomad-holdover/holdover/internal/upstream/httplink"
+	"github.com/nomad-holdover/holdover/nomad/structs"
+)
+
+// fakeConsul has JWT logins, which the real one that we can get does not. It
+// answers every read with the caller's token.
+func fakeConsul() http.Handler {
+	var logins atomic.Int64
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		switch {
+		case r.URL.Path == "/v1/status/leader":
+			fmt.Fprint(w, `"127.0.0.1:8300"`)
+		case strings.Contains(string(body), "expired"):
+			http.Error(w, "token is expired", http.StatusInternalServerError)
+		case r.URL.Path == "/v1/acl/login":
+			fmt.Fprintf(w, `{"SecretID":"token-%d"}`, logins.Add(1))
+		default:
+			w.Header().Set("X-Consul-Index", "5")
+			fmt.Fprintf(w, `["for %s"]`, r.Header.Get("X-Consul-Token"))
+		}
+	})
+}
+
+func jwt(claims, signature string) string {
+	return "e30." + base64.RawURLEncoding.EncodeToString([]byte(claims)) + "." + signature
+}
+
+func (r *rig) login(jwt string) (int, string) {
+	return r.call("POST", "/v1/acl/login", "", fmt.Sprintf(`{"AuthMethod":"m","BearerToken":%q,"Meta":{"requested_by":"nomad_task_app"}}`, jwt))
+}
+
+const (
+	read      = "/v1/kv/app?stale=&wait=1s"
+	appClaims = `{"nomad_allocation_id":"alloc","nomad_task":"app"}`
+)
+
+func (r *rig) mustRead(path, token string, wantStatus int) {
+	r.t.Helper()
+	status, body := r.call("GET", path, token, "")
+	must.Eq(r.t, wantStatus, status, must.Sprint(path, " ", token))
+	if status == http.StatusOK {
+		must.Eq(r.t, fmt.Sprintf(`["for %s"]`, token), body)
+	}
+}
+
+// nomad#27824
+func TestAQueryUnderAnotherTokenIsAMiss(t *testing.T) {
+	r := newRig(t, fakeConsul())
+	r.mustRead(read, "shared", http.StatusOK)
+	r.monitor.Drill(time.Hour)
+	r.mustRead(read, "shared", http.StatusOK)
+	r.mustRead(read, "", http.StatusBadGateway)
+	r.mustRead(read, "other", http.StatusBadGateway)
+	r.mustRead(read+"&dc=two", "shared", http.StatusBadGateway)
+}
+
+func TestAnApplicationsCallsAreNeverCached(t *testing.T) {
+	r := newRig(t, fakeConsul())
+	r.AddTask("alloc", allocrunner.Task{Progress: node.Running})
+	r.login(jwt(`{"nomad_allocation_id":"alloc","nomad_service":"web"}`, "a"))
+	calls := [][2]string{
+		{"/v1/kv/lock", ""}, {read + "&consistent", ""}, {read + "&raw", ""}, {"/v1/session/list?stale", ""},
+		{"/v1/agent/self", ""}, {"/v1/catalog/datacenters", ""}, {read, "token-1"},
+	}
+	for _, call := range calls {
+		r.mustRead(call[0], call[1], http.StatusOK)
+	}
+	entries, _ := r.Cache.Size()
+	must.Eq(t, 0, entries)
+
+	r.mustRead(read, "", http.StatusOK)
+	r.monitor.Drill(time.Hour)
+	for _, call := range calls {
+		r.mustRead(call[0], call[1], http.StatusBadGateway)
+	}
+}
+
+func TestOnlyAJWTThatTheClientWasGivenLeadsToATasksAnswers(t *testing.T) {
+	r := newRig(t, fakeConsul())
+	owner := r.AddTask("alloc", allocrunner.Task{Progress: node.Running})
+	r.given[jwt(appClaims, "real")] = true
+	r.login(jwt(appClaims, "real"))
+	r.login(jwt(appClaims, "from another issuer"))
+	holder, _, _ := r.Tasks.Holder(structs.KindConsul, "token-1")
+	must.Eq(t, owner, holder)
+	r.mustRead(read, "token-1", http.StatusOK)
+
+	r.monitor.Drill(time.Hour)
+	r.mustRead(read, "token-1", http.StatusOK)
+	r.mustRead(read, "token-2", http.StatusBadGateway)
+}
+
+// nomad#25898
+func TestARefusedLoginIsPassedOnAndIsNoOutage(t *testing.T) {
+	r := newRig(t, fakeConsul())
+	status, body := r.login("expired")
+	must.Eq(t, http.StatusInternalServerError, status)
+	must.Eq(t, "token is expired\n", body)
+	must.True(t, r.monitor.Confirm(t.Context()).Up())
+}
+
+func TestALoginIsReplayedOnceAfterARestartInAnOutage(t *testing.T) {
+	r := newRig(t, fakeConsul())
+	r.AddTask("alloc", allocrunner.Task{Progress: node.Running})
+	genuine := jwt(appClaims, "real")
+	r.given[genuine] = true
+	_, granted := r.login(genuine)
+
+	r.start()
+	r.monitor.Drill(time.Hour)
+	status, _ := r.login(jwt(appClaims, "forged"))
+	must.Eq(t, http.StatusBadGateway, status)
+	_, replayed := r.login(genuine)
+	must.Eq(t, granted, replayed)
+	_, checked := r.call("GET", "/v1/acl/token/self?stale=", "token-1", "")
+	must.Eq(t, granted, checked)
+	status, _ = r.login(genuine)
+	must.Eq(t, http.StatusBadGateway, status)
+}
+
+func TestWhatIsNotConsulsAnswerIsNotKept(t *testing.T) {
+	for name, c := range map[string]struct {
+		status              int
+		header, value, body string
+		want                gate.Verdict
+	}{
+		"a portal's page":  {200, "Content-Type", "text/html", "<html>", gate.Unreachable},
+		"a balancer's 403": {403, "Content-Type", "text/html", "<html>", gate.Unreachable},
+		"a balancer's 200": {200, "Content-Type", "text/plain", "maintenance", gate.Unreachable},
+		"a balancer's 404": {404, "Content-Type", "text/plain", "no route", gate.Failed},
+		"no leader":        {200, "X-Consul-Knownleader", "false", "[]", gate.Unreachable},
+		"no servers":       {500, "X-Consul-Index", "5", "No known Consul servers", gate.Failed},
+		"denied":           {403, "Content-Type", "text/plain", "Permission denied", gate.Denied},
+		"no such key":      {404, "X-Consul-Index", "5", "", gate.Answered},
+	} {
+		reply := &httplink.Reply{Status: c.status, Header: http.Header{c.header: {c.value}}, Body: []byte(c.body)}
+		must.Eq(t, c.want, judge("/v1/kv/app", reply, nil).Verdict, must.Sprint(name))
+	}
+}
+
+func TestStreamedHealthIsAnAnswerThoughItNamesNoLeader(t *testing.T) {
+	reply := &httplink.Reply{Status: http.StatusOK, Header: http.Header{"X-Consul-Knownleader": {"false"}}, Body: []byte("[]")}
+	must.Eq(t, gate.Answered, judge("/v1/health/service/web", reply, nil).Verdict)
+}
+
+func TestTheLocalAgentIsAskedAboutItselfEvenWithoutServers(t *testing.T) {
+	var serversGone atomic.Bool
+	consul := fakeConsul()
+	r := newRig(t, http.HandlerFunc(func(w http.ResponseWriter, in *http.Request) {
+		if serversGone.Load() && in.URL.Path != "/v1/agent/self" {
+			http.Error(w, "No known Consul servers", http.StatusInternalServerError)
+			return
+		}
+		consul.ServeHTTP(w, in)
+	}))
+	var fromFile allocrunner.Task
+	fromFile.Templates.Add("", "", "")
+	r.AddTask("alloc", fromFile)
+	serversGone.Store(true)
+	must.True(t, r.monitor.Confirm(t.Context()).Down())
+	r.mustRead("/v1/agent/self", "", http.StatusOK)
+}
+
+func TestANewAllocationThatMustLogInWaitsForConsul(t *testing.T) {
+	r := newRig(t, fakeConsul())
+	r.Tasks.Learn(&allocrunner.Alloc{ID: "logs-in", ConsulLogins: []string{"default"}, Tasks: []allocrunner.Task{{Name: "app"}}})
+	r.AddTask("plain", allocrunner.Task{})
+	r.monitor.Drill(time.Hour)
+	r.relay.Admit(t.Context(), "plain")
+
+	time.AfterFunc(100*time.Millisecond, func() { r.monitor.Drill(0) })
+	r.relay.Admit(t.Context(), "logs-in")
+	must.False(t, r.monitor.View().Down())
+}

@@ -1,0 +1,161 @@
+// Package identity carries workload identities through an outage of the servers.
+//
+// A signing that cannot reach them is held, never failed. The one exception is
+// the signing with which the client restores an allocation: until that is
+// answered its tasks are not supervised, so it gets the last identities again,
+// expired or not.
+package identity
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/nomad-holdover/holdover/client/allocrunner"
+	"github.com/nomad-holdover/holdover/client/servicecache"
+	"github.com/nomad-holdover/holdover/internal/assignments"
+	"github.com/nomad-holdover/holdover/internal/durable"
+	"github.com/nomad-holdover/holdover/internal/upstream"
+	"github.com/nomad-holdover/holdover/internal/upstream/nomadlink"
+	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
+)
+
+const method = "Alloc.SignIdentities"
+
+// earliestRenewal is how long Nomad waits, at least, between restoring an
+// allocation and renewing its identities.
+const earliestRenewal = 10 * time.Second
+
+// Signer is safe for concurrent use.
+type Signer struct {
+	link     *nomadlink.Link
+	tasks    *allocrunner.Registry
+	watch    *assignments.Watch
+	table    *durable.Table[record]
+	stopping context.Context
+
+	// Admissions can each hold the first signing of an allocation that has never
+	// started. They are set before the agent starts.
+	Admissions []func(ctx context.Context, allocID string)
+
+	mu    sync.Mutex
+	asked map[string]bool // allocations, since the agent started
+}
+
+// New returns a Signer. stopping ends when Nomad has been told to stop.
+func New(stopping context.Context, link *nomadlink.Link, tasks *allocrunner.Registry, watch *assignments.Watch) *Signer {
+	s := &Signer{
+		link: link, tasks: tasks, watch: watch, stopping: stopping,
+		table: durable.NewTable[record](link.File, "identities"),
+		asked: map[string]bool{},
+	}
+	tasks.OnRetire(func() {
+		s.table.Keep(func(id string, _ record) bool { return tasks.Alloc(id).Protected() })
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		for id := range s.asked {
+			if a := tasks.Alloc(id); a != nil && a.Ended {
+				delete(s.asked, id)
+			}
+		}
+	})
+	return s
+}
+
+// Sign handles the client's Alloc.SignIdentities.
+func (s *Signer) Sign(ctx context.Context, request rpcwire.Value) (rpcwire.Value, error) {
+	wanted := slices.Collect(request.Get("Identities").Items())
+	if len(wanted) == 0 {
+		return s.link.Call(ctx, method, request)
+	}
+	id := wanted[0].Get("AllocID").Text()
+	s.mu.Lock()
+	first := !s.asked[id]
+	s.asked[id] = true
+	s.mu.Unlock()
+
+	alloc := s.tasks.Alloc(id)
+	stranger := alloc == nil && s.tasks.Protects(servicecache.Owner{})
+	if !alloc.Protected() && !stranger {
+		return s.link.Call(ctx, method, request)
+	}
+
+	early := false
+	if first && !stranger && !alloc.Started() {
+		early = s.admit(ctx, id)
+		// A held signing keeps the agent from exiting. Failing it would kill
+		// running tasks, but here there are none.
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithCancel(ctx)
+		defer cancel()
+		defer context.AfterFunc(s.stopping, func() {
+			if s.link.Monitor.Confirm(ctx).Down() {
+				cancel()
+			}
+		})()
+	}
+
+	var replay rpcwire.Value
+	if first && alloc.Started() {
+		replay = s.replay(id, wanted)
+	}
+	replayed := false
+	reply, err := s.link.Insist(ctx, method, func(view upstream.View) (_, reply rpcwire.Value) {
+		if replayed = view.Down() && replay != nil; replayed {
+			reply = replay
+		}
+		return request, reply
+	})
+	if err != nil {
+		return nil, err
+	}
+	s.remember(id, reply, handOver{fresh: !replayed, toClient: true, first: first && !alloc.Started() && !stranger})
+	if early {
+		reply = expired(reply)
+	}
+	return reply, nil
+}
+
+// admit waits for the Admissions, and reports whether it let go because the
+// agent is stopping.
+func (s *Signer) admit(ctx context.Context, id string) (stopping bool) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(s.stopping, cancel)()
+	for _, admission := range s.Admissions {
+		admission(ctx, id)
+	}
+	return s.stopping.Err() != nil
+}
+
+// replay assembles a reply from the stored identities, or returns nil. It does
+// not answer a renewal, which would fire the identities' change_mode for nothing.
+func (s *Signer) replay(id string, wanted []rpcwire.Value) rpcwire.Value {
+	stored, _ := s.table.Get(id)
+	contact := s.link.Node.FirstContact()
+	restoring := time.Since(contact) < earliestRenewal
+	var signed []rpcwire.Value
+	for _, want := range wanted {
+		last, ok := stored.Latest[handleOf(want)]
+		if !ok {
+			return nil
+		}
+		restoring = restoring || last.Expiration != 0 && time.Unix(last.Expiration, 0).Before(contact)
+		signed = append(signed, want.With("JWT", rpcwire.Text(last.JWT)).With("Expiration", last.expiration()))
+	}
+	if !restoring {
+		return nil
+	}
+	return rpcwire.Map{"SignedIdentities": rpcwire.Array(signed...), "Index": rpcwire.Uint(1)}.Value()
+}
+
+// expired backdates a reply, so that the client asks again at its next start
+// and is held again. With stored identities it would go straight to its login.
+func expired(reply rpcwire.Value) rpcwire.Value {
+	var signed []rpcwire.Value
+	for identity := range reply.Get("SignedIdentities").Items() {
+		signed = append(signed, identity.With("Expiration", rpcwire.Time(time.Unix(1, 0))))
+	}
+	return reply.With("SignedIdentities", rpcwire.Array(signed...))
+}

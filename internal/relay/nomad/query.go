@@ -1,0 +1,149 @@
+package nomad
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/nomad-holdover/holdover/client/servicecache"
+	"github.com/nomad-holdover/holdover/internal/claims"
+	"github.com/nomad-holdover/holdover/internal/gate"
+	"github.com/nomad-holdover/holdover/internal/templates"
+	"github.com/nomad-holdover/holdover/internal/upstream/nomadlink"
+	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
+	"github.com/nomad-holdover/holdover/nomad/structs"
+)
+
+// maxWait is how long a server lets a query block, and does if told nothing.
+const maxWait = 300 * time.Second
+
+// shape is what differs between the calls that templates make.
+type shape struct {
+	function string // in a template; none for the token check
+	argument string // the request's field that the function names
+	result   string // the reply's field that holds the answer
+}
+
+var queries = map[string]shape{
+	// The client checks the task's token before every query.
+	"ACL.WhoAmI":                     {result: "Identity"},
+	"ServiceRegistration.GetService": {"nomadService", "ServiceName", "Services"},
+	"ServiceRegistration.List":       {"nomadServices", "", "Services"},
+	"Variables.Read":                 {"nomadVar", "Path", "Data"},
+	"Variables.List":                 {"nomadVarList", "Prefix", "Data"},
+}
+
+// templateQuery sends a template's query through the gate. An operator's or an
+// application's use of the same method is only forwarded.
+func (r *Relay) templateQuery(method string, shape shape) Handler {
+	return func(ctx context.Context, request rpcwire.Value) (reply rpcwire.Value, err error) {
+		owner, isTemplate := r.asker(ctx, request)
+		if !isTemplate {
+			return r.Link.Call(ctx, method, request)
+		}
+
+		var result gate.Result
+		q := &gate.Query{
+			Upstream:  r.Link.Monitor,
+			Owner:     owner,
+			Digest:    servicecache.Sum(method), // the token check depends on the token alone, and never blocks
+			HasLeader: true,
+			Fetch: func(ctx context.Context, mode gate.Mode) gate.Result {
+				reply, err = r.Link.Call(ctx, method, inMode(request, mode))
+				result = shape.judge(reply, err)
+				return result
+			},
+		}
+		if shape.function != "" {
+			q.Digest = digest(method, request)
+			q.Label = templates.Label(shape.function, request.Get(shape.argument).Text())
+			q.MinIndex = request.Get("MinQueryIndex").Uint()
+			if q.Wait = time.Duration(request.Get("MaxQueryTime").Uint()); q.Wait <= 0 || q.Wait > maxWait {
+				q.Wait = maxWait
+			}
+		}
+
+		switch source, cached := r.Gate.Resolve(ctx, q); {
+		case source == gate.Cache:
+			return cached.Body, nil
+		case source == gate.Nothing || result.Verdict == gate.Unreachable && r.Tasks.Protects(owner):
+			return nil, r.Link.Unreachable()
+		}
+		return reply, err
+	}
+}
+
+// asker returns the task behind a template's query. Templates use the task's
+// default identity and allow stale reads; other callers lack one or the other.
+func (r *Relay) asker(ctx context.Context, request rpcwire.Value) (_ servicecache.Owner, isTemplate bool) {
+	if !request.Get("AllowStale").Bool() {
+		return servicecache.Owner{}, false
+	}
+	token := request.Get("AuthToken").Text()
+	if owner, _, ok := r.Tasks.Holder(structs.KindNomad, token); ok {
+		return owner, true
+	}
+	claimed := claims.Read(token).AllocID
+	if slices.Contains(r.Tasks.Strangers(), claimed) {
+		r.Adopted(ctx)
+	}
+	// In the other order, a task that is adopted in between would be in neither.
+	unknown := slices.Contains(r.Tasks.Strangers(), claimed)
+	if owner, _, ok := r.Tasks.Holder(structs.KindNomad, token); ok {
+		return owner, true
+	}
+	// An owner with no task has no answers. The most it can get is a wait.
+	return servicecache.Owner{AllocID: claimed}, unknown
+}
+
+// digest names a query by every field that can change its answer. Empty fields
+// are left out, so that answers are still found after an upgrade of Nomad.
+func digest(method string, request rpcwire.Value) servicecache.Digest {
+	var parts []string
+	for name, value := range request.Fields() {
+		switch name {
+		case "AuthToken", "MinQueryIndex", "MaxQueryTime", "AllowStale", "Forwarded":
+		default:
+			if !value.Empty() {
+				parts = append(parts, name+"="+string(value))
+			}
+		}
+	}
+	slices.Sort(parts)
+	return servicecache.Sum(append(parts, method)...)
+}
+
+func inMode(request rpcwire.Value, mode gate.Mode) rpcwire.Value {
+	switch mode {
+	case gate.Immediate:
+		return request.Without("MinQueryIndex")
+	case gate.FromLeader:
+		return request.Without("MinQueryIndex", "AllowStale")
+	}
+	return request
+}
+
+func (s shape) judge(reply rpcwire.Value, err error) gate.Result {
+	switch {
+	case nomadlink.Unanswered(err):
+		return gate.Result{Verdict: gate.Unreachable}
+	case nomadlink.Denied(err):
+		return gate.Result{Verdict: gate.Denied}
+	case err != nil:
+		return gate.Result{Verdict: gate.Failed}
+	case s.function != "" && !reply.Get("KnownLeader").Bool():
+		// It may come from the old snapshot of a server that has just restarted.
+		return gate.Result{Verdict: gate.Unreachable}
+	}
+	result := reply.Get(s.result)
+	if s.function == "" {
+		result = result.Without("RemoteIP", "TLSName") // they describe the connection
+	}
+	answer := servicecache.Answer{
+		Body:    reply,
+		Index:   reply.Get("Index").Uint(),
+		Empty:   result.Empty(),
+		Content: servicecache.Sum(result.Canonical()),
+	}
+	return gate.Result{Verdict: gate.Answered, Answer: answer}
+}

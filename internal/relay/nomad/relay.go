@@ -1,0 +1,200 @@
+// Package nomad stands in for the Nomad servers towards the client.
+//
+// It carries every call and stream both ways, keeps the client from learning
+// the servers' real addresses, and sends template queries through the gate.
+// Calls that need more than that are handled by other packages, which the agent
+// attaches with Handle and HandleNode.
+package nomad
+
+import (
+	"bufio"
+	"context"
+	"crypto/tls"
+	"errors"
+	"io"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/nomad-holdover/holdover/client/allocrunner"
+	"github.com/nomad-holdover/holdover/internal/gate"
+	"github.com/nomad-holdover/holdover/internal/upstream"
+	"github.com/nomad-holdover/holdover/internal/upstream/nomadlink"
+	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
+)
+
+const greetingTimeout = 10 * time.Second
+
+// Handler answers one call. Its context ends when the caller disconnects.
+type Handler func(ctx context.Context, request rpcwire.Value) (rpcwire.Value, error)
+
+// Config is what a Relay is made from.
+type Config struct {
+	Listener net.Listener
+	TLS      *tls.Config // nil for plain RPC
+	Link     *nomadlink.Link
+	Gate     *gate.Gate
+	Tasks    *allocrunner.Registry
+	// Adopted waits a moment for allocations that predate Holdover to be known.
+	Adopted func(context.Context)
+}
+
+// Relay serves the client's RPC.
+type Relay struct {
+	Config
+	anyone   map[string]Handler
+	nodeOnly map[string]Handler
+
+	// client is the connection on which the node last spoke. Calls from the
+	// servers carry users' tokens, so they go nowhere else.
+	client    atomic.Pointer[rpcwire.Session]
+	heartbeat atomic.Int64 // the Instant by which the next one is due, or zero
+	accepted  atomic.Int64 // the Instant at which the servers last took one
+}
+
+// New returns a Relay, and has the Link send it the servers' calls.
+func New(config Config) *Relay {
+	r := &Relay{Config: config, anyone: map[string]Handler{}, nodeOnly: map[string]Handler{}}
+	// The client accepts an address only if it answers a ping.
+	r.Handle("Status.Ping", func(context.Context, rpcwire.Value) (rpcwire.Value, error) { return rpcwire.Map{}.Value(), nil })
+	for _, method := range []string{"Node.Register", "Node.UpdateStatus"} {
+		r.Handle(method, r.forwardWithoutServers(method))
+		r.HandleNode(method, r.nodeHeartbeat(method))
+	}
+	for method, shape := range queries {
+		r.Handle(method, r.templateQuery(method, shape))
+	}
+	r.Link.Reverse = r.reverse
+	return r
+}
+
+// Handle sets the Handler of a method. It must be called before Run.
+func (r *Relay) Handle(method string, h Handler) { r.anyone[method] = h }
+
+// HandleNode is like Handle, for the client's own calls alone.
+func (r *Relay) HandleNode(method string, h Handler) { r.nodeOnly[method] = h }
+
+// Run serves until ctx ends.
+func (r *Relay) Run(ctx context.Context) {
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	defer context.AfterFunc(ctx, func() { _ = r.Listener.Close() })()
+	for {
+		conn, err := r.Listener.Accept()
+		if err == nil {
+			wg.Go(func() { r.serveConn(ctx, conn) })
+		} else if errors.Is(err, net.ErrClosed) || !upstream.Sleep(ctx, 100*time.Millisecond) {
+			return
+		}
+	}
+}
+
+func (r *Relay) serveConn(ctx context.Context, raw net.Conn) {
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	context.AfterFunc(ctx, func() { _ = raw.Close() })
+
+	conn, kind := raw, readType(raw)
+	if r.TLS != nil {
+		if kind != rpcwire.TypeTLS {
+			return
+		}
+		conn = tls.Server(raw, r.TLS)
+		kind = readType(conn)
+	}
+	switch kind {
+	case rpcwire.TypeStreaming:
+		r.splice(ctx, conn)
+	case rpcwire.TypeMultiplex:
+		session, err := rpcwire.Multiplex(conn, false)
+		if err != nil {
+			return
+		}
+		defer func() { _ = session.Close() }()
+		for {
+			stream, err := session.Accept()
+			if err != nil {
+				return
+			}
+			wg.Go(func() { r.serveStream(ctx, session, stream) })
+		}
+	}
+}
+
+func (r *Relay) serveStream(ctx context.Context, session *rpcwire.Session, stream net.Conn) {
+	defer func() { _ = stream.Close() }()
+	switch readType(stream) {
+	case rpcwire.TypeStreaming:
+		r.splice(ctx, stream)
+	case rpcwire.TypeCalls:
+		reader := bufio.NewReaderSize(stream, 1024)
+		for {
+			call, readErr := rpcwire.ReadFrame(reader)
+			err := readErr
+			if err == nil {
+				call.Body, err = r.answer(ctx, session, call)
+			}
+			if err != nil {
+				call.Error = err.Error()
+			}
+			if call.Method == "" || call.Write(stream) != nil || readErr != nil {
+				return
+			}
+		}
+	}
+}
+
+func (r *Relay) answer(ctx context.Context, session *rpcwire.Session, call rpcwire.Frame) (rpcwire.Value, error) {
+	if h := r.nodeOnly[call.Method]; h != nil && r.Link.Node.Sent(call.Body) {
+		r.client.Store(session)
+		return h(ctx, call.Body)
+	}
+	if h := r.anyone[call.Method]; h != nil {
+		return h(ctx, call.Body)
+	}
+	return r.Link.Call(ctx, call.Method, call.Body)
+}
+
+// splice carries a streaming call from the client to a server.
+func (r *Relay) splice(ctx context.Context, conn net.Conn) {
+	server, err := r.Link.Stream(ctx)
+	if err != nil {
+		return
+	}
+	ctx, cancel := r.Link.Monitor.View().Bind(ctx)
+	defer cancel()
+	context.AfterFunc(ctx, func() { _ = server.Close() })
+	rpcwire.Splice(conn, server)
+}
+
+// reverse carries a server's call, for logs, exec or stats, to the client.
+func (r *Relay) reverse(stream net.Conn) {
+	defer func() { _ = stream.Close() }()
+	session := r.client.Load()
+	if session == nil {
+		return
+	}
+	// The client, like a server, stalls on a stream that lacks its type byte.
+	kind := readType(stream)
+	if kind == 0 {
+		return
+	}
+	client, err := session.Open()
+	if err != nil {
+		return
+	}
+	_, _ = client.Write([]byte{kind}) // Splice meets the same error
+	rpcwire.Splice(stream, client)
+}
+
+// readType returns zero if no byte comes.
+func readType(conn net.Conn) byte {
+	var b [1]byte
+	_ = conn.SetDeadline(time.Now().Add(greetingTimeout))
+	_, _ = io.ReadFull(conn, b[:])
+	_ = conn.SetDeadline(time.Time{})
+	return b[0]
+}

@@ -1,0 +1,193 @@
+// Package services acknowledges the service registrations that cannot reach
+// the servers, and delivers them later.
+//
+// Nomad fails a restored allocation whose services it cannot register, and does
+// not restart a crashed task until its services are removed. Only the last write
+// to each service matters, so the queue keeps one for each, in order.
+package services
+
+import (
+	"context"
+	"fmt"
+	"regexp"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/nomad-holdover/holdover/client/allocrunner"
+	"github.com/nomad-holdover/holdover/client/servicecache"
+	"github.com/nomad-holdover/holdover/internal/durable"
+	"github.com/nomad-holdover/holdover/internal/upstream/nomadlink"
+	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
+	"github.com/nomad-holdover/holdover/internal/wait"
+)
+
+// The methods that the Queue handles.
+const (
+	MethodUpsert = "ServiceRegistration.Upsert"
+	MethodDelete = "ServiceRegistration.DeleteByID"
+)
+
+const (
+	maxWrites  = 10_000
+	retryEvery = time.Second
+)
+
+var errFull = fmt.Errorf("holdover: Nomad servers unreachable, and %d service writes already wait for them", maxWrites)
+
+// Write is the last thing that the client wanted for one service.
+type Write struct {
+	ID        string
+	Namespace string
+	AllocID   string
+	Service   rpcwire.Value // nil to delete
+}
+
+// Queue is safe for concurrent use.
+type Queue struct {
+	link  *nomadlink.Link
+	tasks *allocrunner.Registry
+	log   *durable.Log[Write]
+	added wait.Signal
+
+	mu        sync.Mutex
+	positions map[string]uint64 // by service ID
+}
+
+// New returns the Queue that log holds.
+func New(link *nomadlink.Link, tasks *allocrunner.Registry, log *durable.Log[Write]) *Queue {
+	q := &Queue{link: link, tasks: tasks, log: log, positions: map[string]uint64{}}
+	for _, e := range log.Entries() {
+		q.supersede(e.Record.ID, e.Position)
+	}
+	return q
+}
+
+// Upsert handles the client's ServiceRegistration.Upsert.
+func (q *Queue) Upsert(ctx context.Context, request rpcwire.Value) (rpcwire.Value, error) {
+	var writes []Write
+	for s := range request.Get("Services").Items() {
+		writes = append(writes, Write{s.Get("ID").Text(), s.Get("Namespace").Text(), s.Get("AllocID").Text(), s})
+	}
+	return q.handle(ctx, MethodUpsert, request, writes)
+}
+
+// A deletion names its allocation only within the service's ID.
+var allocInID = regexp.MustCompile(`[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}`)
+
+// Delete handles the client's ServiceRegistration.DeleteByID.
+func (q *Queue) Delete(ctx context.Context, request rpcwire.Value) (rpcwire.Value, error) {
+	id := request.Get("ID").Text()
+	return q.handle(ctx, MethodDelete, request, []Write{{ID: id, Namespace: request.Get("Namespace").Text(), AllocID: allocInID.FindString(id)}})
+}
+
+func (q *Queue) handle(ctx context.Context, method string, request rpcwire.Value, writes []Write) (rpcwire.Value, error) {
+	// A write must not overtake a queued one for the same service.
+	if !slices.ContainsFunc(writes, q.waiting) {
+		reply, err := q.link.CallAsNode(ctx, method, request)
+		if !slices.ContainsFunc(writes, q.protected) || !q.link.Inconclusive(ctx, err) {
+			return reply, err
+		}
+	}
+	if err := q.add(writes); err != nil {
+		return nil, err
+	}
+	q.log.Sync()
+	return rpcwire.Map{}.Value(), nil
+}
+
+func (q *Queue) protected(w Write) bool {
+	a := q.tasks.Alloc(w.AllocID)
+	if a == nil || a.Ended {
+		return q.tasks.Protects(servicecache.Owner{}) || w.Service == nil
+	}
+	return a.Protected()
+}
+
+func (q *Queue) waiting(w Write) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.positions[w.ID] != 0
+}
+
+func (q *Queue) add(writes []Write) error {
+	defer q.added.Broadcast()
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, w := range writes {
+		if q.positions[w.ID] == 0 && len(q.positions) >= maxWrites {
+			return errFull
+		}
+		q.supersede(w.ID, q.log.Append(w))
+	}
+	return nil
+}
+
+func (q *Queue) supersede(id string, position uint64) {
+	if old := q.positions[id]; old != 0 {
+		q.log.Remove(old)
+	}
+	q.positions[id] = position
+}
+
+// Run delivers until ctx ends. A write leaves the queue only after its reply,
+// and sending one twice does no harm, so being killed midway loses nothing.
+func (q *Queue) Run(ctx context.Context) {
+	for ctx.Err() == nil {
+		added, view := q.added.Next(), q.link.Monitor.View()
+		var again <-chan time.Time
+		if !view.Down() && !q.drain(ctx) {
+			again = time.After(retryEvery)
+		}
+		select {
+		case <-added:
+		case <-view.Changed:
+		case <-again:
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (q *Queue) drain(ctx context.Context) (done bool) {
+	done = true
+	for _, e := range q.log.Entries() {
+		switch err := q.deliver(ctx, e.Record); {
+		case nomadlink.Unanswered(err) || nomadlink.Denied(err) && !q.link.Node.Joined():
+			return false
+		case nomadlink.Denied(err):
+			// The node is accepted, so this may concern one write alone. It is
+			// tried again, but must not keep the others back.
+			done = false
+			continue
+		case err != nil && !nomadlink.Says(err, "service registration not found"):
+			q.link.Log.Error("the servers rejected a queued service write", "service_id", e.Record.ID, "error", err)
+		}
+		// It leaves the disk before newer writes may go directly, or after a
+		// crash it could be sent again over one of them.
+		q.log.Remove(e.Position)
+		q.log.Sync()
+		q.mu.Lock()
+		if q.positions[e.Record.ID] == e.Position {
+			delete(q.positions, e.Record.ID)
+		}
+		q.mu.Unlock()
+	}
+	return done
+}
+
+func (q *Queue) deliver(ctx context.Context, w Write) error {
+	if w.Service != nil {
+		// The servers would register a service of a finished allocation, and
+		// nothing would ever remove it.
+		alloc, err := q.link.FetchAlloc(ctx, w.AllocID)
+		if err != nil {
+			return err
+		}
+		if known := q.tasks.Alloc(w.AllocID); alloc != nil && !nomadlink.Finished(alloc) && (known == nil || !known.Ended) {
+			_, err = q.link.CallAsNode(ctx, MethodUpsert, rpcwire.Map{"Services": rpcwire.Array(w.Service)}.Value())
+			return err
+		}
+	}
+	_, err := q.link.CallAsNode(ctx, MethodDelete, rpcwire.Map{"ID": rpcwire.Text(w.ID), "Namespace": rpcwire.Text(w.Namespace)}.Value())
+	return err
+}

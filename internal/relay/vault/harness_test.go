@@ -1,0 +1,211 @@
+package vault
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"net/url"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/shoenig/test/must"
+	"github.com/shoenig/test/wait"
+
+	"github.com/nomad-holdover/holdover/client/allocrunner"
+	"github.com/nomad-holdover/holdover/client/servicecache"
+	"github.com/nomad-holdover/holdover/internal/claims"
+	"github.com/nomad-holdover/holdover/internal/nomadconfig"
+	"github.com/nomad-holdover/holdover/internal/policy"
+	"github.com/nomad-holdover/holdover/internal/relay/vault/tokens"
+	"github.com/nomad-holdover/holdover/internal/test/node"
+	"github.com/nomad-holdover/holdover/internal/upstream"
+	"github.com/nomad-holdover/holdover/internal/upstream/httplink"
+	"github.com/nomad-holdover/holdover/nomad/structs"
+)
+
+// host is what the relays of one agent share.
+type host struct {
+	*node.Node
+	t     *testing.T
+	given sync.Map // the JWTs that the client was given
+}
+
+func newNode(t *testing.T) *host {
+	return &host{Node: node.New(t, policy.Policy{StaleOK: true}), t: t}
+}
+
+func (n *host) Given(jwt string) (given, spent bool) {
+	_, given = n.given.Load(jwt)
+	return given, claims.Read(jwt).Expired()
+}
+
+func (*host) Adopted(string) bool                                         { return false }
+func (*host) ForLogin(context.Context, servicecache.Owner, string) string { return "" }
+func (*host) CanLogIn(servicecache.Owner, string) bool                    { return true }
+
+// rig is a Relay, and a tap on the line to its Vault.
+type rig struct {
+	*Relay
+	*host
+	url string
+
+	cutOff atomic.Bool
+	// loseReplyTo is a path whose next request reaches Vault, but gets no reply.
+	loseReplyTo atomic.Value
+
+	mu   sync.Mutex
+	sent []sent
+}
+
+// sent is a request that reached Vault.
+type sent struct {
+	path, body string
+	header     http.Header
+}
+
+func (n *host) relay(cluster string, vault http.Handler) *rig {
+	r := &rig{host: n}
+	tap := httptest.NewServer(r.tap(vault))
+	n.t.Cleanup(tap.Close)
+	address, err := url.Parse(tap.URL)
+	must.NoError(n.t, err)
+
+	ctx := n.t.Context()
+	monitor := n.Monitor(upstream.ID{Kind: structs.KindVault, Name: cluster})
+	r.Relay = New(Config{
+		Link: httplink.New(monitor, nomadconfig.Endpoint{URL: address}, nil, nil), Gate: n.Gate, Identities: n, Timeout: time.Minute,
+		Keeper: tokens.New(tokens.Config{
+			Monitor: monitor, Tasks: n.Tasks, Cache: n.Cache, Identities: n, Stopping: ctx, File: n.File, Clock: n.Clock,
+		}),
+	})
+	n.Go(r.Run)
+	front := httptest.NewServer(r.Relay)
+	n.t.Cleanup(func() {
+		front.CloseClientConnections()
+		front.Close()
+	})
+	r.url = front.URL
+	must.True(n.t, monitor.Settled(ctx).Up())
+	return r
+}
+
+func (r *rig) tap(vault http.Handler) http.HandlerFunc {
+	return func(w http.ResponseWriter, in *http.Request) {
+		if r.cutOff.Load() {
+			panic(http.ErrAbortHandler)
+		}
+		body, _ := io.ReadAll(in.Body)
+		in.Body = io.NopCloser(bytes.NewReader(body))
+		path := strings.TrimPrefix(in.URL.Path, "/v1/")
+		r.mu.Lock()
+		r.sent = append(r.sent, sent{path, string(body), in.Header.Clone()})
+		r.mu.Unlock()
+		if r.loseReplyTo.CompareAndSwap(path, "") {
+			vault.ServeHTTP(httptest.NewRecorder(), in)
+			panic(http.ErrAbortHandler)
+		}
+		vault.ServeHTTP(w, in)
+	}
+}
+
+func (r *rig) sentTo(path string) (requests []sent) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, s := range r.sent {
+		if s.path == path {
+			requests = append(requests, s)
+		}
+	}
+	return requests
+}
+
+func (r *rig) await(what string, holds func() bool) {
+	r.t.Helper()
+	must.Wait(r.t, wait.InitialSuccess(wait.BoolFunc(holds), wait.Timeout(time.Minute), wait.Gap(10*time.Millisecond)), must.Sprint(what))
+}
+
+func (r *rig) cut() {
+	r.t.Helper()
+	r.cutOff.Store(true)
+	r.await("an outage", func() bool { return r.Link.Monitor.Confirm(r.t.Context()).Down() })
+}
+
+func (r *rig) mend() {
+	r.t.Helper()
+	r.cutOff.Store(false)
+	r.await("Vault's return", func() bool { return !r.Link.Monitor.View().Down() })
+}
+
+// addTask adds a running task, which holds the token unless that is empty.
+func (r *rig) addTask(allocID, token string, templates ...string) servicecache.Owner {
+	task := allocrunner.Task{Vault: &allocrunner.Vault{Cluster: r.Link.Monitor.Name}, Progress: node.Running}
+	for _, text := range templates {
+		task.Templates.Add(text, "", "")
+	}
+	owner := r.AddTask(allocID, task)
+	if token != "" {
+		r.Keeper.LoggedIn(tokens.Token{Owner: owner, Value: token, TTL: time.Hour, Renewable: true})
+	}
+	return owner
+}
+
+// answer is what the relay said. Its status is zero if it held the request.
+type answer struct {
+	status int
+	body   string
+}
+
+// send makes one request, with no retry. headers are names and values in turn.
+func (r *rig) send(method, path, body string, headers ...string) answer {
+	r.t.Helper()
+	ctx, cancel := context.WithCancel(r.t.Context())
+	defer cancel()
+	request := httptest.NewRequestWithContext(ctx, method, "/v1/"+path, strings.NewReader(body))
+	for i := 0; i < len(headers); i += 2 {
+		request.Header.Set(headers[i], headers[i+1])
+	}
+	recorder, done := httptest.NewRecorder(), make(chan struct{})
+	go func() {
+		defer close(done)
+		r.ServeHTTP(recorder, request)
+	}()
+	for deadline := time.Now().Add(time.Minute); r.Node.Gate.Held() == 0; {
+		select {
+		case <-done:
+			return answer{recorder.Code, recorder.Body.String()}
+		case <-time.After(5 * time.Millisecond):
+			must.True(r.t, time.Now().Before(deadline), must.Sprint("neither answered nor held: ", path))
+		}
+	}
+	cancel()
+	<-done
+	return answer{}
+}
+
+// ask is send for a template.
+func (r *rig) ask(token, method, path, body string, headers ...string) answer {
+	r.t.Helper()
+	return r.send(method, path, body, append(headers, "X-Vault-Token", token, "X-Vault-Request", "true")...)
+}
+
+// fakeVault is healthy, and has the routes given.
+func fakeVault(routes map[string]http.HandlerFunc) http.Handler {
+	mux := http.NewServeMux()
+	mux.Handle("/v1/sys/health", says(http.StatusOK, `{"initialized": true}`))
+	for pattern, handler := range routes {
+		mux.Handle(pattern, handler)
+	}
+	return mux
+}
+
+func says(status int, body string) http.HandlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) {
+		w.WriteHeader(status)
+		_, _ = io.WriteString(w, body)
+	}
+}

@@ -1,0 +1,164 @@
+// Package vault stands in for Vault towards the Nomad client.
+//
+// Templates' requests go through the gate. For logins and renewals it speaks
+// Vault's protocol, and leaves the decisions to vaultcreds.
+package vault
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"net/url"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/nomad-holdover/holdover/client/servicecache"
+	"github.com/nomad-holdover/holdover/internal/gate"
+	"github.com/nomad-holdover/holdover/internal/relay/vault/tokens"
+	"github.com/nomad-holdover/holdover/internal/upstream/httplink"
+)
+
+// fingerprintTimeout is for Nomad's check of a Vault that is down, which comes
+// before it restores any task.
+const fingerprintTimeout = time.Second
+
+// Identities knows the JWTs that the client was given, and can get new ones.
+type Identities interface {
+	Given(jwt string) (given, spent bool)
+	Adopted(allocID string) bool
+	ForLogin(ctx context.Context, task servicecache.Owner, cluster string) string
+}
+
+// Config is what a Relay is made from.
+type Config struct {
+	Link       *httplink.Link
+	Gate       *gate.Gate
+	Keeper     *tokens.Keeper
+	Identities Identities
+	// Timeout is Nomad's own limit on a call. Nomad is told to have none, so that
+	// calls can be held, and the relay applies it to those that are not.
+	Timeout time.Duration
+	// Adopted waits a moment for allocations that predate Holdover to be known.
+	Adopted func(context.Context)
+}
+
+// Relay is the http.Handler for one Vault cluster.
+type Relay struct {
+	Config
+	active  atomic.Pointer[url.URL] // the node that a standby last named
+	replays lastSecond
+}
+
+// New returns a Relay.
+func New(config Config) *Relay { return &Relay{Config: config} }
+
+// Run probes Vault and keeps tokens until ctx ends.
+func (r *Relay) Run(ctx context.Context) {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		r.Keeper.Run(ctx, r.renewInTurn)
+	}()
+	r.Link.Run(ctx, r.probe)
+	<-done
+}
+
+// call is one request from Nomad.
+type call struct {
+	httplink.Request
+	path  string // under /v1/
+	token string
+	owner servicecache.Owner
+}
+
+func (r *Relay) ServeHTTP(w http.ResponseWriter, in *http.Request) {
+	request, err := r.Link.Read(in)
+	if err != nil {
+		failure(err).Write(w)
+		return
+	}
+	c := call{Request: request, path: strings.TrimPrefix(in.URL.Path, "/v1/"), token: in.Header.Get("X-Vault-Token")}
+	r.answer(in.Context(), c).Write(w)
+}
+
+func (r *Relay) answer(ctx context.Context, c call) *httplink.Reply {
+	if c.path == "sys/seal-status" && c.token == "" {
+		return r.fingerprint(ctx, c)
+	}
+	// Templates mark their requests; Nomad's own have no such header.
+	fromTemplate := c.Header.Get("X-Vault-Request") != ""
+	if !fromTemplate && c.write() && strings.HasPrefix(c.path, "auth/") && strings.HasSuffix(c.path, "/login") {
+		return r.login(ctx, c)
+	}
+
+	var known bool
+	switch c.owner, known = r.holder(ctx, c.token); {
+	case !known:
+	case c.write() && c.path == "auth/token/renew-self" && !fromTemplate:
+		return r.renewToken(ctx, c)
+	case c.write() && c.path == "sys/leases/renew":
+		return r.renewLease(ctx, c)
+	default:
+		if c.owner, known = r.awaitAdoption(ctx, c); known {
+			return r.query(ctx, c)
+		}
+	}
+	return r.forward(ctx, c.Request)
+}
+
+func (c call) write() bool { return c.Method == http.MethodPut || c.Method == http.MethodPost }
+
+// fingerprint is passed on even in an outage: a sealed Vault answers it, and
+// where Vault does not, failing it keeps new Vault jobs off this node.
+func (r *Relay) fingerprint(ctx context.Context, c call) *httplink.Reply {
+	if r.Link.Monitor.Settled(ctx).Down() {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, fingerprintTimeout)
+		defer cancel()
+	}
+	reply, err := r.send(ctx, c.Request)
+	if err != nil || reply.Status >= http.StatusInternalServerError {
+		return ownError(statusFinal, unreachable)
+	}
+	return reply
+}
+
+func (r *Relay) forward(ctx context.Context, request httplink.Request) *httplink.Reply {
+	reply, err := r.send(ctx, request)
+	if err != nil {
+		return failure(err)
+	}
+	return reply
+}
+
+// statusFinal is an error that Vault's client does not try again by itself.
+const statusFinal = http.StatusFailedDependency
+
+// unreachable is all that our own errors say. Nomad takes a token for dead if
+// an error has words such as "permission denied", which a system error can.
+const unreachable = "holdover: Vault unreachable; see `holdover status`"
+
+func failure(err error) *httplink.Reply {
+	switch {
+	case errors.Is(err, httplink.ErrTooLarge), errors.Is(err, errRedirect):
+		return ownError(statusFinal, err.Error())
+	case errors.Is(err, context.DeadlineExceeded):
+		return ownError(statusFinal, unreachable)
+	}
+	return ownError(http.StatusServiceUnavailable, unreachable)
+}
+
+func ownError(status int, message string) *httplink.Reply {
+	return jsonReply(status, struct {
+		Errors []string `json:"errors"`
+	}{[]string{message}})
+}
+
+var jsonHeader = http.Header{"Content-Type": {"application/json"}}
+
+func jsonReply(status int, body any) *httplink.Reply {
+	encoded, _ := json.Marshal(body) // of our own plain types
+	return &httplink.Reply{Status: status, Header: jsonHeader, Body: encoded}
+}

@@ -1,0 +1,150 @@
+package vault
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"regexp"
+	"time"
+
+	"github.com/nomad-holdover/holdover/client/servicecache"
+	"github.com/nomad-holdover/holdover/internal/relay/vault/tokens"
+	"github.com/nomad-holdover/holdover/internal/upstream/httplink"
+)
+
+// touchyNomad matches the version that applies change_mode on every successful
+// renewal, and kills the task on a refused one.
+var touchyNomad = regexp.MustCompile(`^Nomad/v?2\.0\.5(\D|$)`)
+
+func (r *Relay) renewToken(ctx context.Context, c call) *httplink.Reply {
+	var reply *httplink.Reply
+	var err error
+	touchy := touchyNomad.MatchString(c.Header.Get("User-Agent"))
+	local := r.Keeper.Renew(ctx, tokens.Renewal{
+		Owner: c.owner, Value: c.token, Namespace: c.Header.Get("X-Vault-Namespace"), Fatal: touchy,
+		Send: func(ctx context.Context, t tokens.Token) (tokens.Outcome, time.Duration) {
+			request := c.Request
+			if t.Owner == c.owner && !touchy {
+				request.Body = fullTTL(t)
+			}
+			reply, err = r.send(ctx, request)
+			return outcome(reply, err)
+		},
+	})
+	switch {
+	case local == 0 && err == nil:
+		return reply
+	case local == 0 || touchy:
+		return failure(err)
+	}
+	return tokenReply(c.token, local)
+}
+
+// fullTTL replaces Nomad's increment, which is whatever it was last granted: a
+// local renewal would otherwise shorten the token for good. Zero, for a token
+// whose login we did not see, asks for Vault's default.
+func fullTTL(t tokens.Token) []byte {
+	return fmt.Appendf(nil, `{"increment":%d}`, seconds(t.TTL))
+}
+
+func tokenReply(token string, lease time.Duration) *httplink.Reply {
+	return jsonReply(http.StatusOK, secret{Auth: &auth{ClientToken: token, LeaseDuration: seconds(lease), Renewable: true}})
+}
+
+func outcome(reply *httplink.Reply, err error) (tokens.Outcome, time.Duration) {
+	if err != nil {
+		return tokens.NoAnswer, 0
+	}
+	switch s, fromVault := parse(reply); {
+	case !fromVault:
+		return tokens.NoAnswer, 0
+	case reply.Status == http.StatusOK && s.Auth != nil:
+		return tokens.Renewed, time.Duration(s.Auth.LeaseDuration) * time.Second
+	case reply.Status == http.StatusForbidden:
+		return tokens.Refused, 0
+	}
+	return tokens.Other, 0
+}
+
+// renewInTurn renews a token at its turn in a recovery, and those of its leases
+// that might not last until their template's next renewal.
+func (r *Relay) renewInTurn(ctx context.Context, t tokens.Token) (tokens.Outcome, time.Duration) {
+	put := func(path string, body []byte) (*httplink.Reply, error) {
+		request := r.Link.Request(http.MethodPut, path, "")
+		request.Body = body
+		request.Header.Set("X-Vault-Token", t.Value)
+		if t.Namespace != "" {
+			request.Header.Set("X-Vault-Namespace", t.Namespace)
+		}
+		return r.send(ctx, request)
+	}
+	result, granted := outcome(put("/v1/auth/token/renew-self", fullTTL(t)))
+	if result != tokens.Renewed {
+		return result, granted
+	}
+	for _, entry := range r.leases(t.Owner) {
+		s, _ := parse(&httplink.Reply{Body: entry.Body})
+		if left := entry.Expires.Sub(r.Keeper.Clock.Now()); s.Renewable && left > 0 && left < tokens.LeaseMargin {
+			if reply, err := put("/v1/sys/leases/renew", jsonReply(0, leaseRenewal{entry.Lease}).Body); err == nil {
+				r.extend(t.Owner, entry.Lease, reply)
+			}
+		}
+	}
+	return result, granted
+}
+
+type leaseRenewal struct {
+	LeaseID string `json:"lease_id"`
+}
+
+func (r *Relay) renewLease(ctx context.Context, c call) *httplink.Reply {
+	var asked leaseRenewal
+	entry, cached := servicecache.Entry{}, false
+	if json.Unmarshal(c.Body, &asked) == nil {
+		entry, cached = r.leases(c.owner)[asked.LeaseID]
+	}
+	if !cached {
+		return r.forward(ctx, c.Request)
+	}
+
+	healthy, _ := r.deferred(c, entry.Key)
+	if healthy == 0 {
+		bound, cancel := r.Link.Monitor.View().Bind(ctx)
+		defer cancel()
+		reply := r.forward(bound, c.Request)
+		if r.extend(c.owner, asked.LeaseID, reply) {
+			return reply
+		}
+		// A short renewal makes the template read again. Unless that read will be
+		// served from the cache, it would mint a new credential for nothing.
+		r.Link.Monitor.Confirm(ctx)
+		if healthy, _ = r.deferred(c, entry.Key); healthy == 0 {
+			return reply
+		}
+	}
+	// On an error the template reads again, and the gate decides on that read.
+	if r.templatesOf(c).ShowsLease || !r.Gate.StandsBy(entry.Key, healthy) {
+		return failure(nil)
+	}
+	return jsonReply(http.StatusOK, secret{LeaseID: asked.LeaseID, Renewable: true, LeaseDuration: seconds(tokens.LocalLease)})
+}
+
+// leases returns a task's leased answers from this cluster, by lease.
+func (r *Relay) leases(owner servicecache.Owner) map[string]servicecache.Entry {
+	leases, cluster := map[string]servicecache.Entry{}, r.Link.Monitor.String()
+	r.Keeper.Cache.Each(owner, func(e *servicecache.Entry) {
+		if e.Lease != "" && e.Key.Upstream == cluster {
+			leases[e.Lease] = *e
+		}
+	})
+	return leases
+}
+
+func (r *Relay) extend(owner servicecache.Owner, lease string, reply *httplink.Reply) (renewed bool) {
+	s, fromVault := parse(reply)
+	if renewed = fromVault && reply.Status == http.StatusOK; renewed {
+		r.Keeper.Cache.Extend(owner, lease, r.Keeper.Clock.Now().Add(s.lease()))
+	}
+	return renewed
+}

@@ -1,0 +1,81 @@
+package vault
+
+import (
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"net/url"
+	"sync/atomic"
+	"testing"
+
+	"github.com/shoenig/test/must"
+)
+
+func TestATokenFollowsARedirectOnlyToTheLeader(t *testing.T) {
+	t.Parallel()
+	var strangerHits atomic.Int32
+	stranger := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { strangerHits.Add(1) }))
+	defer stranger.Close()
+	to := func(base string) http.HandlerFunc {
+		return func(w http.ResponseWriter, in *http.Request) {
+			http.Redirect(w, in, base+in.URL.Path, http.StatusTemporaryRedirect)
+		}
+	}
+	leader := httptest.NewServer(fakeVault(map[string]http.HandlerFunc{
+		"/v1/kv/onward": to(stranger.URL),
+		"/v1/kv/good": func(w http.ResponseWriter, in *http.Request) {
+			fmt.Fprintf(w, `{"data": {"token": %q}}`, in.Header.Get("X-Vault-Token"))
+		},
+	}))
+	defer leader.Close()
+	r := newNode(t).relay("default", fakeVault(map[string]http.HandlerFunc{
+		"/v1/sys/leader": says(http.StatusOK, fmt.Sprintf(`{"leader_address": %q}`, leader.URL)),
+		"/v1/kv/good":    to(leader.URL),
+		"/v1/kv/onward":  to(leader.URL),
+		"/":              to(stranger.URL),
+	}))
+	r.addTask("alloc", "token")
+
+	must.Eq(t, answer{http.StatusOK, `{"data": {"token": "token"}}`}, r.ask("token", http.MethodGet, "kv/good", ""))
+	for _, token := range []string{"token", "unknown"} {
+		for _, path := range []string{"kv/bad", "kv/onward"} {
+			must.Eq(t, statusFinal, r.ask(token, http.MethodGet, path, "").status)
+		}
+	}
+	must.Eq(t, statusFinal, r.send(http.MethodPut, loginPath, loginBody(jwtFor("alloc", "any"), "role")).status)
+	must.Eq(t, http.StatusOK, r.send(http.MethodPut, renewPath, "{}", "X-Vault-Token", "token").status) // locally
+	must.Eq(t, 0, strangerHits.Load())
+
+	secure, plain := &url.URL{Scheme: "https", Host: r.active.Load().Host}, r.active.Load()
+	must.False(t, r.trusts(t.Context(), secure, plain))
+}
+
+func TestNamespacesAndClustersStayApart(t *testing.T) {
+	t.Parallel()
+	const namespace = "X-Vault-Namespace"
+	n, rigs := newNode(t), map[string]*rig{}
+	for _, cluster := range []string{"east", "west"} {
+		rigs[cluster] = n.relay(cluster, fakeVault(map[string]http.HandlerFunc{"/v1/kv/": func(w http.ResponseWriter, in *http.Request) {
+			fmt.Fprintf(w, `{"data":{"from":"%s/%s"}}`, cluster, in.Header.Get(namespace))
+		}}))
+	}
+	east, west := rigs["east"], rigs["west"]
+	east.addTask("alloc", "token")
+	everyPair := func() {
+		for cluster, r := range rigs {
+			for _, ns := range []string{"", "red", "blue"} {
+				must.StrContains(t, r.ask("token", http.MethodGet, "kv/app", "", namespace, ns).body, `"`+cluster+"/"+ns+`"`)
+			}
+		}
+	}
+	everyPair()
+	east.ask("token", http.MethodGet, "kv/east-only", "")
+
+	east.cut()
+	everyPair()
+	must.Eq(t, 0, n.Gate.Served(west.Link.Monitor.ID))
+	west.cut()
+	everyPair()
+	must.Eq(t, answer{}, east.ask("token", http.MethodGet, "kv/app", "", namespace, "green"))
+	must.Eq(t, answer{}, west.ask("token", http.MethodGet, "kv/east-only", ""))
+}

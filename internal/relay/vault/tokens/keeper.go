@@ -1,0 +1,193 @@
+// Package tokens carries tasks' Vault tokens through an outage, and takes
+// them back to Vault afterwards without a herd.
+//
+// A token whose renewal or read could not reach Vault starts waiting. While it
+// waits, Nomad is told that it was renewed, and its reads stay on the cache.
+// When Vault is back, each waiting token gets a turn. A live one is renewed and
+// carries on. A dead one stays on the cache until its task can log in again;
+// then Nomad gets Vault's refusal, and restarts the task once.
+package tokens
+
+import (
+	"context"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"github.com/nomad-holdover/holdover/client/allocrunner"
+	"github.com/nomad-holdover/holdover/client/servicecache"
+	"github.com/nomad-holdover/holdover/internal/clock"
+	"github.com/nomad-holdover/holdover/internal/durable"
+	"github.com/nomad-holdover/holdover/internal/upstream"
+	"github.com/nomad-holdover/holdover/internal/wait"
+	"github.com/nomad-holdover/holdover/nomad/structs"
+)
+
+// Token is a task's Vault token.
+type Token struct {
+	Owner servicecache.Owner
+	Value string
+	// Login is the path and role that it came from, and TTL what it was given
+	// there. Both are unknown for a token that predates Holdover.
+	Login string
+	TTL   time.Duration
+
+	Namespace string // that Nomad renews it in
+	Renewable bool
+	Granted   time.Duration // at the last renewal
+	Expires   clock.Instant // zero if unknown
+
+	// WaitingSince is when Vault was last healthy for a token that waits.
+	WaitingSince clock.Instant
+	Missed       bool // a renewal was answered locally
+	Dead         bool
+	// Stranded marks a dead token that this Nomad cannot be told about.
+	Stranded bool
+	// ReplacedDead is set if the token before this one died in an outage.
+	ReplacedDead bool
+	// Untold is set from a renewal in its turn until Nomad next asks for one.
+	Untold bool
+}
+
+// Identities can supply what a login needs.
+type Identities interface {
+	CanLogIn(task servicecache.Owner, cluster string) bool
+}
+
+// Config is what a Keeper is made from.
+type Config struct {
+	Monitor    *upstream.Monitor
+	Tasks      *allocrunner.Registry
+	Cache      *servicecache.Cache
+	Identities Identities
+	AllocDir   string
+	// Patience is how long a new allocation waits for Vault; zero is for ever.
+	Patience time.Duration
+	// Stopping ends when Nomad has been told to stop.
+	Stopping context.Context
+	File     *durable.File
+	Clock    *clock.Clock
+}
+
+// Keeper keeps the tokens of one Vault cluster. It is safe for concurrent use.
+type Keeper struct {
+	Config
+	table   *durable.Table[Token]
+	started clock.Instant
+	changed wait.Signal
+	chance  func() float64 // this node's jitter
+
+	mu          sync.Mutex
+	heard       map[servicecache.Owner]bool // renewed or logged in since the agent started
+	replayed    map[servicecache.Owner]bool
+	firstWaited map[string]clock.Instant // by new allocation
+	nextRestart clock.Instant
+}
+
+// New returns a Keeper, and has Vault's recovery last until its tokens are back.
+func New(config Config) *Keeper {
+	k := &Keeper{
+		Config:      config,
+		table:       durable.NewTable[Token](config.File, "vault-tokens/"+config.Monitor.Name),
+		started:     config.Clock.Now(),
+		chance:      rand.Float64,
+		heard:       map[servicecache.Owner]bool{},
+		replayed:    map[servicecache.Owner]bool{},
+		firstWaited: map[string]clock.Instant{},
+	}
+	k.Monitor.Busy = k.busy
+	k.Tasks.OnRetire(k.prune)
+	return k
+}
+
+func (k *Keeper) prune() {
+	k.table.Keep(func(_ string, t Token) bool { return k.Tasks.Protects(t.Owner) })
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	for _, owners := range []map[servicecache.Owner]bool{k.heard, k.replayed} {
+		for owner := range owners {
+			if k.Tasks.Alloc(owner.AllocID).Task(owner.Task) == nil {
+				delete(owners, owner)
+			}
+		}
+	}
+	for id := range k.firstWaited {
+		if a := k.Tasks.Alloc(id); a == nil || a.Ended {
+			delete(k.firstWaited, id)
+		}
+	}
+}
+
+func row(owner servicecache.Owner) string { return owner.AllocID + "/" + owner.Task }
+
+// Token returns a task's present token.
+func (k *Keeper) Token(owner servicecache.Owner) (Token, bool) { return k.table.Get(row(owner)) }
+
+// LoggedIn records a task's new token, durably.
+func (k *Keeper) LoggedIn(t Token) {
+	k.Tasks.Grant(t.Owner, allocrunner.NewCredential(structs.KindVault, t.Value))
+	if k.Tasks.Protects(t.Owner) {
+		if t.TTL > 0 {
+			t.Granted, t.Expires = t.TTL, k.Clock.Now().Add(t.TTL)
+		}
+		k.mu.Lock()
+		old, _ := k.Token(t.Owner)
+		t.ReplacedDead = old.Dead
+		k.table.Set(row(t.Owner), t)
+		k.mu.Unlock()
+		k.changed.Broadcast()
+	}
+	k.table.Sync()
+}
+
+// edit changes a token, if it is still its task's present one. Only a change of
+// standing is worth a write of its own.
+func (k *Keeper) edit(owner servicecache.Owner, value string, change func(*Token)) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	old, ok := k.Token(owner)
+	if !ok || old.Value != value {
+		return
+	}
+	t := old
+	switch change(&t); {
+	case t.WaitingSince != old.WaitingSince || t.Dead != old.Dead:
+		k.table.Set(row(owner), t)
+		k.changed.Broadcast()
+	case t != old:
+		k.table.SetLater(row(owner), t)
+	}
+}
+
+// Deferred is the gate's question: whether a token's reads must stay on the
+// cache, and since when. A read during an outage makes the token wait.
+func (k *Keeper) Deferred(owner servicecache.Owner, value string) (since clock.Instant, changed <-chan struct{}) {
+	changed = k.changed.Next()
+	view := k.Monitor.View()
+	t, ok := k.Token(owner)
+	if !ok || t.Value != value {
+		return 0, changed
+	}
+	if t.WaitingSince == 0 && (view.Down() || k.renews(t) && k.expired(t) && !k.canLogIn(t)) {
+		k.edit(owner, value, func(t *Token) { t.wait(view) })
+		return view.Healthy, k.changed.Next()
+	}
+	return t.WaitingSince, changed
+}
+
+func (t *Token) wait(view upstream.View) {
+	if t.WaitingSince == 0 {
+		t.WaitingSince = view.Healthy
+	}
+}
+
+func (k *Keeper) expired(t Token) bool { return t.Expires != 0 && t.Expires <= k.Clock.Now() }
+
+func (k *Keeper) canLogIn(t Token) bool { return k.Identities.CanLogIn(t.Owner, k.Monitor.Name) }
+
+// renews reports whether Nomad renews the token. If not, nothing would ever
+// prompt a new login, so there is no use in waiting for one.
+func (k *Keeper) renews(t Token) bool {
+	task := k.Tasks.Alloc(t.Owner.AllocID).Task(t.Owner.Task)
+	return t.Renewable && task != nil && task.Vault != nil && !task.Vault.AllowTokenExpiration
+}

@@ -1,0 +1,182 @@
+package vault
+
+import (
+	"context"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"regexp"
+	"sync/atomic"
+	"syscall"
+	"testing"
+
+	"github.com/shoenig/test/must"
+
+	"github.com/nomad-holdover/holdover/internal/upstream/httplink"
+)
+
+const (
+	loginPath = "auth/jwt-nomad/login"
+	renewPath = "auth/token/renew-self"
+
+	granted = `{"auth": {"client_token": "token", "lease_duration": 200, "renewable": true}}`
+	denied  = `{"errors": ["permission denied", "invalid token"]}`
+)
+
+// fatalToNomad matches the errors after which Nomad gives a token up.
+var fatalToNomad = regexp.MustCompile(`permission denied|token not found|lease not found|lease expired|` +
+	`lease is not renewable|invalid lease ID|no namespace|cannot renew a token across namespaces`)
+
+func jwtFor(allocID, signature string) string {
+	claims := fmt.Appendf(nil, `{"nomad_allocation_id": %q, "nomad_task": "app"}`, allocID)
+	return "header." + base64.RawURLEncoding.EncodeToString(claims) + "." + signature
+}
+
+func loginBody(jwt, role string) string { return fmt.Sprintf(`{"jwt":%q,"role":%q}`, jwt, role) }
+
+// asNomad has the headers of Nomad's own calls, which are alike in 1.11.3 and 2.0.5.
+func (r *rig) asNomad(version, path, token, body string) answer {
+	r.t.Helper()
+	agent := "Nomad/" + version + " (+https://developer.hashicorp.com/nomad/; go1.26.0)"
+	return r.send(http.MethodPut, path, body, "User-Agent", agent, "X-Vault-Token", token)
+}
+
+// loggedIn returns a relay through which a task has got its token. Its Vault
+// refuses renewals once expired is set.
+func loggedIn(t *testing.T, version string) (r *rig, expired *atomic.Bool) {
+	expired = new(atomic.Bool)
+	r = newNode(t).relay("default", fakeVault(map[string]http.HandlerFunc{
+		"/v1/" + loginPath: says(http.StatusOK, granted),
+		"/v1/kv/":          says(http.StatusOK, `{"data": {}}`),
+		"/v1/" + renewPath: func(w http.ResponseWriter, in *http.Request) {
+			if expired.Load() {
+				says(http.StatusForbidden, denied)(w, in)
+				return
+			}
+			says(http.StatusOK, granted)(w, in)
+		},
+	}))
+	r.addTask("alloc", "")
+	r.given.Store(jwtFor("alloc", "given"), true)
+	must.Eq(t, answer{http.StatusOK, granted}, r.asNomad(version, loginPath, "", loginBody(jwtFor("alloc", "given"), "role")))
+	return r, expired
+}
+
+func TestALoginIsReplayedOnlyForAJWTThatWasGiven(t *testing.T) {
+	t.Parallel()
+	r, _ := loggedIn(t, "1.11.3")
+	r.cut()
+	for _, jwt := range []string{jwtFor("alloc", "made-up"), "", "not a JWT"} {
+		got := r.asNomad("1.11.3", loginPath, "", loginBody(jwt, "role"))
+		must.Eq(t, http.StatusServiceUnavailable, got.status)
+		must.StrNotContains(t, got.body, "client_token")
+	}
+	got := r.asNomad("1.11.3", loginPath, "", loginBody(jwtFor("alloc", "given"), "role"))
+	must.StrContains(t, got.body, `"client_token":"token"`)
+}
+
+// Nomad asks for whatever it was last granted, which would shorten the token for good.
+func TestRenewalsAskForTheFullTTL(t *testing.T) {
+	t.Parallel()
+	r, _ := loggedIn(t, "1.11.3")
+	must.Eq(t, answer{http.StatusOK, granted}, r.asNomad("1.11.3", renewPath, "token", `{"increment":30}`))
+	r.cut()
+	must.StrContains(t, r.asNomad("1.11.3", renewPath, "token", `{"increment":200}`).body, `"lease_duration":10,`)
+	r.mend()
+	r.await("the token's turn", func() bool { return len(r.sentTo(renewPath)) == 2 })
+	for _, renewal := range r.sentTo(renewPath) {
+		must.Eq(t, `{"increment":200}`, renewal.body)
+		must.Eq(t, "token", renewal.header.Get("X-Vault-Token"))
+	}
+}
+
+// Nomad 2.0.5 does not renew a token straight after its login.
+func TestATurnRenewsInTheNamespaceOfTheLogin(t *testing.T) {
+	t.Parallel()
+	r, _ := loggedIn(t, "2.0.5")
+	r.send(http.MethodPut, loginPath, loginBody(jwtFor("alloc", "given"), "role"), "X-Vault-Namespace", "red")
+	owner, _ := r.Keeper.Holder("token")
+	token, _ := r.Keeper.Token(owner)
+	r.renewInTurn(t.Context(), token)
+	must.Eq(t, "red", r.sentTo(renewPath)[0].header.Get("X-Vault-Namespace"))
+}
+
+func TestATurnRenewsOnlyTheLeasesThatCannotWait(t *testing.T) {
+	t.Parallel()
+	leased := func(id string, seconds int) http.HandlerFunc {
+		return says(http.StatusOK, fmt.Sprintf(`{"lease_id": %q, "lease_duration": %d, "renewable": true, "data": {}}`, id, seconds))
+	}
+	r := newNode(t).relay("default", fakeVault(map[string]http.HandlerFunc{
+		"/v1/" + renewPath: says(http.StatusOK, granted), "/v1/sys/leases/renew": leased("soon", 19),
+		"/v1/db/soon": leased("soon", 19), "/v1/db/late": leased("late", 3600),
+	}))
+	token, _ := r.Keeper.Token(r.addTask("alloc", "token"))
+	r.ask("token", http.MethodGet, "db/soon", "")
+	r.ask("token", http.MethodGet, "db/late", "")
+	r.renewInTurn(t.Context(), token)
+	renewals := r.sentTo("sys/leases/renew")
+	must.SliceLen(t, 1, renewals)
+	must.Eq(t, `{"lease_id":"soon"}`, renewals[0].body)
+}
+
+func TestOurOwnErrorsNeverCostAToken(t *testing.T) {
+	t.Parallel()
+	blocked := &net.OpError{Op: "dial", Err: os.NewSyscallError("connect", syscall.EACCES)}
+	must.RegexMatch(t, fatalToNomad, blocked.Error())
+	for _, err := range []error{nil, blocked, errors.Join(blocked, context.DeadlineExceeded), errRedirect, httplink.ErrTooLarge} {
+		must.False(t, fatalToNomad.Match(failure(err).Body), must.Sprint(err))
+	}
+
+	// Nor may the error page of something that stands before Vault.
+	r := newNode(t).relay("default", fakeVault(map[string]http.HandlerFunc{"/": says(http.StatusForbidden, "<h1>permission denied</h1>")}))
+	r.addTask("alloc", "token")
+	for _, version := range []string{"1.11.3", "2.0.5"} {
+		must.False(t, fatalToNomad.MatchString(r.asNomad(version, renewPath, "token", "{}").body))
+	}
+}
+
+// Reported upstream as nomad#28407: Nomad 2.0.5 applies change_mode on every
+// successful renewal. The requests here follow its source, not a running binary.
+func TestNomad205IsGivenNoRenewalThatVaultDidNotGrant(t *testing.T) {
+	t.Parallel()
+	r, _ := loggedIn(t, "2.0.5")
+	renew := func(version string) answer { return r.asNomad(version, renewPath, "token", `{"increment":0}`) }
+	must.Eq(t, answer{http.StatusOK, granted}, renew("2.0.5"))
+	must.Eq(t, `{"increment":0}`, r.sentTo(renewPath)[0].body)
+
+	r.cut()
+	for _, version := range []string{"2.0.5", "2.0.5+ent"} {
+		got := renew(version)
+		must.Eq(t, http.StatusServiceUnavailable, got.status)
+		must.False(t, fatalToNomad.MatchString(got.body))
+	}
+	for _, version := range []string{"2.0.4", "2.0.6", "2.0.50"} {
+		must.Eq(t, http.StatusOK, renew(version).status)
+	}
+	r.mend()
+	r.await("a real renewal", func() bool { return renew("2.0.5").status == http.StatusOK })
+	must.Eq(t, answer{http.StatusOK, granted}, renew("2.0.5"))
+}
+
+// It also kills the task on a refused renewal, with no new login.
+func TestNomad205IsNotToldOfATokenThatDiedInAnOutage(t *testing.T) {
+	t.Parallel()
+	r, expired := loggedIn(t, "2.0.5")
+	owner, _ := r.Keeper.Holder("token")
+	r.ask("token", http.MethodGet, "kv/app", "")
+	r.cut()
+	expired.Store(true)
+	r.asNomad("2.0.5", renewPath, "token", `{"increment":0}`)
+	r.mend()
+	r.await("the end of recovery", func() bool {
+		must.Eq(t, http.StatusServiceUnavailable, r.asNomad("2.0.5", renewPath, "token", `{"increment":0}`).status)
+		return r.Link.Monitor.View().Up()
+	})
+	token, _ := r.Keeper.Token(owner)
+	must.True(t, token.Stranded)
+	must.Eq(t, http.StatusOK, r.ask("token", http.MethodGet, "kv/app", "").status)
+	must.SliceLen(t, 1, r.sentTo("kv/app"))
+}

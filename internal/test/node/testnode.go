@@ -1,0 +1,97 @@
+// Package node assembles the parts that every relay needs, for unit tests.
+// It works on simulated time, inside a synctest bubble, as well as on real time.
+package node
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/nomad-holdover/holdover/client/allocrunner"
+	"github.com/nomad-holdover/holdover/client/servicecache"
+	"github.com/nomad-holdover/holdover/internal/clock"
+	"github.com/nomad-holdover/holdover/internal/durable"
+	"github.com/nomad-holdover/holdover/internal/gate"
+	"github.com/nomad-holdover/holdover/internal/policy"
+	"github.com/nomad-holdover/holdover/internal/upstream"
+)
+
+// Node is a node with no relays, whose storage is in memory.
+type Node struct {
+	File     *durable.File
+	Clock    *clock.Clock
+	Cache    *servicecache.Cache
+	Tasks    *allocrunner.Registry
+	Gate     *gate.Gate
+	AllocDir string
+	// WallStep is added to the wall clock.
+	WallStep atomic.Int64
+
+	t testing.TB
+}
+
+// New returns a Node under that policy.
+func New(t testing.TB, p policy.Policy) *Node {
+	n := &Node{t: t, File: durable.Open(durable.Options{}), AllocDir: t.TempDir()}
+	n.Clock = Clock(n.File, func() time.Time { return time.Now().Add(time.Duration(n.WallStep.Load())) })
+	n.Cache = servicecache.Open(n.File, n.Clock)
+	n.Tasks = allocrunner.Open(n.File, n.AllocDir, p, hclog.NewNullLogger())
+	n.Gate = gate.New(n.Cache, n.Tasks, n.Clock)
+	return n
+}
+
+// Clock returns the clock of a machine that has just booted. Unlike the
+// system's, it follows simulated time.
+func Clock(file *durable.File, wall func() time.Time) *clock.Clock {
+	booted := time.Now()
+	return clock.Open(file, clock.Source{BootID: "test", Wall: wall, Uptime: func() time.Duration { return time.Since(booted) }})
+}
+
+// Go runs a worker until the test ends.
+func (n *Node) Go(worker func(context.Context)) {
+	var running sync.WaitGroup
+	running.Go(func() { worker(n.t.Context()) })
+	n.t.Cleanup(running.Wait)
+}
+
+// Monitor returns a Monitor that nothing probes yet.
+func (n *Node) Monitor(id upstream.ID) *upstream.Monitor {
+	return upstream.New(id, n.File, n.Clock, hclog.NewNullLogger())
+}
+
+// Upstream is a Monitor whose probes say what the test tells them to.
+type Upstream struct {
+	*upstream.Monitor
+	failure atomic.Pointer[error]
+}
+
+// Upstream returns one that is up, and probed until the test ends.
+func (n *Node) Upstream(id upstream.ID) *Upstream {
+	u := &Upstream{Monitor: n.Monitor(id)}
+	u.failure.Store(new(error))
+	n.Go(func(ctx context.Context) { u.Run(ctx, func(context.Context) error { return u.Failure() }) })
+	u.Settled(n.t.Context())
+	return u
+}
+
+// Fail makes probes fail with err from now on, or with nil succeed.
+func (u *Upstream) Fail(err error) { u.failure.Store(&err) }
+
+// Failure returns what Fail was last given.
+func (u *Upstream) Failure() error { return *u.failure.Load() }
+
+// AddTask adds an allocation with that one task, and returns the task as an owner.
+func (n *Node) AddTask(allocID string, task allocrunner.Task) servicecache.Owner {
+	if task.Name == "" {
+		task.Name = "app"
+	}
+	n.Tasks.Learn(&allocrunner.Alloc{ID: allocID, JobID: "job", Group: "group", Tasks: []allocrunner.Task{task}})
+	return servicecache.Owner{AllocID: allocID, Task: task.Name}
+}
+
+// Running is the progress of a task that has started.
+var Running = allocrunner.Progress{Started: true, State: "running"}

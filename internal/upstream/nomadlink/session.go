@@ -1,0 +1,141 @@
+package nomadlink
+
+import (
+	"bufio"
+	"context"
+	"crypto/tls"
+	"fmt"
+	"net"
+
+	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
+)
+
+const idleStreams = 8
+
+// session is one multiplexed connection to one server.
+type session struct {
+	*rpcwire.Session
+	address string
+	traffic *meter
+	idle    chan *stream
+}
+
+// stream carries one call at a time.
+type stream struct {
+	net.Conn
+	reader *bufio.Reader
+}
+
+func (l *Link) connect(ctx context.Context, address string) (*session, error) {
+	conn, err := l.dial(ctx, address, rpcwire.TypeMultiplex)
+	if err != nil {
+		return nil, err
+	}
+	traffic := &meter{Conn: conn}
+	mux, err := rpcwire.Multiplex(traffic, true)
+	if err != nil {
+		_ = conn.Close()
+		return nil, err
+	}
+	return &session{Session: mux, address: address, traffic: traffic, idle: make(chan *stream, idleStreams)}, nil
+}
+
+func (l *Link) dial(ctx context.Context, address string, kind byte) (net.Conn, error) {
+	raw, err := l.Dial(ctx, "tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	if tcp, ok := raw.(*net.TCPConn); ok && kind == rpcwire.TypeMultiplex {
+		// Once we give up on a connection, the kernel must not deliver its
+		// unsent writes later, after newer ones have gone another way.
+		_ = tcp.SetLinger(0)
+	}
+	conn := raw
+	if l.TLS != nil {
+		config := l.TLS.Config()
+		config.ServerName = "server." + l.Region + ".nomad"
+		secured := tls.Client(raw, config)
+		if _, err = raw.Write([]byte{rpcwire.TypeTLS}); err == nil {
+			err = secured.HandshakeContext(ctx)
+		}
+		if err != nil {
+			err = fmt.Errorf("TLS handshake with %s: %w", address, err)
+		}
+		conn = abruptTLS{secured}
+	}
+	if err == nil {
+		_, err = conn.Write([]byte{kind})
+	}
+	if err != nil {
+		_ = raw.Close()
+		return nil, err
+	}
+	return conn, nil
+}
+
+// abruptTLS closes without a farewell, which takes 5 s on a stalled link.
+type abruptTLS struct{ *tls.Conn }
+
+func (c abruptTLS) Close() error { return c.NetConn().Close() }
+
+func (s *session) call(ctx context.Context, method string, body rpcwire.Value) (rpcwire.Value, error) {
+	st, err := s.take(ctx)
+	if err != nil {
+		return nil, err
+	}
+	stop := context.AfterFunc(ctx, func() { rpcwire.Interrupt(st) })
+	reply := rpcwire.Frame{Method: method, Body: body}
+	if err = reply.Write(st); err == nil {
+		reply, err = rpcwire.ReadFrame(st.reader)
+	}
+	if !stop() || err != nil || reply.Error != "" {
+		_ = st.Close()
+	} else {
+		s.put(st)
+	}
+	if err == nil && reply.Error != "" {
+		return nil, RemoteError(reply.Error)
+	}
+	return reply.Body, err
+}
+
+func (s *session) take(ctx context.Context) (*stream, error) {
+	select {
+	case st := <-s.idle:
+		return st, nil
+	default:
+	}
+
+	// Opening blocks while a stalled server leaves many streams unanswered. It
+	// ends at the latest with the session, and the caller need not wait for that.
+	opened := make(chan error, 1)
+	var conn net.Conn
+	go func() {
+		var err error
+		if conn, err = s.Open(); err == nil {
+			// The server accepts no other stream until it has this byte.
+			_, err = conn.Write([]byte{rpcwire.TypeCalls})
+		}
+		if err == nil && ctx.Err() != nil {
+			_, err = conn.Close(), ctx.Err()
+		}
+		opened <- err
+	}()
+	select {
+	case err := <-opened:
+		if err != nil {
+			return nil, err
+		}
+		return &stream{conn, bufio.NewReaderSize(conn, 1024)}, nil
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+func (s *session) put(st *stream) {
+	select {
+	case s.idle <- st:
+	default:
+		_ = st.Close()
+	}
+}
