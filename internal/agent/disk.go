@@ -13,10 +13,10 @@ import (
 
 	"github.com/nomad-holdover/holdover/internal/durable"
 	"github.com/nomad-holdover/holdover/internal/durable/seal"
-	"github.com/nomad-holdover/holdover/internal/journal"
 	"github.com/nomad-holdover/holdover/internal/nomadconfig"
 	"github.com/nomad-holdover/holdover/internal/relay/nomad/services"
 	"github.com/nomad-holdover/holdover/internal/rundir"
+	"github.com/nomad-holdover/holdover/internal/status"
 )
 
 const (
@@ -41,7 +41,7 @@ type disk struct {
 	problem   string // why nothing is stored at all
 
 	cache   *durable.File
-	journal *durable.Log[journal.Record]
+	journal *durable.Log[status.Record]
 	queue   *durable.Log[services.Write]
 }
 
@@ -79,7 +79,7 @@ func openDisk(config *nomadconfig.Config, log hclog.Logger) (*disk, error) {
 	}
 	var opening sync.WaitGroup
 	opening.Go(func() { d.cache = durable.Open(at(storageFiles[0])) })
-	opening.Go(func() { d.journal = durable.OpenLog[journal.Record](at(storageFiles[1])) })
+	opening.Go(func() { d.journal = durable.OpenLog[status.Record](at(storageFiles[1])) })
 	opening.Go(func() { d.queue = durable.OpenLog[services.Write](at(storageFiles[2])) })
 	opening.Wait()
 	return d, nil

@@ -9,19 +9,15 @@ import (
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/client/servicecache"
-	"github.com/nomad-holdover/holdover/internal/allocupdate"
-	"github.com/nomad-holdover/holdover/internal/announce"
-	"github.com/nomad-holdover/holdover/internal/assignments"
 	"github.com/nomad-holdover/holdover/internal/clock"
 	"github.com/nomad-holdover/holdover/internal/gate"
-	"github.com/nomad-holdover/holdover/internal/journal"
 	"github.com/nomad-holdover/holdover/internal/nomadconfig"
 	"github.com/nomad-holdover/holdover/internal/policy"
-	"github.com/nomad-holdover/holdover/internal/reboot"
 	"github.com/nomad-holdover/holdover/internal/relay/nomad"
+	"github.com/nomad-holdover/holdover/internal/relay/nomad/allocs"
 	"github.com/nomad-holdover/holdover/internal/relay/nomad/identity"
 	"github.com/nomad-holdover/holdover/internal/relay/vault/tokens"
-	"github.com/nomad-holdover/holdover/internal/staleness"
+	"github.com/nomad-holdover/holdover/internal/status"
 	"github.com/nomad-holdover/holdover/internal/upstream"
 	"github.com/nomad-holdover/holdover/internal/upstream/nodetls"
 )
@@ -39,15 +35,15 @@ type node struct {
 	cache     *servicecache.Cache
 	tasks     *allocrunner.Registry
 	gate      *gate.Gate
-	journal   *journal.Journal
-	reader    *staleness.Reader
+	journal   *status.Journal
+	reader    *status.Reader
 	authority *nodetls.Authority
 	finderTLS *nodetls.Client // for Consul auto-join
 
 	rpc     *nomad.Relay
-	watch   *assignments.Watch
+	watch   *allocs.Watch
 	signer  *identity.Signer
-	updates *allocupdate.Updates
+	updates *allocs.Updates
 
 	upstreams []*relayed
 	addresses nomadconfig.Relays
@@ -79,8 +75,8 @@ func openNode(stopping context.Context, config *nomadconfig.Config, log hclog.Lo
 	n.cache = servicecache.Open(d.cache, n.clock)
 	n.tasks = allocrunner.Open(d.cache, config.AllocDir, nodePolicy, log)
 	n.gate = gate.New(n.cache, n.tasks, n.clock)
-	n.journal = journal.New(d.journal, n.clock, n.tasks)
-	n.reader = &staleness.Reader{
+	n.journal = status.NewJournal(d.journal, n.clock, n.tasks)
+	n.reader = &status.Reader{
 		Node: nodePolicy, Tasks: n.tasks, Cache: n.cache, Gate: n.gate, Clock: n.clock, Keepers: map[string]*tokens.Keeper{},
 	}
 	for _, open := range []func() error{n.openAuthority, n.relayNomad, n.relayConsul, n.relayVault} {
@@ -90,8 +86,8 @@ func openNode(stopping context.Context, config *nomadconfig.Config, log hclog.Lo
 		}
 	}
 	n.forgetUnrelayed()
-	n.run(reboot.NewPresence(d.cache, config.StateDir, n.forgetAnswers).Run)
-	n.run((&announce.Announcer{Reader: n.reader, Journal: n.journal, Events: n.updates, Log: log}).Run, n.housekeep)
+	n.run(allocs.NewPresence(d.cache, config.StateDir, n.forgetAnswers).Run)
+	n.run((&status.Announcer{Reader: n.reader, Journal: n.journal, Events: n.updates, Log: log}).Run, n.housekeep)
 	return n, nil
 }
 

@@ -13,7 +13,7 @@ import (
 	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/api"
 	"github.com/nomad-holdover/holdover/internal/api/metrics"
-	"github.com/nomad-holdover/holdover/internal/staleness"
+	"github.com/nomad-holdover/holdover/internal/status"
 	"github.com/nomad-holdover/holdover/internal/version"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
@@ -42,23 +42,23 @@ func (n *node) serveOperators(metricsAddress string) error {
 
 // Status implements api.Node.
 func (n *node) Status() structs.Status {
-	status := structs.Status{Version: version.String(), Tasks: []structs.Task{}, Warnings: []structs.Warning{}}
+	out := structs.Status{Version: version.String(), Tasks: []structs.Task{}, Warnings: []structs.Warning{}}
 	warn := func(code, message string) {
-		status.Warnings = append(status.Warnings, structs.Warning{Code: code, Message: message})
+		out.Warnings = append(out.Warnings, structs.Warning{Code: code, Message: message})
 	}
 
 	entries, bytes := n.cache.Size()
-	status.Cache = structs.Cache{Entries: entries, Bytes: int64(bytes), KeySource: n.disk.keySource, HeldRequests: n.gate.Held()}
+	out.Cache = structs.Cache{Entries: entries, Bytes: int64(bytes), KeySource: n.disk.keySource, HeldRequests: n.gate.Held()}
 	problem := n.disk.problem
 	for _, file := range n.disk.files() {
 		health := file.Health()
 		problem = cmp.Or(problem, health.Problem)
-		status.Cache.WriteFailures += health.Failures
+		out.Cache.WriteFailures += health.Failures
 		if health.Lost != "" {
 			warn("data-lost", "What was stored is lost, and fills again from the upstreams: "+health.Lost+".")
 		}
 	}
-	if status.Cache.Durable = problem == ""; problem != "" {
+	if out.Cache.Durable = problem == ""; problem != "" {
 		warn("not-durable", "The cache is not durable, and will not outlive this agent: "+problem+".")
 	}
 	if n.rpc.Escaped() {
@@ -77,16 +77,16 @@ func (n *node) Status() structs.Status {
 	allocs := n.tasks.Allocs()
 	tasks := n.reader.Read(allocs, false)
 	for _, t := range tasks {
-		status.Tasks = append(status.Tasks, t.Task)
-		status.Warnings = append(status.Warnings, t.Warnings...)
+		out.Tasks = append(out.Tasks, t.Task)
+		out.Warnings = append(out.Warnings, t.Warnings...)
 	}
-	status.Warnings = append(status.Warnings, lostAtReconnect(allocs)...)
+	out.Warnings = append(out.Warnings, lostAtReconnect(allocs)...)
 	for _, u := range n.upstreams {
-		if !u.Absent() || slices.ContainsFunc(tasks, func(t staleness.Task) bool { return slices.Contains(t.Causes, u.ID) }) {
-			status.Upstreams = append(status.Upstreams, n.describe(u))
+		if !u.Absent() || slices.ContainsFunc(tasks, func(t status.Task) bool { return slices.Contains(t.Causes, u.ID) }) {
+			out.Upstreams = append(out.Upstreams, n.describe(u))
 		}
 	}
-	return status
+	return out
 }
 
 func (n *node) describe(u *relayed) structs.Upstream {

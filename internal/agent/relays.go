@@ -7,13 +7,10 @@ import (
 	"net/url"
 	"time"
 
-	"github.com/nomad-holdover/holdover/internal/allocupdate"
-	"github.com/nomad-holdover/holdover/internal/assignments"
 	"github.com/nomad-holdover/holdover/internal/nomadconfig"
-	"github.com/nomad-holdover/holdover/internal/offline"
-	"github.com/nomad-holdover/holdover/internal/reboot"
 	"github.com/nomad-holdover/holdover/internal/relay/consul"
 	"github.com/nomad-holdover/holdover/internal/relay/nomad"
+	"github.com/nomad-holdover/holdover/internal/relay/nomad/allocs"
 	"github.com/nomad-holdover/holdover/internal/relay/nomad/identity"
 	"github.com/nomad-holdover/holdover/internal/relay/nomad/services"
 	"github.com/nomad-holdover/holdover/internal/relay/vault"
@@ -47,15 +44,15 @@ func (n *node) relayNomad() error {
 		Monitor: u.Monitor, Finder: finder, FindEvery: max(n.config.Join.RetryInterval, time.Second), TLS: u.tls,
 		Region: n.config.Region, StateDir: n.config.StateDir, File: n.disk.cache, Clock: n.clock, Log: n.log,
 	})
-	replay := reboot.New(reboot.Config{
+	replay := allocs.NewReplay(allocs.ReplayConfig{
 		Enabled: n.config.Settings.StaleReboot, Policy: n.reader.Node, StateDir: n.config.StateDir,
 		Tasks: n.tasks, File: n.disk.cache, Clock: n.clock, Log: n.log,
 	})
-	n.watch = assignments.New(link, n.tasks, replay)
-	n.updates = allocupdate.New(link, n.tasks)
+	n.watch = allocs.NewWatch(link, n.tasks, replay)
+	n.updates = allocs.NewUpdates(link, n.tasks)
 	n.signer = identity.New(n.stopping, link, n.tasks, n.watch)
 	queue := services.New(link, n.tasks, n.disk.queue)
-	local := offline.New(link, n.watch, n.updates)
+	local := allocs.NewOffline(link, n.watch, n.updates)
 
 	n.rpc = nomad.New(nomad.Config{Listener: listener, TLS: serverTLS, Link: link, Gate: n.gate, Tasks: n.tasks, Adopted: n.watch.Adopted})
 	n.rpc.HandleNode("Node.GetClientAllocs", n.watch.List)

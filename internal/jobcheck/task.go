@@ -8,7 +8,7 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
-	"github.com/nomad-holdover/holdover/internal/tmplscan"
+	"github.com/nomad-holdover/holdover/internal/templates"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
@@ -16,7 +16,7 @@ const changeModeRestart = "restart"
 
 func (s scope) checkTask() {
 	queries := []Query{}
-	var calls []tmplscan.Call
+	var calls []templates.Found
 	unread := false
 	for _, template := range s.task.Templates {
 		unread = unread || *template.EmbeddedTmpl == ""
@@ -137,7 +137,7 @@ func (s scope) checkVaultToken() {
 	}
 }
 
-func (s scope) checkVaultCall(call tmplscan.Call) {
+func (s scope) checkVaultCall(call templates.Found) {
 	if s.task.Vault == nil {
 		s.add(VaultNoBlock, Risk,
 			"The task queries Vault with no token of its own, so it cannot count on cached answers.",
@@ -159,8 +159,8 @@ func (s scope) checkVaultCall(call tmplscan.Call) {
 
 // checkSharedCertificate finds two calls that the relay cannot tell apart, since
 // their requests are the same to the byte.
-func (s scope) checkSharedCertificate(call tmplscan.Call, all []tmplscan.Call) {
-	sameRequest := func(other tmplscan.Call) bool {
+func (s scope) checkSharedCertificate(call templates.Found, all []templates.Found) {
+	sameRequest := func(other templates.Found) bool {
 		return other.Func == "secret" && other.Write() && !other.Computed &&
 			slices.Equal(slices.Sorted(slices.Values(other.Args)), slices.Sorted(slices.Values(call.Args)))
 	}
@@ -174,7 +174,7 @@ func (s scope) checkSharedCertificate(call tmplscan.Call, all []tmplscan.Call) {
 
 // issuesCertificate guesses from the call what the relay learns from Vault's
 // reply. Transit and SSH have sign paths too, but take no CSR.
-func issuesCertificate(call tmplscan.Call) bool {
+func issuesCertificate(call templates.Found) bool {
 	hasCSR := slices.ContainsFunc(call.Args, func(arg string) bool { return strings.HasPrefix(arg, "csr=") })
 	path := call.String()
 	return strings.Contains(path, "/issue/") || strings.Contains(path, "/sign/") && (hasCSR || strings.Contains(path, "pki"))

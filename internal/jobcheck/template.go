@@ -8,12 +8,12 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
-	"github.com/nomad-holdover/holdover/internal/tmplscan"
+	"github.com/nomad-holdover/holdover/internal/templates"
 )
 
 // checkTemplate returns a template's calls in every branch, and the same as
 // queries, followed by what the computed ones resolve to.
-func (s scope) checkTemplate(template *api.Template) ([]tmplscan.Call, []Query) {
+func (s scope) checkTemplate(template *api.Template) ([]templates.Found, []Query) {
 	dest, text := *template.DestPath, *template.EmbeddedTmpl
 	if text == "" {
 		s.add(TemplateSource, Note,
@@ -27,7 +27,7 @@ func (s scope) checkTemplate(template *api.Template) ([]tmplscan.Call, []Query) 
 			"Correct the template; Nomad fails the task when it meets this error.")
 	}
 
-	calls, err := tmplscan.Scan(text, *template.LeftDelim, *template.RightDelim)
+	calls, err := templates.Scan(text, *template.LeftDelim, *template.RightDelim)
 	if err != nil {
 		invalid(err)
 		return nil, nil
@@ -66,7 +66,7 @@ func (s scope) checkTemplate(template *api.Template) ([]tmplscan.Call, []Query) 
 }
 
 // action is a template that makes one literal call.
-func action(call tmplscan.Call) string {
+func action(call templates.Found) string {
 	text := call.String()
 	if strings.HasSuffix(text, " ...") {
 		text = call.Func

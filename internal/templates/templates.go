@@ -11,7 +11,6 @@ import (
 	"strings"
 
 	"github.com/nomad-holdover/holdover/client/servicecache"
-	"github.com/nomad-holdover/holdover/internal/tmplscan"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
@@ -44,7 +43,7 @@ var sameRequest = map[string]string{
 
 // Add takes in one template. Its text is empty if it comes from a file.
 func (u *Use) Add(text, leftDelim, rightDelim string) {
-	calls, err := tmplscan.Scan(text, leftDelim, rightDelim)
+	calls, err := Scan(text, leftDelim, rightDelim)
 	u.Opaque = u.Opaque || text == "" || err != nil
 	u.ShowsLease = u.ShowsLease || strings.Contains(text, ".LeaseDuration")
 	for _, c := range calls {

@@ -61,10 +61,6 @@ type Cluster struct {
 // Run calls test in a synctest bubble, with a node that has joined that many
 // servers. Tests that use it must not be parallel.
 func Run(t *testing.T, servers int, test func(*testing.T, *Cluster)) {
-	// yamux pools its timers, and one from another bubble is fatal. Two
-	// collections empty a pool.
-	runtime.GC()
-	runtime.GC()
 	// The race detector crashes when two threads fire a bubble's timers at once
 	// (golang/go#78156), as expiring streams do. The agent runs on one thread too.
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
@@ -72,8 +68,12 @@ func Run(t *testing.T, servers int, test func(*testing.T, *Cluster)) {
 }
 
 // New is Run on real time, for tests that wait on a mutex: in a bubble, that
-// stops the clock. A package's tests must all use the one or the other.
+// stops the clock.
 func New(t *testing.T, servers int) *Cluster {
+	// yamux pools its timers, and one from another bubble is fatal. Two
+	// collections empty a pool.
+	runtime.GC()
+	runtime.GC()
 	c := &Cluster{t: t, AllocDir: t.TempDir(), handlers: map[string]Handler{}}
 	var addresses static
 	for i := range servers {

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/nomad-holdover/holdover/internal/assignments"
+	"github.com/nomad-holdover/holdover/internal/relay/nomad/allocs"
 	"github.com/nomad-holdover/holdover/internal/upstream"
 	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
 )
@@ -58,7 +58,7 @@ func identitiesOf(alloc rpcwire.Value) (wanted []rpcwire.Value) {
 			}.Value())
 		}
 	}
-	group := assignments.Group(alloc)
+	group := allocs.Group(alloc)
 	services := slices.Collect(group.Get("Services").Items())
 	for task := range group.Get("Tasks").Items() {
 		services = slices.AppendSeq(services, task.Get("Services").Items())

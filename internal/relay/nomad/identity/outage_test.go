@@ -10,7 +10,7 @@ import (
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/client/servicecache"
-	"github.com/nomad-holdover/holdover/internal/assignments"
+	"github.com/nomad-holdover/holdover/internal/relay/nomad/allocs"
 	"github.com/nomad-holdover/holdover/internal/test/servers"
 	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
 	"github.com/nomad-holdover/holdover/nomad/structs"
@@ -48,7 +48,7 @@ func run(t *testing.T, test func(*testing.T, *harness)) {
 
 func (h *harness) open() {
 	stopping, stop := context.WithCancel(context.Background())
-	h.Signer, h.stop = New(stopping, h.Link, h.Tasks, assignments.New(h.Link, h.Tasks, nil)), stop
+	h.Signer, h.stop = New(stopping, h.Link, h.Tasks, allocs.NewWatch(h.Link, h.Tasks, nil)), stop
 }
 
 func (h *harness) restart() {

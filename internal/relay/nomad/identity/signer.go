@@ -14,8 +14,8 @@ import (
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/client/servicecache"
-	"github.com/nomad-holdover/holdover/internal/assignments"
 	"github.com/nomad-holdover/holdover/internal/durable"
+	"github.com/nomad-holdover/holdover/internal/relay/nomad/allocs"
 	"github.com/nomad-holdover/holdover/internal/upstream"
 	"github.com/nomad-holdover/holdover/internal/upstream/nomadlink"
 	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
@@ -31,7 +31,7 @@ const earliestRenewal = 10 * time.Second
 type Signer struct {
 	link     *nomadlink.Link
 	tasks    *allocrunner.Registry
-	watch    *assignments.Watch
+	watch    *allocs.Watch
 	table    *durable.Table[record]
 	stopping context.Context
 
@@ -44,7 +44,7 @@ type Signer struct {
 }
 
 // New returns a Signer. stopping ends when Nomad has been told to stop.
-func New(stopping context.Context, link *nomadlink.Link, tasks *allocrunner.Registry, watch *assignments.Watch) *Signer {
+func New(stopping context.Context, link *nomadlink.Link, tasks *allocrunner.Registry, watch *allocs.Watch) *Signer {
 	s := &Signer{
 		link: link, tasks: tasks, watch: watch, stopping: stopping,
 		table: durable.NewTable[record](link.File, "identities"),

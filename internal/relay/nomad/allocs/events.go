@@ -1,0 +1,108 @@
+package allocs
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
+	"github.com/nomad-holdover/holdover/nomad/structs"
+)
+
+const (
+	// Nomad keeps ten events of its own for a task, and ten for a node.
+	maxTaskEvents = 4
+	maxNodeEvents = 5
+)
+
+var ourTypes = []string{structs.EventStale, structs.EventFresh, structs.EventExpired, structs.EventBlocked}
+
+// event is one of our task events.
+type event struct {
+	Type    string
+	Message string
+	Time    int64 // Unix nanoseconds
+}
+
+// history is our events for one allocation.
+type history struct {
+	Events    map[string][]event // by task
+	Added     int
+	Delivered int // how many of those added the servers have had
+}
+
+// TaskEvent adds an event to a task. The servers get it as soon as is safe.
+func (u *Updates) TaskEvent(allocID, task, eventType, message string) {
+	defer u.work.Broadcast()
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	h, _ := u.history.Get(allocID)
+	events := append(slices.Clone(h.Events[task]), event{eventType, message, time.Now().UnixNano()})
+	all := map[string][]event{}
+	maps.Copy(all, h.Events)
+	all[task] = events[max(len(events)-maxTaskEvents, 0):]
+	h.Events, h.Added = all, h.Added+1
+	u.history.Set(allocID, h)
+}
+
+// LastTaskEvent returns the type of our last event for a task, if there is one.
+func (u *Updates) LastTaskEvent(allocID, task string) (last string) {
+	if h, _ := u.history.Get(allocID); len(h.Events[task]) > 0 {
+		last = h.Events[task][len(h.Events[task])-1].Type
+	}
+	return last
+}
+
+// NodeEvent adds an event to the node.
+func (u *Updates) NodeEvent(message string) {
+	defer u.work.Broadcast()
+	e := rpcwire.Map{"Message": rpcwire.Text(message), "Subsystem": rpcwire.Text("Holdover"), "Timestamp": rpcwire.Time(time.Now())}
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.nodeEvents = append(u.nodeEvents[max(len(u.nodeEvents)-maxNodeEvents+1, 0):], e.Value())
+}
+
+func (u *Updates) markDelivered(carried map[string]int) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	for id, added := range carried {
+		if h, ok := u.history.Get(id); ok && h.Delivered < added {
+			h.Delivered = added
+			u.history.SetLater(id, h)
+		}
+	}
+}
+
+// fits reports whether an update has a state for each task that has events. An
+// allocation has none until its first hooks have run.
+func (h history) fits(update rpcwire.Value) bool {
+	for task := range h.Events {
+		if update.Get("TaskStates", task).Absent() {
+			return false
+		}
+	}
+	return true
+}
+
+// addTo returns an allocation or update with our events among Nomad's.
+func (h history) addTo(update rpcwire.Value) rpcwire.Value {
+	for task, ours := range h.Events {
+		state := update.Get("TaskStates", task)
+		if state.Absent() {
+			continue
+		}
+		events := slices.DeleteFunc(slices.Collect(state.Get("Events").Items()), func(e rpcwire.Value) bool {
+			return slices.Contains(ourTypes, e.Get("Type").Text())
+		})
+		for _, e := range ours {
+			message := rpcwire.Text(e.Message)
+			encoded := rpcwire.Map{"Type": rpcwire.Text(e.Type), "Time": rpcwire.Uint(uint64(e.Time)), "Message": message, "DisplayMessage": message}
+			events = append(events, encoded.Value())
+		}
+		slices.SortStableFunc(events, func(a, b rpcwire.Value) int { return cmp.Compare(a.Get("Time").Uint(), b.Get("Time").Uint()) })
+		state = state.With("Events", rpcwire.Array(events...))
+		update = update.With("TaskStates", update.Get("TaskStates").With(task, state))
+	}
+	return update
+}

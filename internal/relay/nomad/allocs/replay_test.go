@@ -1,0 +1,211 @@
+package allocs
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/shoenig/test/must"
+	"go.etcd.io/bbolt"
+
+	"github.com/nomad-holdover/holdover/client/allocrunner"
+	"github.com/nomad-holdover/holdover/internal/durable"
+	"github.com/nomad-holdover/holdover/internal/policy"
+	"github.com/nomad-holdover/holdover/internal/test/node"
+	"github.com/nomad-holdover/holdover/internal/test/servers"
+	"github.com/nomad-holdover/holdover/internal/upstream"
+	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
+)
+
+const limit = 72 * time.Hour
+
+var first, second = servers.AllocID(1), servers.AllocID(2)
+
+// machine has had a list with one allocation, and has then lost the servers.
+type machine struct {
+	*Replay
+	t        *testing.T
+	allocDir string
+	state    *bbolt.DB // Nomad's, which keeps it locked
+	servers  upstream.View
+}
+
+func run(t *testing.T, test func(*testing.T, *machine)) {
+	synctest.Test(t, func(t *testing.T) {
+		log := hclog.NewNullLogger()
+		config := ReplayConfig{Enabled: true, Policy: policy.Policy{StaleOK: true, Limit: limit}, StateDir: t.TempDir(), Log: log, File: durable.Open(durable.Options{Log: log})}
+		defer config.File.Close()
+		config.Clock = node.Clock(config.File, time.Now)
+		m := &machine{Replay: &Replay{ReplayConfig: config}, t: t, allocDir: t.TempDir()}
+		var err error
+		m.state, err = bbolt.Open(string(stateFileIn(config.StateDir)), 0o600, &bbolt.Options{NoSync: true})
+		must.NoError(t, err)
+		defer m.state.Close()
+
+		m.boot()
+		m.place(first)
+		m.Save(map[string]uint64{first: 10})
+		m.servers.Healthy = config.Clock.Now()
+		test(t, m)
+	})
+}
+
+// boot starts Holdover, with no orderly end to the run before.
+func (m *machine) boot() {
+	m.Tasks = allocrunner.Open(m.File, m.allocDir, m.Policy, m.Log)
+	m.Replay = NewReplay(m.ReplayConfig)
+}
+
+// watch runs Holdover for a second, and ends it in order.
+func (m *machine) watch() {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	m.Run(ctx)
+}
+
+func (m *machine) place(id string) {
+	must.NoError(m.t, os.Mkdir(filepath.Join(m.allocDir, id), 0o700))
+	m.nomadWrites(id, "running", "Started")
+}
+
+func (m *machine) nomadWrites(id, state, event string) {
+	must.NoError(m.t, m.state.Update(func(tx *bbolt.Tx) error {
+		bucket, _ := tx.CreateBucketIfNotExists([]byte("allocations"))
+		bucket, _ = bucket.CreateBucketIfNotExists([]byte(id))
+		bucket, _ = bucket.CreateBucketIfNotExists([]byte("task-app"))
+		return bucket.Put([]byte("task_state"), rpcwire.Map{
+			"State": rpcwire.Text(state), "StartedAt": rpcwire.Time(time.Now()),
+			"Events": rpcwire.Array(rpcwire.Map{"Type": rpcwire.Text(event)}.Value()),
+		}.Value())
+	}))
+	m.touch(time.Now())
+}
+
+func (m *machine) touch(at time.Time) { must.NoError(m.t, os.Chtimes(m.state.Path(), at, at)) }
+
+func (m *machine) mustReplay(ids ...string) {
+	m.t.Helper()
+	list := m.List(m.servers)
+	must.Eq(m.t, "", m.Withheld())
+	var got []string
+	for id := range list.Get("Allocs").Fields() {
+		got = append(got, id)
+	}
+	slices.Sort(got)
+	must.Eq(m.t, ids, got)
+}
+
+func (m *machine) mustWithhold(why string) {
+	m.t.Helper()
+	must.Nil(m.t, m.List(m.servers))
+	must.StrContains(m.t, m.Withheld(), why)
+}
+
+func TestRebootsForDaysDoNotExtendTheLimit(t *testing.T) {
+	run(t, func(t *testing.T, m *machine) {
+		for range limit / time.Hour {
+			time.Sleep(time.Hour)
+			m.boot()
+			m.mustReplay(first)
+		}
+		time.Sleep(time.Second)
+		m.boot()
+		m.mustWithhold("past stale_limit")
+	})
+}
+
+func TestARunWithoutHoldoverEndsReplaysUntilTheNextRealList(t *testing.T) {
+	for gap, orderly := range map[time.Duration]bool{time.Millisecond: true, writeSlack + time.Second: false, -time.Hour: false} {
+		run(t, func(t *testing.T, m *machine) {
+			written := time.Now()
+			if orderly {
+				m.watch()
+			}
+			m.nomadWrites(first, "dead", "Killed")
+			m.touch(written.Add(gap))
+			m.boot()
+			m.mustWithhold("without Holdover")
+			m.watch()
+			m.boot()
+			m.mustWithhold("no list")
+
+			m.Save(map[string]uint64{first: 11})
+			m.boot()
+			m.mustReplay(first)
+		})
+	}
+}
+
+func TestAListThatLacksAnAllocationIsNeverReplayed(t *testing.T) {
+	run(t, func(t *testing.T, m *machine) {
+		m.place(second) // so soon that it passes for Holdover's own run
+		m.boot()
+		m.mustWithhold("lacks allocation " + second[:8])
+		must.NoError(t, os.RemoveAll(m.allocDir))
+		m.mustWithhold("cannot be read")
+	})
+}
+
+func TestADirectoryThatNomadLeftBehindDoesNotPreventAReplay(t *testing.T) {
+	run(t, func(t *testing.T, m *machine) {
+		m.place(second)
+		m.Save(map[string]uint64{first: 11})
+		m.boot()
+		m.mustReplay(first)
+	})
+}
+
+func TestAFileTimeThatAPowerCutSetBackDoesNotPreventAReplay(t *testing.T) {
+	run(t, func(t *testing.T, m *machine) {
+		before := time.Now()
+		time.Sleep(time.Minute)
+		m.nomadWrites(first, "running", "Restarted")
+		m.noteWrites(false)
+		m.touch(before)
+		m.boot()
+		m.mustReplay(first)
+	})
+}
+
+func TestTasksThatWaitForAListAreFoundInNomadsState(t *testing.T) {
+	run(t, func(t *testing.T, m *machine) {
+		m.Enabled = false
+		m.boot()
+		for _, id := range []string{first, second} {
+			m.Tasks.Learn(&allocrunner.Alloc{ID: id, Tasks: []allocrunner.Task{{Name: "app", Progress: allocrunner.Progress{Started: true, State: "running"}}}})
+		}
+		m.mustWithhold("stale_reboot is not set")
+		m.nomadWrites(first, "pending", "Failed Restoring Task")
+		m.nomadWrites(second, "pending", "Restarting")
+		m.watch()
+		must.Eq(t, allocrunner.Progress{Started: true, State: "pending"}, m.Tasks.Alloc(first).Task("app").Progress)
+		must.Eq(t, "running", m.Tasks.Alloc(second).Task("app").State)
+
+		// At its next start Nomad runs a pending task without waiting.
+		m.nomadWrites(first, "running", "Started")
+		m.watch()
+		must.Eq(t, "running", m.Tasks.Alloc(first).Task("app").State)
+	})
+}
+
+func TestADamagedStateIsOnlyAnError(t *testing.T) {
+	run(t, func(t *testing.T, m *machine) {
+		whole, err := os.ReadFile(m.state.Path())
+		must.NoError(t, err)
+		head := whole[:2*os.Getpagesize()]
+		for _, content := range [][]byte{nil, []byte("junk"), head, slices.Concat(head, make([]byte, len(whole)))} {
+			state := stateFileIn(t.TempDir())
+			must.NoError(t, os.WriteFile(string(state), content, 0o600))
+			if tasks, err := state.progress(); len(content) > 0 {
+				must.Error(t, err)
+			} else {
+				must.MapEmpty(t, tasks)
+			}
+		}
+	})
+}

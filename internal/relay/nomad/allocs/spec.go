@@ -1,0 +1,89 @@
+package allocs
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nomad-holdover/holdover/client/allocrunner"
+	"github.com/nomad-holdover/holdover/internal/policy"
+	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
+	"github.com/nomad-holdover/holdover/nomad/structs"
+)
+
+// Group returns an allocation's task group.
+func Group(alloc rpcwire.Value) rpcwire.Value {
+	name := alloc.Get("TaskGroup").Text()
+	for group := range alloc.Get("Job", "TaskGroups").Items() {
+		if group.Get("Name").Text() == name {
+			return group
+		}
+	}
+	return nil
+}
+
+func readAlloc(alloc rpcwire.Value) *allocrunner.Alloc {
+	group := Group(alloc)
+	a := &allocrunner.Alloc{
+		ID:          alloc.Get("ID").Text(),
+		Namespace:   alloc.Get("Namespace").Text(),
+		JobID:       alloc.Get("JobID").Text(),
+		Group:       alloc.Get("TaskGroup").Text(),
+		ModifyIndex: alloc.Get("AllocModifyIndex").Uint(),
+		Stopping:    alloc.Get("DesiredStatus").Text() != "run",
+		// The second of each is the name that Nomad 1.9 still accepts.
+		LostAfter: time.Duration(cmp.Or(group.Get("Disconnect", "LostAfter").Uint(), group.Get("MaxClientDisconnect").Uint())),
+		StopAfter: time.Duration(cmp.Or(group.Get("Disconnect", "StopOnClientAfter").Uint(), group.Get("StopAfterClientDisconnect").Uint())),
+	}
+	a.ConsulLogins = consulLogins(group)
+	for task := range group.Get("Tasks").Items() {
+		name := task.Get("Name").Text()
+		t := allocrunner.Task{Name: name, Meta: readMeta(alloc.Get("Job"), group, task), Progress: ReadProgress(alloc.Get("TaskStates", name))}
+		t.Poststop = task.Get("Lifecycle", "Hook").Text() == "poststop"
+		for template := range task.Get("Templates").Items() {
+			t.Templates.Add(template.Get("EmbeddedTmpl").Text(), template.Get("LeftDelim").Text(), template.Get("RightDelim").Text())
+		}
+		if vault := task.Get("Vault"); !vault.Absent() {
+			t.Vault = &allocrunner.Vault{
+				Cluster:              cmp.Or(vault.Get("Cluster").Text(), "default"),
+				AllowTokenExpiration: vault.Get("AllowTokenExpiration").Bool(),
+			}
+		}
+		if token := alloc.Get("SignedIdentities", name).Text(); token != "" {
+			t.Credentials = append(t.Credentials, allocrunner.NewCredential(structs.KindNomad, token))
+		}
+		a.Tasks = append(a.Tasks, t)
+	}
+	return a
+}
+
+func consulLogins(group rpcwire.Value) (clusters []string) {
+	for _, block := range slices.AppendSeq([]rpcwire.Value{group}, group.Get("Tasks").Items()) {
+		for identity := range block.Get("Identities").Items() {
+			if cluster, ok := strings.CutPrefix(identity.Get("Name").Text(), "consul_"); ok {
+				clusters = append(clusters, cluster)
+			}
+		}
+		for service := range block.Get("Services").Items() {
+			if !service.Get("Identity").Absent() {
+				clusters = append(clusters, cmp.Or(service.Get("Cluster").Text(), "default"))
+			}
+		}
+	}
+	slices.Sort(clusters)
+	return slices.Compact(clusters)
+}
+
+// readMeta takes the overrides from blocks, outermost first.
+func readMeta(blocks ...rpcwire.Value) map[string]string {
+	meta := map[string]string{}
+	for _, block := range blocks {
+		for _, key := range policy.MetaKeys {
+			if value := block.Get("Meta", key); value != nil {
+				meta[key] = value.Text()
+			}
+		}
+	}
+	return meta
+}

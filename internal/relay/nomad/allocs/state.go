@@ -1,0 +1,130 @@
+package allocs
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"runtime/debug"
+	"slices"
+
+	"go.etcd.io/bbolt"
+	"golang.org/x/sys/unix"
+
+	"github.com/nomad-holdover/holdover/client/allocrunner"
+	"github.com/nomad-holdover/holdover/client/servicecache"
+	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
+)
+
+// stateFile is the Nomad client's own database. It is only ever read.
+type stateFile string
+
+func stateFileIn(dir string) stateFile { return stateFile(filepath.Join(dir, "state.db")) }
+
+// written is when Nomad last wrote the file, in Unix nanoseconds, or zero.
+func (f stateFile) written() int64 {
+	info, err := os.Stat(string(f))
+	if err != nil {
+		return 0
+	}
+	return info.ModTime().UnixNano()
+}
+
+// head is a digest of the first two pages, one of which every transaction
+// rewrites. It is zero if they cannot be read.
+func (f stateFile) head() (digest servicecache.Digest) {
+	file, err := os.Open(string(f))
+	if err != nil {
+		return digest
+	}
+	defer file.Close()
+	pages := make([]byte, 2*os.Getpagesize())
+	if _, err := io.ReadFull(file, pages); err != nil {
+		return digest
+	}
+	return servicecache.Sum(string(pages))
+}
+
+// progress returns how far each task is. Nothing on the wire tells of that
+// while Nomad waits for its first list: it reports on no allocation until then.
+func (f stateFile) progress() (tasks map[servicecache.Owner]allocrunner.Progress, err error) {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		if damage := recover(); damage != nil { // how bbolt meets a bad page
+			err = fmt.Errorf("%v", damage)
+		}
+	}()
+	db, err := bbolt.Open(string(f), 0, &bbolt.Options{
+		ReadOnly: true,
+		OpenFile: func(string, int, os.FileMode) (*os.File, error) { return f.copyToMemory() },
+	})
+	if err != nil {
+		return nil, err
+	}
+	defer db.Close()
+
+	tasks = map[servicecache.Owner]allocrunner.Progress{}
+	err = db.View(func(tx *bbolt.Tx) error {
+		allocs := tx.Bucket([]byte("allocations"))
+		if allocs == nil {
+			return nil
+		}
+		return allocs.ForEachBucket(func(id []byte) error {
+			alloc := allocs.Bucket(id)
+			return alloc.ForEachBucket(func(key []byte) error {
+				name, isTask := bytes.CutPrefix(key, []byte("task-"))
+				if state := alloc.Bucket(key).Get([]byte("task_state")); isTask && state != nil && !betweenStarts(state) {
+					tasks[servicecache.Owner{AllocID: string(id), Task: string(name)}] = ReadProgress(state)
+				}
+				return nil
+			})
+		})
+	})
+	return tasks, err
+}
+
+// betweenStarts reports whether a task is pending for any reason but the list.
+// Status would blame that on a reboot.
+func betweenStarts(state rpcwire.Value) bool {
+	events := slices.Collect(state.Get("Events").Items())
+	waits := len(events) > 0 && events[len(events)-1].Get("Type").Text() == "Failed Restoring Task"
+	return state.Get("State").Text() == "pending" && !waits
+}
+
+// ReadProgress reads one of an allocation's task states.
+func ReadProgress(state rpcwire.Value) allocrunner.Progress {
+	return allocrunner.Progress{
+		// A task that waits after a reboot is "pending" again, but keeps this.
+		Started:  !state.Get("StartedAt").Time().IsZero(),
+		State:    state.Get("State").Text(),
+		Failed:   state.Get("Failed").Bool(),
+		Restarts: state.Get("Restarts").Uint(),
+	}
+}
+
+// copyToMemory is needed because Nomad keeps the file locked. It holds secrets,
+// so the copy touches no disk.
+func (f stateFile) copyToMemory() (*os.File, error) {
+	before := f.head()
+	original, err := os.Open(string(f))
+	if err != nil {
+		return nil, err
+	}
+	defer original.Close()
+	fd, err := unix.MemfdCreate("state", unix.MFD_CLOEXEC)
+	if err != nil {
+		return nil, err
+	}
+	copied := os.NewFile(uintptr(fd), string(f))
+	// A transaction overwrites no page that the one before it uses.
+	if _, err = io.Copy(copied, original); err == nil && f.head() != before {
+		err = errors.New("it changed while it was read")
+	}
+	if err != nil {
+		_ = copied.Close()
+		return nil, err
+	}
+	return copied, nil
+}

@@ -1,0 +1,125 @@
+package allocs
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/nomad-holdover/holdover/client/allocrunner"
+	"github.com/nomad-holdover/holdover/internal/durable"
+	"github.com/nomad-holdover/holdover/internal/upstream/nomadlink"
+	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
+	"github.com/nomad-holdover/holdover/internal/wait"
+)
+
+const updateMethod = "Node.UpdateAlloc"
+
+// reported are the fields of an allocation that the client is the source of.
+var reported = []string{"ClientStatus", "ClientDescription", "TaskStates", "DeploymentStatus", "NetworkStatus"}
+
+// Updates carries the client's reports on its allocations to the
+// servers, and adds Holdover's task events to them.
+//
+// The servers take each update as the whole truth, in whatever order it comes.
+// So our events go into every update, and an update of our own could bring a
+// finished allocation back to life. All updates therefore take turns, and ours
+// only repeat what the leader and the client both say at that moment.
+type Updates struct {
+	link    *nomadlink.Link
+	tasks   *allocrunner.Registry
+	latest  *durable.Table[rpcwire.Value] // the client's last word, accepted or not
+	history *durable.Table[history]
+	work    wait.Signal
+
+	// turn is held from deciding on an update until its reply.
+	turn   sync.Mutex
+	unsent []rpcwire.Value      // the client's last batch, if it failed
+	doubts map[string]time.Time // until when an update of ours may be on its way
+
+	mu         sync.Mutex
+	nodeEvents []rpcwire.Value
+}
+
+// NewUpdates returns Updates.
+func NewUpdates(link *nomadlink.Link, tasks *allocrunner.Registry) *Updates {
+	u := &Updates{
+		link:    link,
+		tasks:   tasks,
+		latest:  durable.NewTable[rpcwire.Value](link.File, "alloc-updates"),
+		history: durable.NewTable[history](link.File, "task-events"),
+		doubts:  map[string]time.Time{},
+	}
+	tasks.OnRetire(func() {
+		u.latest.Keep(func(id string, _ rpcwire.Value) bool { return tasks.Alloc(id) != nil })
+		u.history.Keep(func(id string, _ history) bool { return tasks.Alloc(id) != nil })
+	})
+	return u
+}
+
+// FromClient handles the client's Node.UpdateAlloc. In an outage it fails at
+// once, so that the client goes on telling us of later changes.
+func (u *Updates) FromClient(ctx context.Context, request rpcwire.Value) (rpcwire.Value, error) {
+	var batch []rpcwire.Value
+	for update := range request.Get("Alloc").Items() {
+		u.record(update)
+		batch = append(batch, update)
+	}
+	u.tasks.Sync()
+
+	u.turn.Lock()
+	defer u.turn.Unlock()
+	reply, err := u.send(ctx, request, batch...)
+	u.unsent = nil
+	if err != nil {
+		u.unsent = batch
+		u.work.Broadcast()
+	}
+	return reply, err
+}
+
+func (u *Updates) record(update rpcwire.Value) {
+	id := update.Get("ID").Text()
+	progress := map[string]allocrunner.Progress{}
+	for task, state := range update.Get("TaskStates").Fields() {
+		progress[task] = ReadProgress(state)
+	}
+	u.tasks.Report(id, progress)
+	if nomadlink.Finished(update) {
+		u.tasks.End(id, update.Get("ClientStatus").Text() == "failed")
+	}
+	// In an outage the same update comes again every few seconds.
+	if last, _ := u.latest.Get(id); string(last.Canonical()) != string(update.Canonical()) {
+		u.latest.Set(id, update)
+	}
+}
+
+// send sends updates with our events in them. The caller has the turn.
+func (u *Updates) send(ctx context.Context, request rpcwire.Value, batch ...rpcwire.Value) (rpcwire.Value, error) {
+	carried, decorated := map[string]int{}, make([]rpcwire.Value, len(batch))
+	for i, update := range batch {
+		id := update.Get("ID").Text()
+		h, _ := u.history.Get(id)
+		if decorated[i] = h.addTo(update); h.fits(update) {
+			carried[id] = h.Added
+		}
+	}
+	reply, err := u.link.CallAsNode(ctx, updateMethod, request.With("Alloc", rpcwire.Array(decorated...)))
+	if err == nil {
+		u.markDelivered(carried)
+	}
+	return reply, err
+}
+
+// Current returns an allocation as the servers would have it, had every update
+// reached them.
+func (u *Updates) Current(alloc rpcwire.Value) rpcwire.Value {
+	id := alloc.Get("ID").Text()
+	latest, _ := u.latest.Get(id)
+	for _, field := range reported {
+		if value := latest.Get(field); value != nil {
+			alloc = alloc.With(field, value)
+		}
+	}
+	h, _ := u.history.Get(id)
+	return h.addTo(alloc)
+}

@@ -1,0 +1,104 @@
+package status
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/nomad-holdover/holdover/client/allocrunner"
+	"github.com/nomad-holdover/holdover/client/servicecache"
+	"github.com/nomad-holdover/holdover/internal/clock"
+	"github.com/nomad-holdover/holdover/internal/gate"
+	"github.com/nomad-holdover/holdover/internal/policy"
+	"github.com/nomad-holdover/holdover/internal/relay/vault/tokens"
+	"github.com/nomad-holdover/holdover/internal/upstream"
+	"github.com/nomad-holdover/holdover/nomad/structs"
+)
+
+// Reader works out which task runs on what data, and how old it is.
+// It keeps no state: every answer follows from the cache, the task registry,
+// the gate and the upstreams at that moment.
+type Reader struct {
+	Node     policy.Policy
+	Tasks    *allocrunner.Registry
+	Cache    *servicecache.Cache
+	Gate     *gate.Gate
+	Clock    *clock.Clock
+	Monitors []*upstream.Monitor
+	Keepers  map[string]*tokens.Keeper // by cluster
+	// Withheld says why tasks that died in a reboot are not being started.
+	Withheld func() string
+}
+
+// Task is a task's state, with what lies behind it.
+type Task struct {
+	structs.Task
+	Causes   []upstream.ID // the upstreams for which it is not fresh
+	Warnings []structs.Warning
+}
+
+var severity = []structs.State{structs.StateFresh, structs.StateStale, structs.StateExpired, structs.StateBlocked}
+
+// Worse returns the worse of two states.
+func Worse(a, b structs.State) structs.State {
+	return severity[max(slices.Index(severity, a), slices.Index(severity, b), 0)]
+}
+
+// Read returns the tasks of allocs, with or without their queries.
+func (r *Reader) Read(allocs []*allocrunner.Alloc, withQueries bool) []Task {
+	s := r.snapshot(withQueries)
+	tasks := []Task{}
+	for _, a := range allocs {
+		for i := range a.Tasks {
+			tasks = append(tasks, s.task(a, &a.Tasks[i]))
+		}
+	}
+	return tasks
+}
+
+// source is an upstream at the moment of a snapshot.
+type source struct {
+	upstream.ID
+	upstream.View
+}
+
+// snapshot is what all tasks are read against.
+type snapshot struct {
+	*Reader
+	withQueries bool
+	now         clock.Instant
+	sources     map[string]*source
+	blocked     map[servicecache.Owner]map[servicecache.Key]servicecache.Label
+	shared      shared
+}
+
+func (r *Reader) snapshot(withQueries bool) *snapshot {
+	s := &snapshot{
+		Reader: r, withQueries: withQueries, now: r.Clock.Now(),
+		sources: map[string]*source{},
+		blocked: map[servicecache.Owner]map[servicecache.Key]servicecache.Label{},
+	}
+	for _, m := range r.Monitors {
+		s.sources[m.String()] = &source{m.ID, m.View()}
+	}
+	for _, held := range r.Gate.Blocked() {
+		if s.blocked[held.Key.Owner] == nil {
+			s.blocked[held.Key.Owner] = map[servicecache.Key]servicecache.Label{}
+		}
+		s.blocked[held.Key.Owner][held.Key] = held.Label
+	}
+	s.shared = s.readShared()
+	return s
+}
+
+// since is the start of a source's outage, in words.
+func (s *snapshot) since(from *source) string {
+	if !from.Down() {
+		return from.Title() + " back, but not yet for this task"
+	}
+	layout := "15:04:05Z"
+	if s.now.Sub(from.Since) > 12*time.Hour {
+		layout = time.RFC3339
+	}
+	return fmt.Sprintf("%s unreachable since %s", from.Title(), s.Clock.Wall(from.Since).Format(layout))
+}
