@@ -5,27 +5,19 @@ import (
 	"strings"
 	"time"
 
+	"github.com/nomad-holdover/holdover/internal/plaintext"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
 // notApplicable fills a cell that has no meaning in its row.
 const notApplicable = "-"
 
-// formatSeconds writes a length as Go and Nomad's configuration do, less the
-// zero units at its end: 72h, 1m33s.
 func formatSeconds(seconds int64) string {
-	s := (time.Duration(seconds) * time.Second).String()
-	if strings.HasSuffix(s, "m0s") {
-		s = strings.TrimSuffix(s, "0s")
-	}
-	if strings.HasSuffix(s, "h0m") {
-		s = strings.TrimSuffix(s, "0m")
-	}
-	return s
+	return formatDuration(time.Duration(seconds) * time.Second)
 }
 
 func formatDuration(d time.Duration) string {
-	return formatSeconds(int64(d.Round(time.Second) / time.Second))
+	return plaintext.Duration(d.Round(time.Second))
 }
 
 // formatTime uses UTC, as the task events and the log do.

@@ -58,6 +58,7 @@ type Settings struct {
 	StaleVault         bool
 	StaleReboot        bool
 	StaleKeyFile       string
+	StaleProbeInterval time.Duration // how long an upstream may be silent before we ask
 }
 
 // Join says how the client was told to find its servers.

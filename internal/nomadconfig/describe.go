@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"text/tabwriter"
+
+	"github.com/nomad-holdover/holdover/internal/plaintext"
 )
 
 const redacted = "<redacted>"
@@ -63,13 +65,14 @@ func (c *Config) describeSettings(r report) {
 	if s.StaleLimit == 0 {
 		r.pair("stale_limit", "0 (no limit)")
 	} else {
-		r.pair("stale_limit", strings.NewReplacer("h0m0s", "h", "m0s", "m").Replace(s.StaleLimit.String()))
+		r.pair("stale_limit", plaintext.Duration(s.StaleLimit))
 	}
 	r.pair("exit_on_retry_failure", s.ExitOnRetryFailure)
 	r.pair("stale_consul", s.StaleConsul)
 	r.pair("stale_vault", s.StaleVault)
 	r.pair("stale_reboot", s.StaleReboot)
 	r.pair("stale_key_file", s.StaleKeyFile)
+	r.pair("stale_probe_interval", plaintext.Duration(s.StaleProbeInterval))
 }
 
 func (c *Config) describeUpstreams(r report) {

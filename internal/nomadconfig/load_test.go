@@ -3,6 +3,7 @@ package nomadconfig
 import (
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -14,7 +15,7 @@ func TestDefaults(t *testing.T) {
 	t.Parallel()
 	c := input{}.load(t)
 	must.Eq(t, []string{"/data", "/data/alloc", "/data/client", "global", "INFO"}, []string{c.DataDir, c.AllocDir, c.StateDir, c.Region, c.LogLevel})
-	must.Eq(t, Settings{StaleOK: new(true), StaleLimit: 72 * time.Hour, StaleConsul: true, StaleVault: true}, c.Settings)
+	must.Eq(t, Settings{StaleOK: new(true), StaleLimit: 72 * time.Hour, StaleConsul: true, StaleVault: true, StaleProbeInterval: 30 * time.Second}, c.Settings)
 	must.Eq(t, Join{RetryInterval: 30 * time.Second}, c.Join)
 	must.Nil(t, c.RPCTLS)
 	must.SliceEmpty(t, c.Vaults)
@@ -36,8 +37,22 @@ func TestLaterFilesAndFlagsWin(t *testing.T) {
 	must.Eq(t, []string{"/flag", "/flag/alloc", "/state", "eu", "DEBUG"}, []string{c.DataDir, c.AllocDir, c.StateDir, c.Region, c.LogLevel})
 	must.True(t, c.LogJSON)
 	must.Eq(t, Join{Servers: []string{"a", "b", "c", "d"}, RetryJoin: []string{"y"}, RetryInterval: 30 * time.Second, RetryMax: 2}, c.Join)
-	must.Eq(t, Settings{StaleOK: new(true), StaleConsul: true, StaleKeyFile: "/key"}, c.Settings)
+	must.Eq(t, Settings{StaleOK: new(true), StaleConsul: true, StaleKeyFile: "/key", StaleProbeInterval: 30 * time.Second}, c.Settings)
 	must.Eq(t, args, c.ExecArgs()[2:])
+}
+
+func TestProbeInterval(t *testing.T) {
+	t.Parallel()
+	set := func(value string) string { return `client { template { stale_probe_interval = ` + value + ` } }` }
+
+	c := files(set(`"100ms"`), set(`"5m"`), `client { template { stale_limit = "1h" } }`).load(t)
+	must.Eq(t, 5*time.Minute, c.Settings.StaleProbeInterval)
+	must.RegexMatch(t, regexp.MustCompile(`(?m)^stale_probe_interval += 5m$`), describe(c))
+
+	for _, bad := range []string{`"99ms"`, `0`, `"-1s"`, `30`, `""`, `"1d"`, `true`, `["30s"]`} {
+		_, err := files(base, set(bad)).tryLoad(t)
+		must.ErrorContains(t, err, `b.hcl:1: stale_probe_interval must be a duration of at least 100ms, such as "30s"`, must.Sprint(bad))
+	}
 }
 
 func TestEveryFormOfFile(t *testing.T) {

@@ -7,17 +7,21 @@ import (
 	"time"
 )
 
-const defaultStaleLimit = 72 * time.Hour
+const (
+	defaultStaleLimit    = 72 * time.Hour
+	defaultProbeInterval = 30 * time.Second
+	minProbeInterval     = 100 * time.Millisecond
+)
 
 var settingNames = []string{
 	"stale_ok", "stale_limit", "exit_on_retry_failure",
-	"stale_consul", "stale_vault", "stale_reboot", "stale_key_file",
+	"stale_consul", "stale_vault", "stale_reboot", "stale_key_file", "stale_probe_interval",
 }
 
 // settingsBlock is Holdover's keys in client.template. The last file to set one wins.
 type settingsBlock struct {
 	ok, exit, consul, vault, reboot *bool
-	limit                           *time.Duration
+	limit, probeInterval            *time.Duration
 	keyFile                         text
 }
 
@@ -36,13 +40,20 @@ func (s *settingsBlock) decode(d *decoder, template block) {
 	d.boolean(template, "stale_vault", &s.vault)
 	d.boolean(template, "stale_reboot", &s.reboot)
 	d.text(template, "stale_key_file", &s.keyFile)
-	for _, it := range template.named("stale_limit") {
-		const what = `a duration in h, m or s, such as "72h", or "0" for no limit`
-		limit, err := time.ParseDuration(d.scalar(it, what))
-		if err != nil || limit < 0 {
+	d.durationFrom(template, "stale_limit", 0, `a duration in h, m or s, such as "72h", or "0" for no limit`, &s.limit)
+	d.durationFrom(template, "stale_probe_interval", minProbeInterval,
+		`a duration of at least `+minProbeInterval.String()+`, such as "30s" or "5m"`, &s.probeInterval)
+}
+
+// durationFrom reads a duration that is no shorter than least. Unlike Nomad's
+// own, it may not be empty.
+func (d *decoder) durationFrom(b block, name string, least time.Duration, what string, into **time.Duration) {
+	for _, it := range b.named(name) {
+		v, err := time.ParseDuration(d.scalar(it, what))
+		if err != nil || v < least {
 			d.mustBe(it, what)
 		}
-		s.limit = &limit
+		*into = &v
 	}
 }
 
@@ -57,13 +68,14 @@ func (d *decoder) refuseSettings(b block) {
 
 func (s settingsBlock) over(earlier settingsBlock) settingsBlock {
 	return settingsBlock{
-		ok:      cmp.Or(s.ok, earlier.ok),
-		exit:    cmp.Or(s.exit, earlier.exit),
-		consul:  cmp.Or(s.consul, earlier.consul),
-		vault:   cmp.Or(s.vault, earlier.vault),
-		reboot:  cmp.Or(s.reboot, earlier.reboot),
-		limit:   cmp.Or(s.limit, earlier.limit),
-		keyFile: s.keyFile.or(earlier.keyFile),
+		ok:            cmp.Or(s.ok, earlier.ok),
+		exit:          cmp.Or(s.exit, earlier.exit),
+		consul:        cmp.Or(s.consul, earlier.consul),
+		vault:         cmp.Or(s.vault, earlier.vault),
+		reboot:        cmp.Or(s.reboot, earlier.reboot),
+		limit:         cmp.Or(s.limit, earlier.limit),
+		probeInterval: cmp.Or(s.probeInterval, earlier.probeInterval),
+		keyFile:       s.keyFile.or(earlier.keyFile),
 	}
 }
 
@@ -76,6 +88,7 @@ func (s settingsBlock) resolve() Settings {
 		StaleVault:         valueOr(s.vault, true),
 		StaleReboot:        valueOr(s.reboot, false),
 		StaleKeyFile:       s.keyFile.value,
+		StaleProbeInterval: valueOr(s.probeInterval, defaultProbeInterval),
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"time"
 	"unicode"
 	"unicode/utf16"
 	"unicode/utf8"
@@ -59,6 +60,12 @@ func Width(s string) int {
 		}
 	}
 	return columns
+}
+
+// Duration writes a length as Go and Nomad's configuration do, less the zero
+// units at its end: 72h, 1m33s.
+func Duration(d time.Duration) string {
+	return strings.NewReplacer("h0m0s", "h", "m0s", "m").Replace(d.String())
 }
 
 func hidden(r rune) bool {

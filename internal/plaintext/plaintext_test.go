@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 	"unicode/utf8"
 
 	"github.com/shoenig/test/must"
@@ -50,6 +51,14 @@ func TestJSONKeepsItsValue(t *testing.T) {
 func TestWidthCountsColumns(t *testing.T) {
 	for text, want := range map[string]int{"web": 3, "日本": 4, "e\u0301": 1} {
 		must.Eq(t, want, Width(text))
+	}
+}
+
+func TestDurationDropsZeroUnitsAtItsEnd(t *testing.T) {
+	for _, want := range []string{"0s", "100ms", "30s", "10m", "1m30s", "1m0.5s", "72h", "1h10m", "1h0m5s"} {
+		d, err := time.ParseDuration(want)
+		must.NoError(t, err)
+		must.Eq(t, want, Duration(d))
 	}
 }
 
