@@ -80,7 +80,7 @@ func (c *statusCommand) printSummary(status structs.Status) {
 func (c *statusCommand) printUpstreams(upstreams []structs.Upstream) {
 	rows := []row{{"Upstream", "State", "Since", "Address", "Cause"}}
 	if c.verbose {
-		rows[0] = slices.Insert(rows[0], 4, "Relay", "Stale Answers")
+		rows[0] = slices.Insert(rows[0], 4, "Relay", "Stale Answers", "Sent", "Received", "Round Trip")
 	}
 	for _, u := range upstreams {
 		cause := cmp.Or(u.Cause, notApplicable)
@@ -89,7 +89,7 @@ func (c *statusCommand) printUpstreams(upstreams []structs.Upstream) {
 		}
 		r := row{upstreamName(u.Kind, u.Name), upstreamStateCell(u.State), formatTime(u.Since), u.Address}
 		if c.verbose {
-			r = append(r, u.Listen, u.StaleAnswers)
+			r = append(r, u.Listen, u.StaleAnswers, formatBytes(u.BytesSent), formatBytes(u.BytesReceived), formatRoundTrip(u.RoundTripSeconds))
 		}
 		rows = append(rows, append(r, cause))
 	}

@@ -62,6 +62,23 @@ BLOCKED: task "app" of allocation ab110000 waits for an answer (Vault is down). 
 	must.StrContains(t, node.run("status", "-verbose").stdout, webAlloc)
 }
 
+func TestVerboseStatusShowsWhatEachLinkCosts(t *testing.T) {
+	for want, link := range map[string]structs.Upstream{
+		"0 B 1023 B -":         {BytesReceived: 1023},
+		"1.5 KiB 3.0 MiB <1ms": {BytesSent: 1536, BytesReceived: 3 << 20, RoundTripSeconds: 0.0002},
+		"5.0 GiB 1.0 KiB 42ms": {BytesSent: 5 << 30, BytesReceived: 1024, RoundTripSeconds: 0.0417},
+		"1.0 MiB 1.0 GiB 2.8s": {BytesSent: 1 << 20, BytesReceived: 1 << 30, RoundTripSeconds: 2.8},
+	} {
+		link.Kind, link.State, link.Address, link.Listen = structs.KindVault, structs.UpstreamUp, "there", "here"
+		node := newFakeNode()
+		node.status.Upstreams = []structs.Upstream{link}
+		got := node.run("status", "-verbose").stdout
+		hasLine(t, got, "Upstream State Since Address Relay Stale Answers Sent Received Round Trip Cause")
+		hasLine(t, got, "vault up - there here 0 "+want+" -")
+		must.Eq(t, link.RoundTripSeconds > 0, strings.Contains(node.run("status", "-json").stdout, "RoundTripSeconds"))
+	}
+}
+
 func TestAllocStatusShowsAgeAndRealExpiry(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		node := newFakeNode()

@@ -62,6 +62,14 @@ type Upstream struct {
 
 	// StaleAnswers counts answers from the cache since the agent started.
 	StaleAnswers uint64
+
+	// BytesSent and BytesReceived count what crossed our connections to the
+	// upstream since the agent started: TLS included, TCP/IP headers not.
+	BytesSent     uint64
+	BytesReceived uint64
+
+	// RoundTripSeconds is absent until it has been measured.
+	RoundTripSeconds float64 `json:",omitempty"`
 }
 
 // Task is one task of an allocation that has not ended.

@@ -42,6 +42,9 @@ var (
 	upstreamState = gauge("upstream_state", "1 for the state that the upstream is in, 0 for the others.", "kind", "name", "state")
 	upstreamDrill = gauge("upstream_drill", "1 while a drill cuts the upstream.", "kind", "name")
 	staleAnswers  = counter("stale_answers_total", "Answers served from the cache in the upstream's place.", "kind", "name")
+	sentBytes     = counter("upstream_sent_bytes_total", "Bytes sent to the upstream, with TLS and without TCP/IP headers.", "kind", "name")
+	receivedBytes = counter("upstream_received_bytes_total", "Bytes received from the upstream, with TLS and without TCP/IP headers.", "kind", "name")
+	roundTrip     = gauge("upstream_round_trip_seconds", "Round trip to the upstream; absent until it has been measured.", "kind", "name")
 
 	tasks        = gauge("tasks", "Tasks on this node, by state.", "state")
 	oldestAge    = gauge("oldest_answer_age_seconds", "Age of the oldest answer that a task runs on; 0 when all are fresh.")
@@ -87,6 +90,11 @@ func (s samples) upstreams(upstreams []structs.Upstream) {
 		}
 		s.add(upstreamDrill, oneIf(!u.DrillUntil.IsZero()), string(u.Kind), u.Name)
 		s.add(staleAnswers, float64(u.StaleAnswers), string(u.Kind), u.Name)
+		s.add(sentBytes, float64(u.BytesSent), string(u.Kind), u.Name)
+		s.add(receivedBytes, float64(u.BytesReceived), string(u.Kind), u.Name)
+		if u.RoundTripSeconds > 0 {
+			s.add(roundTrip, u.RoundTripSeconds, string(u.Kind), u.Name)
+		}
 	}
 }
 

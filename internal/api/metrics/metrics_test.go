@@ -21,7 +21,7 @@ func outage() structs.Status {
 	return structs.Status{
 		Version: "1.2.3",
 		Upstreams: []structs.Upstream{
-			{Kind: structs.KindNomad, Name: "default", State: structs.UpstreamUp},
+			{Kind: structs.KindNomad, Name: "default", State: structs.UpstreamUp, BytesSent: 1200, BytesReceived: 3400, RoundTripSeconds: 0.7},
 			{Kind: structs.KindVault, Name: "pki", State: structs.UpstreamDown, StaleAnswers: 7, DrillUntil: time.Now()},
 		},
 		Tasks: []structs.Task{
@@ -52,6 +52,9 @@ func TestSamplesFollowTheStatus(t *testing.T) {
 		`holdover_upstream_drill{kind="vault",name="pki"} 1`,
 		`holdover_upstream_drill{kind="nomad",name="default"} 0`,
 		`holdover_stale_answers_total{kind="vault",name="pki"} 7`,
+		`holdover_upstream_sent_bytes_total{kind="nomad",name="default"} 1200`,
+		`holdover_upstream_received_bytes_total{kind="nomad",name="default"} 3400`,
+		`holdover_upstream_round_trip_seconds{kind="nomad",name="default"} 0.7`,
 		`holdover_tasks{state="stale"} 2`,
 		`holdover_tasks{state="blocked"} 0`,
 		`holdover_oldest_answer_age_seconds 93`,
@@ -79,6 +82,10 @@ func TestStatusIsReadOnceForEachScrape(t *testing.T) {
 func TestAFreshNodeHasNoTimeLeftToAlertOn(t *testing.T) {
 	fresh := func() structs.Status { return structs.Status{Tasks: []structs.Task{{State: structs.StateFresh}}} }
 	must.StrNotContains(t, scrape(t, Handler(fresh)), "holdover_least_time_left_seconds")
+}
+
+func TestAnUnmeasuredRoundTripIsAbsent(t *testing.T) {
+	must.StrNotContains(t, scrape(t, Handler(outage)), `holdover_upstream_round_trip_seconds{kind="vault"`)
 }
 
 func TestNamesFollowPrometheusConventions(t *testing.T) {
