@@ -4,7 +4,6 @@ import (
 	"context"
 	"flag"
 	"os"
-	"time"
 
 	"github.com/posener/complete"
 
@@ -13,10 +12,7 @@ import (
 	"github.com/nomad-holdover/holdover/internal/upstream/discovery"
 )
 
-const (
-	defaultNomadBin = "nomad"
-	validateTimeout = time.Minute
-)
+const defaultNomadBin = "nomad"
 
 type configValidateCommand struct {
 	meta
@@ -93,9 +89,7 @@ func (c *configValidateCommand) load(paths []string) (*nomadconfig.Config, error
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), validateTimeout)
-	defer cancel()
-	if err := config.Validate(ctx, nomadBin); err != nil {
+	if err := config.Validate(context.Background(), nomadBin); err != nil {
 		return nil, err
 	}
 	finder := discovery.Finder{Join: config.Join}

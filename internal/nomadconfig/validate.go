@@ -8,30 +8,43 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"runtime"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 )
 
+// validateLimit ends a check that hangs. Signals to the agent wait for a
+// reload, and a reload waits for the check.
+const validateLimit = 30 * time.Second
+
 // Validate asks Nomad whether it accepts the operator's own files, so that its
-// complaints name those and not our copies.
+// complaints name those and not our copies. It gives up after 30 s.
 func (c *Config) Validate(ctx context.Context, nomadBin string) error {
+	return c.validateWithin(ctx, nomadBin, validateLimit)
+}
+
+func (c *Config) validateWithin(ctx context.Context, nomadBin string, limit time.Duration) error {
 	if c.args.devFlag() != "" {
 		return nil // `nomad config validate` knows nothing of the -dev defaults
 	}
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf(
+		"it gave no verdict in %s and was killed; look for a configuration file on a disk that hangs, or an overloaded machine", limit))
+	defer cancel()
+
 	// The command takes none of the agent's flags, so they go in as a last
 	// file. A pipe needs no writable disk.
 	args := append([]string{"config", "validate", "--"}, c.args.values("config")...)
 	cmd := exec.CommandContext(ctx, nomadBin, append(args, "/dev/stdin")...)
 	cmd.Stdin = strings.NewReader(c.args.asFile())
 	cmd.Env = c.env.without()
-	cmd.WaitDelay = time.Second
-	out, err := cmd.CombinedOutput()
+	out, err := runInGroup(cmd)
 	if err == nil {
 		return nil
 	}
 	if ctx.Err() != nil {
-		err = ctx.Err()
+		err = context.Cause(ctx)
 	}
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.Exited() {
 		if cause := c.refusalCause(string(out)); cause != "" {
@@ -39,6 +52,19 @@ func (c *Config) Validate(ctx context.Context, nomadBin string) error {
 		}
 	}
 	return fmt.Errorf("running %s config validate: %w", printable(nomadBin), err)
+}
+
+// runInGroup is CombinedOutput, but cancelling also kills what cmd started,
+// since -nomad-bin may name a wrapper script.
+func runInGroup(cmd *exec.Cmd) ([]byte, error) {
+	// Ctrl-C does not reach another group, so cmd must die with us. Linux ties
+	// that to the thread that forks.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+	cmd.WaitDelay = time.Second
+	return cmd.CombinedOutput()
 }
 
 // asFile returns the flags that can turn a refused configuration into a valid

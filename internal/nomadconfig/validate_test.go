@@ -1,11 +1,15 @@
 package nomadconfig
 
 import (
+	"io"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/shoenig/test/must"
 
@@ -86,6 +90,26 @@ func TestValidateWithoutNomad(t *testing.T) {
 	t.Parallel()
 	err := input{}.load(t).Validate(t.Context(), filepath.Join(t.TempDir(), "nomad"))
 	must.ErrorContains(t, err, "config validate")
+}
+
+func TestValidateKillsANomadThatHangs(t *testing.T) {
+	t.Parallel()
+	// The shell stands for a wrapper, and sleep for the Nomad behind it. Both
+	// hold the pipe open for as long as they live.
+	pipe := filepath.Join(t.TempDir(), "alive")
+	must.NoError(t, syscall.Mkfifo(pipe, 0o600))
+	alive, err := os.OpenFile(pipe, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	must.NoError(t, err)
+	defer alive.Close()
+	c := input{env: []string{"PATH=" + os.Getenv("PATH"), "ALIVE=" + pipe}}.load(t)
+
+	err = c.validateWithin(t.Context(), "testdata/hanging-nomad", time.Second)
+	must.ErrorContains(t, err, "config validate: it gave no verdict in 1s and was killed")
+
+	must.NoError(t, alive.SetReadDeadline(time.Now().Add(10*time.Second)))
+	said, err := io.ReadAll(alive)
+	must.NoError(t, err, must.Sprint("a process outlived the limit"))
+	must.Eq(t, "started\n", string(said))
 }
 
 // Each agent example in the manual is laid over a minimal client.
