@@ -1,6 +1,7 @@
 package command
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 )
@@ -16,7 +17,7 @@ type agentFlags struct {
 // flag package cannot: it refuses flags that it does not know, and Nomad's
 // change with its version.
 func splitAgentFlags(args []string) (agentFlags, error) {
-	split := agentFlags{nomadBin: defaultNomadBin}
+	var split agentFlags
 	ours := map[string]*string{"nomad-bin": &split.nomadBin, "metrics-address": &split.metricsAddress}
 	for i := 0; i < len(args); i++ {
 		if args[i] == "--" {
@@ -37,8 +38,6 @@ func splitAgentFlags(args []string) (agentFlags, error) {
 		}
 		*ours[name] = value
 	}
-	if split.nomadBin == "" { // as from an unset variable in a unit file
-		split.nomadBin = defaultNomadBin
-	}
+	split.nomadBin = cmp.Or(split.nomadBin, defaultNomadBin) // an unset variable in a unit file leaves it empty
 	return split, nil
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 	"github.com/posener/complete"
+	"github.com/rivo/uniseg"
 
 	"github.com/nomad-holdover/holdover/internal/jobcheck"
 	"github.com/nomad-holdover/holdover/internal/plaintext"
@@ -142,10 +143,8 @@ func (c *jobCheckCommand) Run(args []string) int {
 func (c *jobCheckCommand) print(report *jobcheck.Report) {
 	out := c.out()
 	verdict := styled{green, "nothing at risk"}
-	if risks := report.Count(jobcheck.Risk); risks == 1 {
-		verdict = styled{red, "1 risk"}
-	} else if risks > 1 {
-		verdict = styled{red, fmt.Sprintf("%d risks", risks)}
+	if risks := report.Count(jobcheck.Risk); risks > 0 {
+		verdict = styled{red, countOf(risks, "risk")}
 	}
 	out.pairs([]row{{"Job", report.JobID}, {"Namespace", report.Namespace}, {"Result", verdict}})
 
@@ -188,7 +187,7 @@ func printFindingText(out printer, text string) {
 	const width = 80
 	line := ""
 	for word := range strings.FieldsSeq(plaintext.Clean(text)) {
-		if line != "" && plaintext.Width(line+" "+word) > width {
+		if line != "" && uniseg.StringWidth(line+" "+word) > width {
 			out.line(line)
 			line = ""
 		}

@@ -7,7 +7,8 @@ import (
 	"os"
 	"strings"
 
-	"golang.org/x/sys/unix"
+	"github.com/mattn/go-isatty"
+	"github.com/rivo/uniseg"
 
 	"github.com/nomad-holdover/holdover/internal/plaintext"
 )
@@ -43,16 +44,8 @@ func (m *meta) out() printer         { return m.printerOn(m.stdout) }
 func (m *meta) errorStream() printer { return m.printerOn(m.stderr) }
 
 func (m *meta) printerOn(w io.Writer) printer {
-	return printer{w, !m.noColor && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb" && isTerminal(w)}
-}
-
-func isTerminal(stream any) bool {
-	f, ok := stream.(*os.File)
-	if !ok {
-		return false
-	}
-	_, err := unix.IoctlGetTermios(int(f.Fd()), unix.TCGETS)
-	return err == nil
+	f, isFile := w.(*os.File)
+	return printer{w, !m.noColor && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb" && isFile && isatty.IsTerminal(f.Fd())}
 }
 
 // line prints its parts with nothing between them.
@@ -88,7 +81,7 @@ func (p printer) columns(gap string, rows []row) {
 			cell := cleaned(value)
 			cell.text = cmp.Or(cell.text, "<none>")
 			cells[i] = append(cells[i], cell)
-			widths[column] = max(widths[column], plaintext.Width(cell.text))
+			widths[column] = max(widths[column], uniseg.StringWidth(cell.text))
 		}
 	}
 	for _, r := range cells {
@@ -96,7 +89,7 @@ func (p printer) columns(gap string, rows []row) {
 		for column, cell := range r {
 			line.WriteString(p.paint(cell))
 			if column < len(r)-1 {
-				line.WriteString(strings.Repeat(" ", widths[column]-plaintext.Width(cell.text)) + gap)
+				line.WriteString(strings.Repeat(" ", widths[column]-uniseg.StringWidth(cell.text)) + gap)
 			}
 		}
 		p.write(line.String())

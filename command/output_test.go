@@ -61,6 +61,14 @@ func TestColumnsAlignWhateverTheyHold(t *testing.T) {
 	must.Eq(t, "Job   N\n日本  1\n\x1b[1;31ma\\t\x1b[0m   2\na|b   <none>\n", out.String())
 }
 
+func TestWidthCountsColumns(t *testing.T) {
+	for text, want := range map[string]int{"web": 3, "日本": 4, "e\u0301": 1} {
+		var out strings.Builder
+		printer{w: &out}.table([]row{{text, "|"}, {"-", "|"}})
+		must.Eq(t, text+"  |\n-"+strings.Repeat(" ", want-1)+"  |\n", out.String())
+	}
+}
+
 func TestColorNeedsATerminalAndNoObjection(t *testing.T) {
 	terminal, err := os.OpenFile("/dev/ptmx", os.O_RDWR, 0)
 	must.NoError(t, err)

@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
-	"time"
 
 	"github.com/hashicorp/nomad/api"
+
+	"github.com/nomad-holdover/holdover/internal/plaintext"
 )
 
 // Check reports on a job that a Loader returned.
@@ -65,7 +65,7 @@ func (s scope) checkDisconnect() {
 	switch {
 	case stopAfter > 0:
 		s.add(StopOnClientAfter, Risk,
-			fmt.Sprintf("The node stops the group %s after it loses the servers, whatever is cached.", duration(stopAfter)),
+			fmt.Sprintf("The node stops the group %s after it loses the servers, whatever is cached.", plaintext.Duration(stopAfter)),
 			"Unless that is the intent, replace stop_on_client_after with lost_after.")
 	case lostAfter > 0:
 		if value(disconnect.Replace) && !s.jobIs(api.JobTypeSystem, api.JobTypeSysbatch) {
@@ -76,11 +76,11 @@ func (s scope) checkDisconnect() {
 	case oldLostAfter > 0:
 		s.add(NoLostAfter, Risk,
 			"Nomad 1.10 and later ignore max_client_disconnect, so the servers stop the group when a cut-off node reconnects.",
-			fmt.Sprintf("Replace it with disconnect { lost_after = %q }.", duration(oldLostAfter)))
+			fmt.Sprintf("Replace it with disconnect { lost_after = %q }.", plaintext.Duration(oldLostAfter)))
 	case oldStopAfter > 0:
 		s.add(NoLostAfter, Risk,
 			fmt.Sprintf("With stop_after_client_disconnect, Nomad 1.9 stops the group %s after the node loses the servers. "+
-				"Later versions ignore it, and stop the group at reconnect.", duration(oldStopAfter)),
+				"Later versions ignore it, and stop the group at reconnect.", plaintext.Duration(oldStopAfter)),
 			"Replace it with "+fix+".")
 	default:
 		s.add(NoLostAfter, Risk,
@@ -96,16 +96,4 @@ func value[T any](p *T) (v T) {
 		v = *p
 	}
 	return v
-}
-
-// duration writes d as a job file would: 30m, not 30m0s.
-func duration(d time.Duration) string {
-	text := d.String()
-	if strings.HasSuffix(text, "m0s") {
-		text = strings.TrimSuffix(text, "0s")
-	}
-	if strings.HasSuffix(text, "h0m") {
-		text = strings.TrimSuffix(text, "0m")
-	}
-	return text
 }

@@ -16,6 +16,8 @@ import (
 	"strings"
 
 	"github.com/hashicorp/nomad/api"
+
+	"github.com/nomad-holdover/holdover/internal/plaintext"
 )
 
 // parseHCL leaves the work to Nomad, whose parser is not a library that we may
@@ -101,7 +103,7 @@ func (l Loader) variables(job []byte) (string, error) {
 		if err != nil {
 			return "", fmt.Errorf("-var-file: %w", err)
 		}
-		text = toUTF8(text)
+		text = plaintext.Decode(text)
 		lines = append(lines, string(text))
 		for _, match := range assigned.FindAllSubmatch(text, -1) {
 			delete(values, string(match[1]))

@@ -3,7 +3,6 @@ package jobcheck
 import (
 	"bytes"
 	"context"
-	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -11,13 +10,14 @@ import (
 	"reflect"
 	"strings"
 	"time"
-	"unicode/utf16"
 
 	"github.com/hashicorp/nomad/api"
+
+	"github.com/nomad-holdover/holdover/internal/plaintext"
 )
 
 func (l Loader) parse(ctx context.Context, name string, text []byte) (*Job, error) {
-	spec, err := l.decode(ctx, name, toUTF8(text))
+	spec, err := l.decode(ctx, name, plaintext.Decode(text))
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
@@ -45,21 +45,6 @@ func (l Loader) decode(ctx context.Context, name string, text []byte) (*api.Job,
 		return nil, errors.New("-var and -var-file apply to HCL, and this is JSON")
 	}
 	return parseJSON(text)
-}
-
-// toUTF8 drops a byte order mark. UTF-16 is what Windows PowerShell's ">" writes.
-func toUTF8(text []byte) []byte {
-	for _, order := range []binary.ByteOrder{binary.LittleEndian, binary.BigEndian} {
-		if len(text) < 2 || order.Uint16(text) != '\uFEFF' {
-			continue
-		}
-		var units []uint16
-		for rest := text[2:]; len(rest) >= 2; rest = rest[2:] {
-			units = append(units, order.Uint16(rest))
-		}
-		return []byte(string(utf16.Decode(units)))
-	}
-	return bytes.TrimPrefix(text, []byte("\uFEFF"))
 }
 
 // parseJSON reads the API's form of a job, with or without {"Job": …} around it.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
+	"github.com/nomad-holdover/holdover/internal/plaintext"
 	"github.com/nomad-holdover/holdover/internal/templates"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
@@ -53,7 +54,7 @@ func (s scope) checkRestart() {
 	case *policy.Attempts == 0: // Nomad then never looks at the mode.
 		message = "The task is not restarted after a crash. " + cost
 	case *policy.Mode == api.RestartPolicyModeFail:
-		message = fmt.Sprintf("The task fails for good on crash %d within %s. %s", *policy.Attempts+1, duration(*policy.Interval), cost)
+		message = fmt.Sprintf("The task fails for good on crash %d within %s. %s", *policy.Attempts+1, plaintext.Duration(*policy.Interval), cost)
 	default:
 		return
 	}
@@ -74,7 +75,7 @@ func (s scope) checkIdentities() {
 		}
 		s.add(IdentityRestart, Risk,
 			fmt.Sprintf("Identity %q (ttl %s) restarts the task when the servers return and renew it. "+
-				"If the task is already restarting then, it fails.", cmp.Or(identity.Name, "default"), duration(identity.TTL)),
+				"If the task is already restarting then, it fails.", cmp.Or(identity.Name, "default"), plaintext.Duration(identity.TTL)),
 			`Set its change_mode to "signal" or "noop", and let the task read the identity's file again.`)
 	}
 }

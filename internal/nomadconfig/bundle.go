@@ -7,6 +7,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+
+	"github.com/nomad-holdover/holdover/internal/plaintext"
 )
 
 // systemRootFiles are where Linux distributions keep their CA certificates.
@@ -34,10 +36,10 @@ func bundle(trust *TLS, localCA []byte, env environment) ([]byte, error) {
 	}
 	theirs, err := certificatesAt(path)
 	if err != nil {
-		return nil, fmt.Errorf("%s: cannot read the CA: %w; check the path, and that this user may read it", printable(path), withoutPath(err))
+		return nil, fmt.Errorf("%s: cannot read the CA: %w; check the path, and that this user may read it", plaintext.Clean(path), withoutPath(err))
 	}
 	if len(theirs) == 0 {
-		return nil, fmt.Errorf("%s: no certificate found; the CA must be in PEM form", printable(path))
+		return nil, fmt.Errorf("%s: no certificate found; the CA must be in PEM form", plaintext.Clean(path))
 	}
 	return append(theirs, localCA...), nil
 }

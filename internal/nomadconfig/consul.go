@@ -46,10 +46,7 @@ func clusterTokenVariable(cluster string) string {
 }
 
 func decodeConsul(d *decoder, b block) consulBlock {
-	var c consulBlock
-	var name text
-	d.text(b, "name", &name)
-	c.name = cmp.Or(name.value, defaultCluster)
+	c := consulBlock{name: d.clusterName(b)}
 	d.text(b, "address", &c.address)
 	d.text(b, "grpc_address", &c.grpcAddress)
 	d.text(b, "token", &c.token)

@@ -8,6 +8,8 @@ import (
 
 	"github.com/hashicorp/hcl/hcl/ast"
 	"github.com/hashicorp/hcl/hcl/token"
+
+	"github.com/nomad-holdover/holdover/internal/plaintext"
 )
 
 // An item is `key = value` or `key { ... }`. It has several keys when a block
@@ -62,7 +64,7 @@ func (d *decoder) fail(it item, format string, args ...any) {
 }
 
 func (d *decoder) mustBe(it item, what string) {
-	d.fail(it, "%s must be %s", printable(it.keys[0]), what)
+	d.fail(it, "%s must be %s", plaintext.Clean(it.keys[0]), what)
 }
 
 func (d *decoder) items(list *ast.ObjectList) block {

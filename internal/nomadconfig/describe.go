@@ -34,11 +34,11 @@ func (c *Config) Describe(w io.Writer) {
 type report struct{ out *tabwriter.Writer }
 
 func (r report) line(s string) {
-	_, _ = fmt.Fprintln(r.out, printable(s))
+	_, _ = fmt.Fprintln(r.out, plaintext.Clean(s))
 }
 
 func (r report) pair(key string, value any) {
-	_, _ = fmt.Fprintf(r.out, "%s\t= %s\n", printable(key), printable(cmp.Or(fmt.Sprint(value), "<none>")))
+	_, _ = fmt.Fprintf(r.out, "%s\t= %s\n", plaintext.Clean(key), plaintext.Clean(cmp.Or(fmt.Sprint(value), "<none>")))
 }
 
 func (r report) heading(title string) {

@@ -8,6 +8,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+
+	"github.com/nomad-holdover/holdover/internal/plaintext"
 )
 
 // A source is the files behind one -config argument, in Nomad's order.
@@ -48,7 +50,7 @@ func listFiles(path string) ([]string, error) {
 }
 
 func readError(path string, err error) error {
-	return fmt.Errorf("%s: cannot read the configuration: %w; check the path, and that this user may read it", printable(path), withoutPath(err))
+	return fmt.Errorf("%s: cannot read the configuration: %w; check the path, and that this user may read it", plaintext.Clean(path), withoutPath(err))
 }
 
 func withoutPath(err error) error {
@@ -92,7 +94,7 @@ func DataDirOf(path string) (string, error) {
 		dataDir, skipped = found.or(dataDir), cmp.Or(skipped, err)
 	}
 	if dataDir.value == "" {
-		return "", cmp.Or(skipped, fmt.Errorf("%s: no data_dir is set", printable(path)))
+		return "", cmp.Or(skipped, fmt.Errorf("%s: no data_dir is set", plaintext.Clean(path)))
 	}
 	return dataDir.value, nil
 }

@@ -149,6 +149,12 @@ type cluster[T any] interface {
 
 const defaultCluster = "default"
 
+func (d *decoder) clusterName(b block) string {
+	var name text
+	d.text(b, "name", &name)
+	return cmp.Or(name.value, defaultCluster)
+}
+
 func addCluster[T cluster[T]](clusters []T, next, defaults T) []T {
 	for i, known := range clusters {
 		if known.clusterName() == next.clusterName() {

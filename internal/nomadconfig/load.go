@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"slices"
 	"time"
+
+	"github.com/nomad-holdover/holdover/internal/plaintext"
 )
 
 const credentialsVariable = "CREDENTIALS_DIRECTORY"
@@ -69,7 +71,7 @@ func (c *Config) isOff() bool {
 }
 
 func (c *Config) warn(format string, args ...any) {
-	c.Warnings = append(c.Warnings, printable(fmt.Sprintf(format, args...)))
+	c.Warnings = append(c.Warnings, plaintext.Clean(fmt.Sprintf(format, args...)))
 }
 
 // noteCredentials finds out whether systemd's directory holds the cache's key,
@@ -154,7 +156,7 @@ func (c *Config) where() string {
 	if len(paths) == 0 {
 		return "no -config given"
 	}
-	return printable(joinList(paths))
+	return plaintext.Clean(joinList(paths))
 }
 
 func (c *Config) resolveJoin() error {

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/agext/levenshtein"
 )
 
 const (
@@ -30,7 +32,7 @@ func (s *settingsBlock) decode(d *decoder, template block) {
 		// Nomad ignores unknown keys here, so a typo would silently leave a node unprotected.
 		key := strings.ToLower(it.keys[0])
 		nearest := nearestSetting(key)
-		if key != nearest && (strings.HasPrefix(key, "stale") || editDistance(key, nearest) <= 2 || key == "holdover_"+nearest) {
+		if key != nearest && (strings.HasPrefix(key, "stale") || levenshtein.Distance(key, nearest, nil) <= 2 || key == "holdover_"+nearest) {
 			d.fail(it, "unknown setting %q in client.template; did you mean %q?", it.keys[0], nearest)
 		}
 	}
@@ -95,24 +97,6 @@ func (s settingsBlock) resolve() Settings {
 func nearestSetting(key string) string {
 	key = strings.TrimPrefix(key, "holdover_") // the spelling for a job's meta
 	return slices.MinFunc(settingNames, func(a, b string) int {
-		return cmp.Compare(editDistance(key, a), editDistance(key, b))
+		return cmp.Compare(levenshtein.Distance(key, a, nil), levenshtein.Distance(key, b, nil))
 	})
-}
-
-func editDistance(a, b string) int {
-	row := make([]int, len(b)+1)
-	for j := range row {
-		row[j] = j
-	}
-	for i := range len(a) {
-		diagonal := row[0]
-		row[0] = i + 1
-		for j := range len(b) {
-			if a[i] != b[j] {
-				diagonal++
-			}
-			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
-		}
-	}
-	return row[len(b)]
 }

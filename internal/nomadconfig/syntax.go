@@ -13,6 +13,8 @@ import (
 	"github.com/hashicorp/hcl/hcl/ast"
 	hclparser "github.com/hashicorp/hcl/hcl/parser"
 	jsonparser "github.com/hashicorp/hcl/json/parser"
+
+	"github.com/nomad-holdover/holdover/internal/plaintext"
 )
 
 // isJSON goes by content, as Nomad does: a file's extension means nothing.
@@ -22,10 +24,8 @@ func isJSON(src []byte) bool {
 
 // parse returns the top-level items of a file.
 func parse(path string, src []byte) (list *ast.ObjectList, err error) {
-	for _, mark := range []string{"\xef\xbb\xbf", "\xff\xfe", "\xfe\xff"} {
-		if bytes.HasPrefix(src, []byte(mark)) {
-			return nil, fmt.Errorf("%s: the file starts with a byte order mark, which Nomad cannot read; save it as UTF-8 without one", place(path, 1))
-		}
+	if !bytes.Equal(src, plaintext.Decode(src)) {
+		return nil, fmt.Errorf("%s: the file starts with a byte order mark, which Nomad cannot read; save it as UTF-8 without one", place(path, 1))
 	}
 	defer func() {
 		// The parsers panic on some malformed input.
@@ -93,18 +93,5 @@ func syntaxError(path string, src []byte, err error) error {
 }
 
 func place(path string, line int) string {
-	return fmt.Sprintf("%s:%d", printable(path), line)
-}
-
-// printable escapes whatever a terminal might act on.
-func printable(s string) string {
-	var b strings.Builder
-	for _, r := range s {
-		if unicode.IsPrint(r) {
-			b.WriteRune(r)
-		} else {
-			b.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
-		}
-	}
-	return b.String()
+	return fmt.Sprintf("%s:%d", plaintext.Clean(path), line)
 }

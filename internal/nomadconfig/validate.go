@@ -13,6 +13,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/nomad-holdover/holdover/internal/plaintext"
 )
 
 // validateLimit ends a check that hangs. Signals to the agent wait for a
@@ -51,7 +53,7 @@ func (c *Config) validateWithin(ctx context.Context, nomadBin string, limit time
 			return fmt.Errorf("nomad refuses the configuration: %s", cause)
 		}
 	}
-	return fmt.Errorf("running %s config validate: %w", printable(nomadBin), err)
+	return fmt.Errorf("running %s config validate: %w", plaintext.Clean(nomadBin), err)
 }
 
 // runInGroup is CombinedOutput, but cancelling also kills what cmd started,
@@ -108,7 +110,7 @@ func (c *Config) locateUnknownKey(cause string) string {
 		return cause
 	}
 	at := parts[1]
-	use := regexp.MustCompile(`(?m)(?:^|[\s{,])"?(` + regexp.QuoteMeta(printable(parts[3])) + `)"?[ \t]*[=:{"]`)
+	use := regexp.MustCompile(`(?m)(?:^|[\s{,])"?(` + regexp.QuoteMeta(plaintext.Clean(parts[3])) + `)"?[ \t]*[=:{"]`)
 	for _, f := range slices.Concat(c.sources...) {
 		if uses := use.FindAllSubmatchIndex(f.src, 2); filepath.Clean(f.path) == filepath.Clean(at) && len(uses) == 1 {
 			at = place(f.path, 1+bytes.Count(f.src[:uses[0][2]], []byte("\n")))
@@ -136,5 +138,5 @@ func (c *Config) refusalCause(output string) string {
 			}
 		}
 	}
-	return printable(cause)
+	return plaintext.Clean(cause)
 }

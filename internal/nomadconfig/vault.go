@@ -35,10 +35,7 @@ func defaultVault() vaultBlock {
 }
 
 func decodeVault(d *decoder, b block) vaultBlock {
-	var v vaultBlock
-	var name text
-	d.text(b, "name", &name)
-	v.name = cmp.Or(name.value, defaultCluster)
+	v := vaultBlock{name: d.clusterName(b)}
 	d.text(b, "address", &v.address)
 	d.text(b, "tls_server_name", &v.serverName)
 	d.text(b, "ca_file", &v.caFile)

@@ -1,4 +1,5 @@
-// Package plaintext makes text that others wrote safe to show on a terminal.
+// Package plaintext reads text that others wrote, and makes it safe and short
+// to show on a terminal.
 package plaintext
 
 import (
@@ -6,11 +7,11 @@ import (
 	"strconv"
 	"strings"
 	"time"
-	"unicode"
 	"unicode/utf16"
 	"unicode/utf8"
 
-	"golang.org/x/text/width"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // Clean returns s as one line in which every character can be seen. Control,
@@ -47,19 +48,11 @@ func CleanJSON(encoded []byte) []byte {
 	return out
 }
 
-// Width returns the number of terminal columns that cleaned text takes.
-func Width(s string) int {
-	columns := 0
-	for _, r := range s {
-		switch kind := width.LookupRune(r).Kind(); {
-		case unicode.In(r, unicode.Mn, unicode.Me):
-		case kind == width.EastAsianWide, kind == width.EastAsianFullwidth:
-			columns += 2
-		default:
-			columns++
-		}
-	}
-	return columns
+// Decode returns a file's text as UTF-8, going by its byte order mark, which it
+// drops. Text with no mark stays as it is. Windows PowerShell's ">" writes UTF-16.
+func Decode(text []byte) []byte {
+	decoded, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), text) // bad input becomes U+FFFD
+	return decoded
 }
 
 // Duration writes a length as Go and Nomad's configuration do, less the zero

@@ -48,9 +48,16 @@ func TestJSONKeepsItsValue(t *testing.T) {
 	})
 }
 
-func TestWidthCountsColumns(t *testing.T) {
-	for text, want := range map[string]int{"web": 3, "日本": 4, "e\u0301": 1} {
-		must.Eq(t, want, Width(text))
+func TestDecodeGoesByTheByteOrderMarkAlone(t *testing.T) {
+	for in, want := range map[string]string{
+		"":                 "",
+		"\xff":             "\xff",
+		"caf\xe9":          "caf\xe9",
+		"\ufeffé":          "é",
+		"\xff\xfe\xe9\x00": "é",
+		"\xfe\xff\x00\xe9": "é",
+	} {
+		must.Eq(t, want, string(Decode([]byte(in))))
 	}
 }
 
