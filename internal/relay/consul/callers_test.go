@@ -3,9 +3,7 @@ package consul
 import (
 	"encoding/base64"
 	"fmt"
-	"io"
 	"net/http"
-	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -15,29 +13,12 @@ import (
 	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/internal/gate"
 	"github.com/nomad-holdover/holdover/internal/test/node"
+	"github.com/nomad-holdover/holdover/internal/test/servers"
 	"github.com/nomad-holdover/holdover/internal/upstream/httplink"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
-// fakeConsul has JWT logins, which the real one that we can get does not. It
-// answers every read with the caller's token.
-func fakeConsul() http.Handler {
-	var logins atomic.Int64
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		body, _ := io.ReadAll(r.Body)
-		switch {
-		case r.URL.Path == "/v1/status/leader":
-			fmt.Fprint(w, `"127.0.0.1:8300"`)
-		case strings.Contains(string(body), "expired"):
-			http.Error(w, "token is expired", http.StatusInternalServerError)
-		case r.URL.Path == "/v1/acl/login":
-			fmt.Fprintf(w, `{"SecretID":"token-%d"}`, logins.Add(1))
-		default:
-			w.Header().Set("X-Consul-Index", "5")
-			fmt.Fprintf(w, `["for %s"]`, r.Header.Get("X-Consul-Token"))
-		}
-	})
-}
+var fakeConsul = servers.Consul
 
 func jwt(claims, signature string) string {
 	return "e30." + base64.RawURLEncoding.EncodeToString([]byte(claims)) + "." + signature

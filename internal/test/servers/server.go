@@ -19,7 +19,7 @@ const (
 	Healthy    Mode = iota
 	Dead            // resets and refuses connections
 	Stalled         // takes calls, and never answers them
-	Leaderless      // answers, but knows no leader
+	Leaderless      // knows no leader, and so answers only pings and stale reads
 )
 
 // Handler answers one call.
@@ -95,22 +95,35 @@ func (s *Server) serveCalls(stream net.Conn) {
 		s.mu.Lock()
 		mode := s.mode
 		s.mu.Unlock()
-		switch {
-		case mode == Stalled:
+		if mode == Stalled {
 			continue
-		case call.Method == "Status.Leader" && mode == Leaderless:
-			call.Body = rpcwire.Text("")
-		case call.Method == "Status.Leader":
-			call.Body = rpcwire.Text("leader")
-		case mode == Leaderless:
-			call.Error = "No cluster leader"
-		default:
-			if call.Body, err = s.cluster.answer(call); err != nil {
-				call.Error = err.Error()
-			}
+		}
+		if call.Body, err = s.reply(call, mode != Leaderless); err != nil {
+			call.Error = err.Error()
 		}
 		if call.Write(stream) != nil {
 			return
 		}
 	}
+}
+
+// errNoLeader comes at once. A real server first waits 5 s for an election.
+var errNoLeader = errors.New("No cluster leader") //nolint:staticcheck // Nomad's own text
+
+func (s *Server) reply(call rpcwire.Frame, knowsLeader bool) (rpcwire.Value, error) {
+	stale := call.Body.Get("AllowStale") // every read has the field, and no write does
+	switch {
+	case !knowsLeader && !stale.Bool() && call.Method != "Status.Ping":
+		return nil, errNoLeader
+	case call.Method == "Status.Leader" && knowsLeader:
+		return rpcwire.Text("leader"), nil
+	case call.Method == "Status.Leader":
+		return rpcwire.Text(""), nil
+	}
+	reply, err := s.cluster.answer(call)
+	// While there is a leader, a handler may still play a server that knows none.
+	if err == nil && !stale.Absent() && (!knowsLeader || reply.Get("KnownLeader").Absent()) {
+		reply = reply.With("KnownLeader", rpcwire.Bool(knowsLeader))
+	}
+	return reply, err
 }
