@@ -50,7 +50,7 @@ func Open(file *durable.File, allocDir string, node policy.Policy, log hclog.Log
 	r := &Registry{
 		node:      node,
 		allocDir:  allocDir,
-		table:     durable.NewTable[*Alloc](file, "allocs"),
+		table:     durable.NewTable[*Alloc](file, durable.Allocs),
 		log:       log,
 		allocs:    map[string]*Alloc{},
 		holders:   map[servicecache.Digest]holder{},

@@ -54,8 +54,8 @@ type Cache struct {
 func Open(file *durable.File, clk *clock.Clock) *Cache {
 	c := &Cache{
 		clock:   clk,
-		answers: durable.NewTable[*Entry](file, "answers"),
-		marks:   durable.NewTable[clock.Instant](file, "stale-marks"),
+		answers: durable.NewTable[*Entry](file, durable.Answers),
+		marks:   durable.NewTable[clock.Instant](file, durable.StaleMarks),
 		shelves: map[Owner]*shelf{},
 	}
 	now := clk.Now()

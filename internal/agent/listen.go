@@ -29,7 +29,7 @@ const (
 // were given it outlive the agent. The first choice follows from the data
 // directory, so it holds even if the stored one is lost.
 func (n *node) listenLoopback(id upstream.ID) (listener net.Listener, err error) {
-	ports := durable.NewTable[int](n.disk.cache, "ports")
+	ports := durable.NewTable[int](n.disk.cache, durable.Ports)
 	hash := servicecache.Sum(n.config.DataDir, id.String())
 	port := firstPort + int(binary.BigEndian.Uint32(hash[:])%portCount)
 	last, known := ports.Get(id.String())

@@ -10,6 +10,7 @@ import (
 	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/clock"
+	"github.com/nomad-holdover/holdover/internal/durable"
 	"github.com/nomad-holdover/holdover/internal/gate"
 	"github.com/nomad-holdover/holdover/internal/nomadconfig"
 	"github.com/nomad-holdover/holdover/internal/policy"
@@ -20,6 +21,7 @@ import (
 	"github.com/nomad-holdover/holdover/internal/status"
 	"github.com/nomad-holdover/holdover/internal/upstream"
 	"github.com/nomad-holdover/holdover/internal/upstream/nodetls"
+	"github.com/nomad-holdover/holdover/internal/wait"
 )
 
 const sweepEvery = 5 * time.Second
@@ -122,7 +124,7 @@ func (n *node) forgetUnrelayed() {
 		relayed[u.String()] = true
 	}
 	n.cache.Purge(func(key servicecache.Key) bool { return !relayed[key.Upstream] })
-	n.disk.cache.DropUnclaimed("vault-tokens/", "consul-logins/")
+	n.disk.cache.DropUnclaimed(durable.VaultTokens, durable.ConsulLogins)
 }
 
 func (n *node) forgetAnswers() {
@@ -133,7 +135,7 @@ func (n *node) forgetAnswers() {
 
 func (n *node) housekeep(ctx context.Context) {
 	checkpoint, escaped := n.clock.Now(), false
-	for upstream.Sleep(ctx, sweepEvery) {
+	for wait.For(ctx, sweepEvery) {
 		for _, u := range n.upstreams {
 			if view := u.View(); view.Up() {
 				n.cache.Sweep(u.String(), view.Since)

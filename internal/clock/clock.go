@@ -70,7 +70,7 @@ type Clock struct {
 
 // Open continues the timeline that file holds, or starts one.
 func Open(file *durable.File, source Source) *Clock {
-	c := &Clock{source: source, table: durable.NewTable[checkpoint](file, "clock")}
+	c := &Clock{source: source, table: durable.NewTable[checkpoint](file, durable.Clock)}
 	uptime, wall := source.Uptime(), source.Wall().UnixNano()
 	// Starting far from zero leaves room for instants before the first start.
 	c.base = checkpoint{At: 1 << 60, BootID: source.BootID, Uptime: uptime, Wall: wall}

@@ -8,8 +8,6 @@ import (
 	"sync/atomic"
 )
 
-const logTable = "log"
-
 // Log is an ordered, truncatable list of records in a File of its own.
 type Log[T any] struct {
 	*File

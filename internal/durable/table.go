@@ -15,9 +15,10 @@ type Table[T any] struct {
 	rows map[string]any
 }
 
-// NewTable claims the table of that name. Its name and T's exported fields are
-// part of the storage format.
-func NewTable[T any](f *File, name string) *Table[T] {
+// NewTable claims the table of that name. T's exported fields are part of the
+// storage format.
+func NewTable[T any](f *File, table Name) *Table[T] {
+	name := string(table)
 	f.mu.Lock()
 	if f.tables[name] == nil {
 		f.tables[name] = map[string]any{}
@@ -49,11 +50,11 @@ func NewTable[T any](f *File, name string) *Table[T] {
 
 // DropUnclaimed deletes the tables with one of these prefixes that no Table has
 // claimed. Other unclaimed tables stay, since a later version may own them.
-func (f *File) DropUnclaimed(prefixes ...string) {
+func (f *File) DropUnclaimed(prefixes ...Name) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for table, rows := range f.tables {
-		if !slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(table, prefix) }) {
+		if !slices.ContainsFunc(prefixes, func(prefix Name) bool { return strings.HasPrefix(table, string(prefix)) }) {
 			continue
 		}
 		for name, row := range rows {

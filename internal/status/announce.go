@@ -11,6 +11,7 @@ import (
 
 	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/upstream"
+	"github.com/nomad-holdover/holdover/internal/wait"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
@@ -60,7 +61,7 @@ type heard struct {
 
 // Run announces until ctx ends.
 func (a *Announcer) Run(ctx context.Context) {
-	for delay := time.Duration(0); upstream.Sleep(ctx, every+delay); {
+	for delay := time.Duration(0); wait.For(ctx, every+delay); {
 		if delay = 0; a.observe() {
 			answers, _ := a.Reader.Cache.Size()
 			delay = min(time.Duration(answers/answersPerDelay)*time.Second, maxDelay)

@@ -16,6 +16,7 @@ import (
 
 	"github.com/nomad-holdover/holdover/internal/clock"
 	"github.com/nomad-holdover/holdover/internal/durable"
+	"github.com/nomad-holdover/holdover/internal/wait"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
@@ -88,12 +89,7 @@ func (v View) Drilling() bool { return v.DrillUntil != 0 }
 // Bind returns a context that also ends when the upstream goes down. A request
 // left on its old connection can hang for minutes after the link is back.
 func (v View) Bind(ctx context.Context) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancel(ctx)
-	stop := context.AfterFunc(v.reachable, cancel)
-	return ctx, func() {
-		stop()
-		cancel()
-	}
+	return wait.Within(ctx, v.reachable)
 }
 
 // Monitor holds one upstream's state. Run keeps it current.
@@ -121,7 +117,7 @@ func New(id ID, file *durable.File, clk *clock.Clock, log hclog.Logger) *Monitor
 	m := &Monitor{
 		ID:      id,
 		clock:   clk,
-		table:   durable.NewTable[health](file, "upstreams"),
+		table:   durable.NewTable[health](file, durable.Upstreams),
 		log:     log.With("upstream", id.String()),
 		poke:    make(chan struct{}, 1),
 		changed: make(chan struct{}),
@@ -150,6 +146,9 @@ func (m *Monitor) View() View {
 	defer m.mu.Unlock()
 	return m.view
 }
+
+// Changed returns a channel that is closed at the next change of the View.
+func (m *Monitor) Changed() <-chan struct{} { return m.View().Changed }
 
 // Absent reports whether the node seems not to have this upstream at all.
 func (m *Monitor) Absent() bool { return m.Optional && !m.View().Seen }

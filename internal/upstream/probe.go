@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/nomad-holdover/holdover/internal/wait"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
@@ -45,13 +46,13 @@ func (m *Monitor) Run(ctx context.Context, probe Probe) {
 		if m.View().Down() {
 			continue
 		}
-		Sleep(ctx, minProbeGap)
-		wait := probeEvery - minProbeGap
+		wait.For(ctx, minProbeGap)
+		pause := probeEvery - minProbeGap
 		if since := m.View().leaderless; since != 0 {
-			wait = min(wait, electionGrace-m.clock.Since(since))
+			pause = min(pause, electionGrace-m.clock.Since(since))
 		}
 		select {
-		case <-time.After(wait):
+		case <-time.After(pause):
 		case <-m.poke:
 		case <-ctx.Done():
 		}
@@ -107,7 +108,7 @@ func (m *Monitor) awaitReturn(ctx context.Context, probe Probe) {
 				}
 			})
 		}
-		Sleep(ctx, retryEvery)
+		wait.For(ctx, retryEvery)
 	}
 }
 
@@ -149,15 +150,4 @@ func attempt(ctx context.Context, probe Probe, timeout time.Duration) error {
 		return fmt.Errorf("no answer within %s", timeout)
 	}
 	return err
-}
-
-// Sleep waits for d, and reports whether ctx is still live.
-func Sleep(ctx context.Context, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
 }

@@ -1,4 +1,3 @@
-// Package wait wakes any number of goroutines when something has changed.
 package wait
 
 import "sync"

@@ -34,7 +34,7 @@ type logins struct {
 }
 
 func openLogins(file *durable.File, cluster string, tasks *allocrunner.Registry) *logins {
-	l := &logins{table: durable.NewTable[login](file, "consul-logins/"+cluster), answered: map[string]bool{}}
+	l := &logins{table: durable.NewTable[login](file, durable.ConsulLogins.Of(cluster)), answered: map[string]bool{}}
 	tasks.OnRetire(func() {
 		l.table.Keep(func(_ string, stored login) bool { return tasks.Alloc(stored.AllocID).Protected() })
 		l.mu.Lock()
@@ -62,7 +62,7 @@ func (l *logins) answer(name string, replayed bool) (first bool) {
 // Admit holds an allocation that has never started while Consul is down, if it
 // has to log in. Nomad would fail it on the first error.
 func (r *Relay) Admit(ctx context.Context, allocID string) {
-	if a := r.Tasks.Alloc(allocID); a != nil && slices.Contains(a.ConsulLogins, r.Link.Monitor.Name) && r.Link.Monitor.Confirm(ctx).Down() {
+	if a := r.Tasks.Alloc(allocID); a != nil && slices.Contains(a.ConsulLogins, r.Link.Name) && r.Link.Confirm(ctx).Down() {
 		gate.Await(ctx, r.Link.Monitor, r.Tasks, allocID)
 	}
 }
@@ -88,7 +88,7 @@ func (r *Relay) login(w http.ResponseWriter, in *http.Request) {
 	replayable = replayable && given && r.Tasks.Alloc(c.AllocID).Started()
 
 	var reply *httplink.Reply
-	ctx, view := in.Context(), r.Link.Monitor.View()
+	ctx, view := in.Context(), r.Link.View()
 	if replayable {
 		var cancel context.CancelFunc
 		ctx, cancel = view.Bind(ctx)
@@ -109,7 +109,7 @@ func (r *Relay) login(w http.ResponseWriter, in *http.Request) {
 			r.logins.answer(name, false)
 		}
 		r.Tasks.Sync()
-	case replayable && (spent || !r.Link.Monitor.Confirm(in.Context()).Up()) && r.logins.answer(name, true):
+	case replayable && (spent || !r.Link.Confirm(in.Context()).Up()) && r.logins.answer(name, true):
 		reply = stored.reply()
 	}
 	if reply == nil {
@@ -132,7 +132,7 @@ func (r *Relay) attribute(c claims.Claims, given bool, token string) {
 // checkReplayedToken answers the check that Nomad makes after a login, if that
 // login was replayed and Consul is still away.
 func (r *Relay) checkReplayedToken(w http.ResponseWriter, in *http.Request) (answered bool) {
-	if !r.Link.Monitor.View().Down() || !in.URL.Query().Has("stale") {
+	if !r.Link.View().Down() || !in.URL.Query().Has("stale") {
 		return false
 	}
 	for name, stored := range r.logins.table.All() {

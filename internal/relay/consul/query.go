@@ -98,7 +98,7 @@ func cleanPath(p string) string {
 // askLocalAgent gets agent/self from an agent that has only lost its servers.
 // Nomad's own fingerprint is the same request, and must not be held.
 func (r *Relay) askLocalAgent(in *http.Request, request httplink.Request) *httplink.Reply {
-	if in.URL.Path != "/v1/agent/self" || r.Link.Monitor.View().Up() {
+	if in.URL.Path != "/v1/agent/self" || r.Link.View().Up() {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(in.Context(), localTimeout)

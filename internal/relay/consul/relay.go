@@ -48,7 +48,7 @@ type Relay struct {
 
 // New returns a Relay.
 func New(config Config) *Relay {
-	r := &Relay{Config: config, logins: openLogins(config.File, config.Link.Monitor.Name, config.Tasks)}
+	r := &Relay{Config: config, logins: openLogins(config.File, config.Link.Name, config.Tasks)}
 	r.proxy = &httputil.ReverseProxy{
 		Transport:     r.Link.Traffic,
 		FlushInterval: -1,

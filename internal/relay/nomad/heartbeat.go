@@ -39,7 +39,7 @@ func (r *Relay) nodeHeartbeat(method string) Handler {
 			case r.Link.Inconclusive(ctx, err):
 				// On a denial the client would forget that it ever registered.
 				err = r.Link.Unreachable()
-			case method == "Node.UpdateStatus" && clock.Instant(r.accepted.Load()) < r.Link.Monitor.View().Since:
+			case method == "Node.UpdateStatus" && clock.Instant(r.accepted.Load()) < r.Link.View().Since:
 				err = errForgotten
 			}
 			return nil, err

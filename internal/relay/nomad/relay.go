@@ -19,9 +19,9 @@ import (
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/internal/gate"
-	"github.com/nomad-holdover/holdover/internal/upstream"
 	"github.com/nomad-holdover/holdover/internal/upstream/nomadlink"
 	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
+	"github.com/nomad-holdover/holdover/internal/wait"
 )
 
 const greetingTimeout = 10 * time.Second
@@ -84,7 +84,7 @@ func (r *Relay) Run(ctx context.Context) {
 		conn, err := r.Listener.Accept()
 		if err == nil {
 			wg.Go(func() { r.serveConn(ctx, conn) })
-		} else if errors.Is(err, net.ErrClosed) || !upstream.Sleep(ctx, 100*time.Millisecond) {
+		} else if errors.Is(err, net.ErrClosed) || !wait.For(ctx, 100*time.Millisecond) {
 			return
 		}
 	}
@@ -164,7 +164,7 @@ func (r *Relay) splice(ctx context.Context, conn net.Conn) {
 	if err != nil {
 		return
 	}
-	ctx, cancel := r.Link.Monitor.View().Bind(ctx)
+	ctx, cancel := r.Link.View().Bind(ctx)
 	defer cancel()
 	context.AfterFunc(ctx, func() { _ = server.Close() })
 	rpcwire.Splice(conn, server)

@@ -132,18 +132,18 @@ func (r *rig) await(what string, holds func() bool) {
 func (r *rig) cut() {
 	r.t.Helper()
 	r.cutOff.Store(true)
-	r.await("an outage", func() bool { return r.Link.Monitor.Confirm(r.t.Context()).Down() })
+	r.await("an outage", func() bool { return r.Link.Confirm(r.t.Context()).Down() })
 }
 
 func (r *rig) mend() {
 	r.t.Helper()
 	r.cutOff.Store(false)
-	r.await("Vault's return", func() bool { return !r.Link.Monitor.View().Down() })
+	r.await("Vault's return", func() bool { return !r.Link.View().Down() })
 }
 
 // addTask adds a running task, which holds the token unless that is empty.
 func (r *rig) addTask(allocID, token string, templates ...string) servicecache.Owner {
-	task := allocrunner.Task{Vault: &allocrunner.Vault{Cluster: r.Link.Monitor.Name}, Progress: node.Running}
+	task := allocrunner.Task{Vault: &allocrunner.Vault{Cluster: r.Link.Name}, Progress: node.Running}
 	for _, text := range templates {
 		task.Templates.Add(text, "", "")
 	}

@@ -36,11 +36,11 @@ func (r *Relay) holder(ctx context.Context, token string) (_ servicecache.Owner,
 // a preflight would then fail when the servers return first, or go unstored.
 func (r *Relay) awaitAdoption(ctx context.Context, c call) (_ servicecache.Owner, known bool) {
 	tasks, node := r.Keeper.Tasks, servicecache.Owner{}
-	if c.owner.Task != "" || !tasks.Protects(node) || !r.Link.Monitor.Settled(ctx).Down() {
+	if c.owner.Task != "" || !tasks.Protects(node) || !r.Link.Settled(ctx).Down() {
 		return c.owner, true
 	}
 	for {
-		changed, view := tasks.Changed(), r.Link.Monitor.View()
+		changed, view := tasks.Changed(), r.Link.View()
 		if owner, known := r.lookUp(c.token); !known || owner.Task != "" {
 			return owner, known
 		}

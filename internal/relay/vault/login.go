@@ -11,6 +11,7 @@ import (
 	"github.com/nomad-holdover/holdover/internal/relay/vault/tokens"
 	"github.com/nomad-holdover/holdover/internal/upstream"
 	"github.com/nomad-holdover/holdover/internal/upstream/httplink"
+	"github.com/nomad-holdover/holdover/internal/wait"
 )
 
 // loginTries bounds the tries on a Vault that fails logins without being down.
@@ -41,7 +42,7 @@ func (r *Relay) login(ctx context.Context, c call) *httplink.Reply {
 
 	for range loginTries {
 		var reply *httplink.Reply
-		if view := r.Link.Monitor.View(); !view.Down() {
+		if view := r.Link.View(); !view.Down() {
 			var hopeless bool
 			if reply, hopeless = r.tryLogin(ctx, view, c, asked); r.keep(c, from, reply) {
 				return reply
@@ -56,8 +57,8 @@ func (r *Relay) login(ctx context.Context, c call) *httplink.Reply {
 				}
 			}
 		}
-		if !r.Link.Monitor.Confirm(ctx).Down() {
-			if !upstream.Sleep(ctx, time.Second) || r.Keeper.Stopping.Err() != nil {
+		if !r.Link.Confirm(ctx).Down() {
+			if !wait.For(ctx, time.Second) || r.Keeper.Stopping.Err() != nil {
 				break
 			}
 			continue
@@ -82,7 +83,7 @@ func (r *Relay) tryLogin(ctx context.Context, view upstream.View, c call, asked 
 	ctx, cancel := view.Bind(ctx)
 	defer cancel()
 	if _, spent := r.Identities.Given(asked.JWT); spent {
-		asked.JWT = r.Identities.ForLogin(ctx, c.owner, r.Link.Monitor.Name)
+		asked.JWT = r.Identities.ForLogin(ctx, c.owner, r.Link.Name)
 		if hopeless = asked.JWT == ""; !hopeless {
 			c.Body = jsonReply(0, asked).Body
 		}
@@ -92,7 +93,7 @@ func (r *Relay) tryLogin(ctx context.Context, view upstream.View, c call, asked 
 
 // verdict reports whether a failed login would fail on a healthy Vault too.
 func (r *Relay) verdict(ctx context.Context, reply *httplink.Reply) bool {
-	return reply.Status == http.StatusBadRequest || r.Link.Monitor.Confirm(ctx).Up()
+	return reply.Status == http.StatusBadRequest || r.Link.Confirm(ctx).Up()
 }
 
 // keep records the token of a login that Vault has granted, having checked the

@@ -48,5 +48,5 @@ func TestTheRelayPacesALiveReadAfterAReplay(t *testing.T) {
 		must.Eq(t, http.StatusOK, r.ask("new", http.MethodGet, "kv/app", "").status)
 		must.Greater(t, began, time.Now().Unix())
 	}
-	must.Eq(t, 2, r.Node.Gate.Served(r.Link.Monitor.ID))
+	must.Eq(t, 2, r.Node.Gate.Served(r.Link.ID))
 }

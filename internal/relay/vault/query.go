@@ -31,7 +31,7 @@ func (c call) list() bool { return c.Method == "LIST" || strings.Contains(c.URL.
 
 func (r *Relay) key(c call, method, path, query string, body []byte) servicecache.Key {
 	digest := servicecache.Sum(c.Header.Get("X-Vault-Namespace"), c.Header.Get("X-Vault-Wrap-Ttl"), method, path, query, string(body))
-	return servicecache.Key{Owner: c.owner, Upstream: r.Link.Monitor.String(), Query: digest}
+	return servicecache.Key{Owner: c.owner, Upstream: r.Link.String(), Query: digest}
 }
 
 func (r *Relay) query(ctx context.Context, c call) *httplink.Reply {
@@ -103,7 +103,7 @@ func (r *Relay) deferred(c call, key servicecache.Key) (clock.Instant, <-chan st
 // readWithoutPreflight reports whether Vault is down, and used to refuse this
 // preflight yet answer the read behind it. Holding it would block that read.
 func (r *Relay) readWithoutPreflight(c call, key servicecache.Key) bool {
-	if _, cached := r.Keeper.Cache.Get(key); cached || !r.Link.Monitor.View().Down() {
+	if _, cached := r.Keeper.Cache.Get(key); cached || !r.Link.View().Down() {
 		return false
 	}
 	_, cached := r.Keeper.Cache.Get(r.key(c, http.MethodGet, strings.TrimPrefix(c.path, preflightPrefix), "", nil))

@@ -113,7 +113,7 @@ func (c call) write() bool { return c.Method == http.MethodPut || c.Method == ht
 // fingerprint is passed on even in an outage: a sealed Vault answers it, and
 // where Vault does not, failing it keeps new Vault jobs off this node.
 func (r *Relay) fingerprint(ctx context.Context, c call) *httplink.Reply {
-	if r.Link.Monitor.Settled(ctx).Down() {
+	if r.Link.Settled(ctx).Down() {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, fingerprintTimeout)
 		defer cancel()

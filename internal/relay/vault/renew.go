@@ -110,7 +110,7 @@ func (r *Relay) renewLease(ctx context.Context, c call) *httplink.Reply {
 
 	healthy, _ := r.deferred(c, entry.Key)
 	if healthy == 0 {
-		bound, cancel := r.Link.Monitor.View().Bind(ctx)
+		bound, cancel := r.Link.View().Bind(ctx)
 		defer cancel()
 		reply := r.forward(bound, c.Request)
 		if r.extend(c.owner, asked.LeaseID, reply) {
@@ -118,7 +118,7 @@ func (r *Relay) renewLease(ctx context.Context, c call) *httplink.Reply {
 		}
 		// A short renewal makes the template read again. Unless that read will be
 		// served from the cache, it would mint a new credential for nothing.
-		r.Link.Monitor.Confirm(ctx)
+		r.Link.Confirm(ctx)
 		if healthy, _ = r.deferred(c, entry.Key); healthy == 0 {
 			return reply
 		}
@@ -132,7 +132,7 @@ func (r *Relay) renewLease(ctx context.Context, c call) *httplink.Reply {
 
 // leases returns a task's leased answers from this cluster, by lease.
 func (r *Relay) leases(owner servicecache.Owner) map[string]servicecache.Entry {
-	leases, cluster := map[string]servicecache.Entry{}, r.Link.Monitor.String()
+	leases, cluster := map[string]servicecache.Entry{}, r.Link.String()
 	r.Keeper.Cache.Each(owner, func(e *servicecache.Entry) {
 		if e.Lease != "" && e.Key.Upstream == cluster {
 			leases[e.Lease] = *e

@@ -12,8 +12,8 @@ import (
 	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/relay/vault/tokens"
 	"github.com/nomad-holdover/holdover/internal/templates"
-	"github.com/nomad-holdover/holdover/internal/upstream"
 	"github.com/nomad-holdover/holdover/internal/upstream/httplink"
+	"github.com/nomad-holdover/holdover/internal/wait"
 )
 
 const (
@@ -91,7 +91,7 @@ type lastSecond struct {
 func (l *lastSecond) pace(ctx context.Context, key servicecache.Key, replayed bool) {
 	// The template reads its clock a little after we read ours.
 	const lag = 100 * time.Millisecond
-	now, wait := time.Now(), time.Duration(0)
+	now, pause := time.Now(), time.Duration(0)
 	l.mu.Lock()
 	switch {
 	case replayed:
@@ -100,10 +100,10 @@ func (l *lastSecond) pace(ctx context.Context, key servicecache.Key, replayed bo
 		}
 		l.second, l.keys[key] = now.Add(lag).Unix(), true
 	case l.keys[key]:
-		wait = time.Unix(l.second+1, 0).Sub(now)
+		pause = time.Unix(l.second+1, 0).Sub(now)
 	}
 	l.mu.Unlock()
-	if wait > 0 {
-		upstream.Sleep(ctx, min(wait, time.Second+lag))
+	if pause > 0 {
+		wait.For(ctx, min(pause, time.Second+lag))
 	}
 }

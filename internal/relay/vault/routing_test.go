@@ -73,7 +73,7 @@ func TestNamespacesAndClustersStayApart(t *testing.T) {
 
 	east.cut()
 	everyPair()
-	must.Eq(t, 0, n.Gate.Served(west.Link.Monitor.ID))
+	must.Eq(t, 0, n.Gate.Served(west.Link.ID))
 	west.cut()
 	everyPair()
 	must.Eq(t, answer{}, east.ask("token", http.MethodGet, "kv/app", "", namespace, "green"))

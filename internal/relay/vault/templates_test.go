@@ -100,7 +100,7 @@ func TestEveryFunctionGivesTheSameWithVaultCut(t *testing.T) {
 		must.NoError(t, err)
 		must.StrContains(t, string(text), f.has)
 	}
-	must.Eq(t, 0, r.Node.Gate.Served(r.Link.Monitor.ID))
+	must.Eq(t, 0, r.Node.Gate.Served(r.Link.ID))
 
 	r.cut()
 	// A task's new token finds what its old one fetched.
@@ -154,7 +154,7 @@ func TestALeaseIsQuietThenResumesOrIsReplaced(t *testing.T) {
 					quiet = nil
 				}
 			}
-			must.LessEq(t, 1, r.Node.Gate.Served(r.Link.Monitor.ID))
+			must.LessEq(t, 1, r.Node.Gate.Served(r.Link.ID))
 			if revoke {
 				must.NoError(t, vault.Write(t.Context(), "sys/leases/revoke", map[string]string{"lease_id": lease}))
 			}

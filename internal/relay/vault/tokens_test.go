@@ -173,7 +173,7 @@ func TestNomad205IsNotToldOfATokenThatDiedInAnOutage(t *testing.T) {
 	r.mend()
 	r.await("the end of recovery", func() bool {
 		must.Eq(t, http.StatusServiceUnavailable, r.asNomad("2.0.5", renewPath, "token", `{"increment":0}`).status)
-		return r.Link.Monitor.View().Up()
+		return r.Link.View().Up()
 	})
 	token, _ := r.Keeper.Token(owner)
 	must.True(t, token.Stranded)

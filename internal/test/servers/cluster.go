@@ -118,7 +118,7 @@ func (c *Cluster) start() {
 	c.Link = nomadlink.New(c.config)
 	c.Tasks = allocrunner.Open(c.config.File, c.AllocDir, policy.Policy{StaleOK: true}, c.config.Log)
 	c.Go(c.Link.Run)
-	c.Link.Monitor.Settled(c.ctx)
+	c.Link.Settled(c.ctx)
 	c.Link.Node.Sent(rpcwire.Map{"NodeID": rpcwire.Text(NodeID), "SecretID": rpcwire.Text(Secret)}.Value())
 }
 
@@ -139,7 +139,7 @@ func (c *Cluster) Set(mode Mode) {
 func (c *Cluster) Cut() {
 	c.Set(Dead)
 	Pass(5 * time.Second)
-	must.True(c.t, c.Link.Monitor.View().Down())
+	must.True(c.t, c.Link.View().Down())
 }
 
 // Pass lets time go by, and everything that it sets off settle.

@@ -22,7 +22,7 @@ var errDrill = errors.New("cut by a drill")
 
 // Link is safe for concurrent use.
 type Link struct {
-	Monitor *upstream.Monitor
+	*upstream.Monitor
 	// Traffic carries Nomad's requests. Probes have connections of their own, so
 	// that they do not queue behind any that hang.
 	Traffic, Probes http.RoundTripper
@@ -53,7 +53,7 @@ func (l *Link) Run(ctx context.Context, probe upstream.Probe) {
 		l.Monitor.Run(ctx, func(ctx context.Context) error { return describe(probe(ctx)) })
 	})
 	for ctx.Err() == nil {
-		view := l.Monitor.View()
+		view := l.View()
 		if view.Down() {
 			l.Reconnect()
 		}

@@ -23,7 +23,7 @@ var errLost = errors.New("holdover: the connection to the server was lost: EOF")
 // cluster leader", on which Nomad repeats a blocking call without end.
 func (l *Link) Unreachable() error {
 	length := time.Duration(0)
-	if view := l.Monitor.View(); view.Down() {
+	if view := l.View(); view.Down() {
 		length = l.Clock.Since(view.Since).Round(time.Second)
 	}
 	return fmt.Errorf("holdover: Nomad servers unreachable for %s; on this node, `holdover alloc status <id>` and `holdover status` still answer", length)

@@ -36,7 +36,7 @@ func TestOneBadServerIsAFailover(t *testing.T) {
 			servers.Run(t, 3, func(t *testing.T, c *servers.Cluster) {
 				// The second time, only one good server is left.
 				for range 2 {
-					view, bad := c.Link.Monitor.View(), c.Server(c.Link.Address())
+					view, bad := c.Link.View(), c.Server(c.Link.Address())
 					bad.Set(mode)
 					call := insist(c)
 					noOutage(t, view, 5*time.Second)
@@ -51,7 +51,7 @@ func TestOneBadServerIsAFailover(t *testing.T) {
 
 func TestAnElectionIsNoOutage(t *testing.T) {
 	servers.Run(t, 3, func(t *testing.T, c *servers.Cluster) {
-		view := c.Link.Monitor.View()
+		view := c.Link.View()
 		c.Set(servers.Leaderless)
 		call := insist(c)
 		noOutage(t, view, 3*time.Second)
@@ -70,7 +70,7 @@ func TestOutagesAreNoticedAndEndInTime(t *testing.T) {
 		servers.Run(t, 3, func(t *testing.T, c *servers.Cluster) {
 			c.Set(mode)
 			servers.Pass(limit)
-			must.True(t, c.Link.Monitor.View().Down(), must.Sprint("mode ", mode))
+			must.True(t, c.Link.View().Down(), must.Sprint("mode ", mode))
 			must.False(t, c.Link.Node.Joined())
 
 			// On "No cluster leader" Nomad would repeat a blocking call without end.
@@ -81,7 +81,7 @@ func TestOutagesAreNoticedAndEndInTime(t *testing.T) {
 			servers.Pass(time.Minute)
 			c.Servers[1].Set(servers.Healthy)
 			servers.Pass(1500 * time.Millisecond)
-			must.True(t, c.Link.Monitor.View().Recovering(), must.Sprint("mode ", mode))
+			must.True(t, c.Link.View().Recovering(), must.Sprint("mode ", mode))
 		})
 	}
 }

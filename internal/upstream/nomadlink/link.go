@@ -27,7 +27,7 @@ type Finder interface {
 
 // Config is what a Link is made from.
 type Config struct {
-	Monitor   *upstream.Monitor
+	*upstream.Monitor
 	Finder    Finder
 	FindEvery time.Duration
 	Region    string
@@ -65,7 +65,7 @@ func New(config Config) *Link {
 	return &Link{
 		Config:     config,
 		Node:       openNode(config.File, config.StateDir),
-		remembered: durable.NewTable[[]string](config.File, "servers"),
+		remembered: durable.NewTable[[]string](config.File, durable.Servers),
 	}
 }
 
@@ -75,7 +75,7 @@ func (l *Link) Run(ctx context.Context) {
 	wg.Go(func() { l.Monitor.Run(ctx, l.probe) })
 	wg.Go(func() { l.find(ctx) })
 	for ctx.Err() == nil {
-		view := l.Monitor.View()
+		view := l.View()
 		if view.Down() {
 			l.Node.HeartbeatFailed()
 			l.use(nil)
@@ -93,7 +93,7 @@ func (l *Link) Run(ctx context.Context) {
 // Reconnect replaces the connection, as after a change of certificates.
 func (l *Link) Reconnect() {
 	l.use(nil)
-	l.Monitor.Poke()
+	l.Poke()
 }
 
 // Address is the server in use, if any.
@@ -114,7 +114,7 @@ func (l *Link) Call(ctx context.Context, method string, body rpcwire.Value) (rpc
 	}
 	reply, err := s.call(ctx, method, body)
 	if _, remote := errors.AsType[RemoteError](err); err != nil && !remote && !errors.Is(err, rpcwire.ErrTooLarge) {
-		l.Monitor.Poke()
+		l.Poke()
 		return nil, errLost
 	}
 	return reply, err
@@ -134,7 +134,7 @@ func (l *Link) Stream(ctx context.Context) (net.Conn, error) {
 // session waits out a failover, but not an outage.
 func (l *Link) session(ctx context.Context) (*session, error) {
 	for {
-		view := l.Monitor.View()
+		view := l.View()
 		if view.Down() {
 			return nil, l.Unreachable()
 		}
@@ -142,7 +142,7 @@ func (l *Link) session(ctx context.Context) (*session, error) {
 		if s := l.open(); s != nil {
 			return s, nil
 		}
-		l.Monitor.Poke()
+		l.Poke()
 		select {
 		case <-switched:
 		case <-view.Changed:
@@ -181,7 +181,7 @@ func (l *Link) use(s *session) {
 		for {
 			stream, err := s.Accept()
 			if err != nil {
-				l.Monitor.Poke()
+				l.Poke()
 				return
 			}
 			l.accepting.Go(func() { l.Reverse(stream) })

@@ -41,7 +41,7 @@ type Node struct {
 }
 
 func openNode(file *durable.File, stateDir string) *Node {
-	n := &Node{secretFile: filepath.Join(stateDir, "secret-id"), table: durable.NewTable[credentials](file, "node")}
+	n := &Node{secretFile: filepath.Join(stateDir, "secret-id"), table: durable.NewTable[credentials](file, durable.Node)}
 	n.creds, _ = n.table.Get("")
 	return n
 }

@@ -49,7 +49,7 @@ func (l *Link) callWithEachToken(ctx context.Context, method string, body rpcwir
 // Inconclusive reports whether a call is worth making again. A server that has
 // just started denies valid tokens for a moment.
 func (l *Link) Inconclusive(ctx context.Context, err error) bool {
-	return Unanswered(err) || Denied(err) && !l.Monitor.Confirm(ctx).Up()
+	return Unanswered(err) || Denied(err) && !l.Confirm(ctx).Up()
 }
 
 // Insist makes one of the client's calls until the servers give a verdict. A
@@ -60,7 +60,7 @@ func (l *Link) Inconclusive(ctx context.Context, err error) bool {
 // ignored while the servers are down, or a reply that ends the call.
 func (l *Link) Insist(ctx context.Context, method string, next func(upstream.View) (request, reply rpcwire.Value)) (rpcwire.Value, error) {
 	for tries := 0; ctx.Err() == nil; tries++ {
-		view := l.Monitor.Settled(ctx)
+		view := l.Settled(ctx)
 		request, reply := next(view)
 		if reply != nil {
 			return reply, nil

@@ -12,6 +12,7 @@ import (
 	"github.com/nomad-holdover/holdover/internal/upstream"
 	"github.com/nomad-holdover/holdover/internal/upstream/nodetls"
 	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
+	"github.com/nomad-holdover/holdover/internal/wait"
 )
 
 const (
@@ -57,7 +58,7 @@ func (l *Link) candidates() []string {
 func (l *Link) find(ctx context.Context) {
 	complaint := ""
 	for first := true; ctx.Err() == nil; first = false {
-		if view := l.Monitor.View(); !first && (!view.Down() || view.Drilling()) {
+		if view := l.View(); !first && (!view.Down() || view.Drilling()) {
 			select {
 			case <-view.Changed:
 			case <-ctx.Done():
@@ -71,11 +72,11 @@ func (l *Link) find(ctx context.Context) {
 			l.mu.Unlock()
 			l.switched.Broadcast()
 		}
-		if err != nil && ctx.Err() == nil && err.Error() != complaint && l.Monitor.Settled(ctx).Down() {
+		if err != nil && ctx.Err() == nil && err.Error() != complaint && l.Settled(ctx).Down() {
 			complaint = err.Error()
 			l.Log.Warn("could not look for servers everywhere", "error", err)
 		}
-		upstream.Sleep(ctx, l.FindEvery)
+		wait.For(ctx, l.FindEvery)
 	}
 }
 
@@ -161,7 +162,7 @@ func (l *Link) race(ctx context.Context) (*session, error) {
 	cause := errNoServers
 	for i, address := range addresses {
 		wg.Go(func() {
-			if !upstream.Sleep(ctx, min(time.Duration(i)*dialStagger, suspectAfter)) {
+			if !wait.For(ctx, min(time.Duration(i)*dialStagger, suspectAfter)) {
 				return
 			}
 			s, err := l.connect(ctx, address)

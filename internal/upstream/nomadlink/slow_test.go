@@ -36,6 +36,6 @@ func TestALargeReplyOnASlowLinkIsNoOutage(t *testing.T) {
 		reply, err := c.Link.Call(t.Context(), "Large", rpcwire.Map{}.Value())
 		must.NoError(t, err)
 		must.Eq(t, len(large), len(reply.Text()))
-		must.True(t, c.Link.Monitor.View().Up())
+		must.True(t, c.Link.View().Up())
 	})
 }

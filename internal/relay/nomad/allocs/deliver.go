@@ -8,6 +8,7 @@ import (
 
 	"github.com/nomad-holdover/holdover/internal/upstream/nomadlink"
 	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
+	"github.com/nomad-holdover/holdover/internal/wait"
 )
 
 const (
@@ -20,19 +21,7 @@ const (
 
 // Run sends what no update of the client has carried, until ctx ends.
 func (u *Updates) Run(ctx context.Context) {
-	for ctx.Err() == nil {
-		work, joined := u.work.Next(), u.link.Node.Changed()
-		var again <-chan time.Time
-		if u.link.Node.Joined() && !u.deliver(ctx) {
-			again = time.After(retryEvery)
-		}
-		select {
-		case <-work:
-		case <-joined:
-		case <-again:
-		case <-ctx.Done():
-		}
-	}
+	wait.Loop(ctx, retryEvery, func(ctx context.Context) bool { return !u.link.Node.Joined() || u.deliver(ctx) }, u.work.Next, u.link.Node.Changed)
 }
 
 func (u *Updates) deliver(ctx context.Context) (done bool) {
@@ -122,7 +111,7 @@ func (u *Updates) settleDoubts(ctx context.Context) (done bool) {
 	doubts := maps.Clone(u.doubts)
 	u.turn.Unlock()
 	for id, until := range doubts {
-		last := time.Now().After(until) && u.link.Monitor.View().Up()
+		last := time.Now().After(until) && u.link.View().Up()
 		u.inTurn(ctx, func(ctx context.Context) bool {
 			if u.repair(ctx, id) && last && u.doubts[id].Equal(until) {
 				delete(u.doubts, id)

@@ -66,7 +66,7 @@ func TestTheFirstListAfterAReplayComesFromTheLeader(t *testing.T) {
 		})
 		c.Set(servers.Healthy)
 		servers.Pass(time.Minute)
-		must.True(t, c.Link.Monitor.View().Up())
+		must.True(t, c.Link.View().Up())
 		mustGet(t, ask(c, w, ReplayedIndex), listOf(60, kept))
 		must.False(t, c.Tasks.Replaying())
 	})

@@ -3,14 +3,12 @@ package allocs
 import (
 	"context"
 	"strings"
-	"time"
 
 	"github.com/nomad-holdover/holdover/internal/durable"
 	"github.com/nomad-holdover/holdover/internal/upstream/nomadlink"
 	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
+	"github.com/nomad-holdover/holdover/internal/wait"
 )
-
-const askEvery = 2 * time.Second
 
 // Offline lets stock `nomad alloc status` answer on a node that is cut
 // off, for that node's allocations.
@@ -26,23 +24,12 @@ type Offline struct {
 
 // NewOffline returns Offline.
 func NewOffline(link *nomadlink.Link, watch *Watch, updates *Updates) *Offline {
-	return &Offline{link, watch, updates, durable.NewTable[bool](link.File, "acls-disabled")}
+	return &Offline{link, watch, updates, durable.NewTable[bool](link.File, durable.ACLsDisabled)}
 }
 
 // Run asks whether the servers use ACLs each time the node joins them.
 func (a *Offline) Run(ctx context.Context) {
-	for ctx.Err() == nil {
-		joined := a.link.Node.Changed()
-		var again <-chan time.Time
-		if a.link.Node.Joined() && !a.askAboutACLs(ctx) {
-			again = time.After(askEvery)
-		}
-		select {
-		case <-joined:
-		case <-again:
-		case <-ctx.Done():
-		}
-	}
+	wait.Loop(ctx, retryEvery, func(ctx context.Context) bool { return !a.link.Node.Joined() || a.askAboutACLs(ctx) }, a.link.Node.Changed)
 }
 
 func (a *Offline) askAboutACLs(ctx context.Context) (answered bool) {

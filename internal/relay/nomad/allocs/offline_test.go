@@ -55,7 +55,7 @@ func TestACutOffNodeAnswersForItsOwnAllocations(t *testing.T) {
 	_, err := a.Get(t.Context(), get)
 	must.EqError(t, err, "refused") // the servers' word stands
 
-	a.link.Monitor.Drill(time.Hour)
+	a.link.Drill(time.Hour)
 	update := rpcwire.Map{"ID": text("abcd"), "ClientStatus": text("running")}.Value()
 	_, err = a.updates.FromClient(t.Context(), rpcwire.Map{"Alloc": rpcwire.Array(update)}.Value())
 	must.Error(t, err)
@@ -92,7 +92,7 @@ func TestNothingIsAnsweredUnlessACLsAreKnownToBeOff(t *testing.T) {
 			for range answers {
 				must.True(t, a.askAboutACLs(t.Context()))
 			}
-			a.link.Monitor.Drill(time.Hour)
+			a.link.Drill(time.Hour)
 			_, err := a.Get(t.Context(), get)
 			must.ErrorContains(t, err, "holdover alloc status")
 			_, err = a.List(t.Context(), list.Value())

@@ -7,7 +7,7 @@ import (
 	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/clock"
 	"github.com/nomad-holdover/holdover/internal/durable"
-	"github.com/nomad-holdover/holdover/internal/upstream"
+	"github.com/nomad-holdover/holdover/internal/wait"
 )
 
 const (
@@ -36,7 +36,7 @@ type Presence struct {
 // NewPresence must be called before Nomad starts. It calls forget if Nomad has
 // run without Holdover since Holdover last did.
 func NewPresence(file *durable.File, stateDir string, forget func()) *Presence {
-	p := &Presence{durable.NewTable[sighting](file, "presence"), stateFileIn(stateDir)}
+	p := &Presence{durable.NewTable[sighting](file, durable.Presence), stateFileIn(stateDir)}
 	var unknown servicecache.Digest
 	last, ok := p.table.Get("")
 	if head := p.state.head(); ok && head != unknown && head != last.Head &&
@@ -50,7 +50,7 @@ func NewPresence(file *durable.File, stateDir string, forget func()) *Presence {
 
 // Run keeps the sighting current. ctx must end only after Nomad has exited.
 func (p *Presence) Run(ctx context.Context) {
-	for last := time.Now(); upstream.Sleep(ctx, lookEvery); last = time.Now() {
+	for last := time.Now(); wait.For(ctx, lookEvery); last = time.Now() {
 		now := time.Now()
 		p.table.SetLater("", sighting{At: now.UnixNano()})
 		// After a step of the clock, Nomad's next write would look like a later run.

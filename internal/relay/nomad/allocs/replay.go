@@ -17,6 +17,7 @@ import (
 	"github.com/nomad-holdover/holdover/internal/policy"
 	"github.com/nomad-holdover/holdover/internal/upstream"
 	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
+	"github.com/nomad-holdover/holdover/internal/wait"
 )
 
 // ReplayedIndex is the index of a replayed list, and of each allocation in it. It is
@@ -76,7 +77,7 @@ type Replay struct {
 
 // NewReplay returns a Replay. It must be called before Nomad starts.
 func NewReplay(config ReplayConfig) *Replay {
-	r := &Replay{ReplayConfig: config, table: durable.NewTable[record](config.File, "reboot"), state: stateFileIn(config.StateDir), gone: map[string]bool{}}
+	r := &Replay{ReplayConfig: config, table: durable.NewTable[record](config.File, durable.Reboot), state: stateFileIn(config.StateDir), gone: map[string]bool{}}
 	r.missing = "no list of allocations is stored"
 	last, ok := r.table.Get("")
 	switch {
@@ -191,7 +192,7 @@ func (r *Replay) Withheld() string {
 func (r *Replay) Run(ctx context.Context) {
 	var read servicecache.Digest
 	for running := true; running; {
-		running = upstream.Sleep(ctx, watchEvery)
+		running = wait.For(ctx, watchEvery)
 		if r.Enabled {
 			r.noteWrites(!running)
 		}

@@ -45,8 +45,8 @@ func NewUpdates(link *nomadlink.Link, tasks *allocrunner.Registry) *Updates {
 	u := &Updates{
 		link:    link,
 		tasks:   tasks,
-		latest:  durable.NewTable[rpcwire.Value](link.File, "alloc-updates"),
-		history: durable.NewTable[history](link.File, "task-events"),
+		latest:  durable.NewTable[rpcwire.Value](link.File, durable.AllocUpdates),
+		history: durable.NewTable[history](link.File, durable.TaskEvents),
 		doubts:  map[string]time.Time{},
 	}
 	tasks.OnRetire(func() {

@@ -40,7 +40,7 @@ type Watch struct {
 
 // NewWatch returns a Watch.
 func NewWatch(link *nomadlink.Link, tasks *allocrunner.Registry, replay *Replay) *Watch {
-	w := &Watch{link: link, tasks: tasks, replay: replay, stored: durable.NewTable[rpcwire.Value](link.File, "alloc-bodies")}
+	w := &Watch{link: link, tasks: tasks, replay: replay, stored: durable.NewTable[rpcwire.Value](link.File, durable.AllocBodies)}
 	tasks.OnRetire(func() {
 		w.stored.Keep(func(id string, _ rpcwire.Value) bool { return tasks.Alloc(id) != nil })
 	})
@@ -147,7 +147,7 @@ func (w *Watch) noteOutdated(listed map[string]uint64) {
 func (w *Watch) Run(ctx context.Context) {
 	var todo []string
 	for ctx.Err() == nil {
-		wanted, node, view := w.wanted.Next(), w.link.Node.Changed(), w.link.Monitor.View()
+		wanted, node, view := w.wanted.Next(), w.link.Node.Changed(), w.link.View()
 		w.mu.Lock()
 		todo, w.outdated = slices.Concat(todo, w.outdated, w.tasks.Strangers()), nil
 		w.mu.Unlock()
@@ -183,7 +183,7 @@ func (w *Watch) Adopted(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, adoptionWait)
 	defer cancel()
 	for ctx.Err() == nil {
-		changed, view := w.tasks.Changed(), w.link.Monitor.View()
+		changed, view := w.tasks.Changed(), w.link.View()
 		if view.Down() || len(w.tasks.Strangers()) == 0 {
 			return
 		}

@@ -47,7 +47,7 @@ type Signer struct {
 func New(stopping context.Context, link *nomadlink.Link, tasks *allocrunner.Registry, watch *allocs.Watch) *Signer {
 	s := &Signer{
 		link: link, tasks: tasks, watch: watch, stopping: stopping,
-		table: durable.NewTable[record](link.File, "identities"),
+		table: durable.NewTable[record](link.File, durable.Identities),
 		asked: map[string]bool{},
 	}
 	tasks.OnRetire(func() {
@@ -90,7 +90,7 @@ func (s *Signer) Sign(ctx context.Context, request rpcwire.Value) (rpcwire.Value
 		ctx, cancel = context.WithCancel(ctx)
 		defer cancel()
 		defer context.AfterFunc(s.stopping, func() {
-			if s.link.Monitor.Confirm(ctx).Down() {
+			if s.link.Confirm(ctx).Down() {
 				cancel()
 			}
 		})()

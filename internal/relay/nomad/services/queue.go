@@ -133,19 +133,7 @@ func (q *Queue) supersede(id string, position uint64) {
 // Run delivers until ctx ends. A write leaves the queue only after its reply,
 // and sending one twice does no harm, so being killed midway loses nothing.
 func (q *Queue) Run(ctx context.Context) {
-	for ctx.Err() == nil {
-		added, view := q.added.Next(), q.link.Monitor.View()
-		var again <-chan time.Time
-		if !view.Down() && !q.drain(ctx) {
-			again = time.After(retryEvery)
-		}
-		select {
-		case <-added:
-		case <-view.Changed:
-		case <-again:
-		case <-ctx.Done():
-		}
-	}
+	wait.Loop(ctx, retryEvery, func(ctx context.Context) bool { return q.link.View().Down() || q.drain(ctx) }, q.added.Next, q.link.Changed)
 }
 
 func (q *Queue) drain(ctx context.Context) (done bool) {

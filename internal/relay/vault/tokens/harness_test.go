@@ -18,6 +18,7 @@ import (
 	"github.com/nomad-holdover/holdover/internal/policy"
 	"github.com/nomad-holdover/holdover/internal/test/node"
 	"github.com/nomad-holdover/holdover/internal/upstream"
+	"github.com/nomad-holdover/holdover/internal/wait"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
@@ -190,7 +191,7 @@ func (t *task) renew(value string, fatal bool) (lease time.Duration) {
 func (t *task) run(delay time.Duration) *task {
 	w := t.node.world
 	w.wg.Go(func() {
-		for value := t.first; upstream.Sleep(w.ctx, delay); {
+		for value := t.first; wait.For(w.ctx, delay); {
 			if delay = t.renew(value, false) / 2; delay == 0 {
 				value = w.login()
 				t.node.LoggedIn(Token{Owner: t.owner, Value: value, Login: "role", TTL: ttl, Renewable: true})

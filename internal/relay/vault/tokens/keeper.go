@@ -88,7 +88,7 @@ type Keeper struct {
 func New(config Config) *Keeper {
 	k := &Keeper{
 		Config:      config,
-		table:       durable.NewTable[Token](config.File, "vault-tokens/"+config.Monitor.Name),
+		table:       durable.NewTable[Token](config.File, durable.VaultTokens.Of(config.Monitor.Name)),
 		started:     config.Clock.Now(),
 		chance:      rand.Float64,
 		heard:       map[servicecache.Owner]bool{},

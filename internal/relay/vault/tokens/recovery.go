@@ -11,6 +11,7 @@ import (
 	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/clock"
 	"github.com/nomad-holdover/holdover/internal/upstream"
+	"github.com/nomad-holdover/holdover/internal/wait"
 )
 
 // noDeadline sorts a token that cannot be saved after those that can.
@@ -134,7 +135,7 @@ func (k *Keeper) takeTurn(ctx context.Context, renew Renew, turn turn) {
 		k.admit(t, 0)
 	default:
 		// A Vault that has just returned may refuse what it will accept shortly.
-		upstream.Sleep(ctx, time.Second)
+		wait.For(ctx, time.Second)
 	}
 }
 

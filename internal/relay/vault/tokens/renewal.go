@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/nomad-holdover/holdover/client/servicecache"
-	"github.com/nomad-holdover/holdover/internal/upstream"
+	"github.com/nomad-holdover/holdover/internal/wait"
 )
 
 const (
@@ -107,7 +107,7 @@ func (k *Keeper) Renew(ctx context.Context, r Renewal) (local time.Duration) {
 func (k *Keeper) hurried(ctx context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(ctx)
 	stop := context.AfterFunc(k.Stopping, func() {
-		upstream.Sleep(ctx, stopGrace)
+		wait.For(ctx, stopGrace)
 		cancel()
 	})
 	return ctx, func() {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/nomad-holdover/holdover/internal/upstream"
+	"github.com/nomad-holdover/holdover/internal/wait"
 )
 
 func healthyNode(t *testing.T) *host {
@@ -79,7 +79,7 @@ func TestAStalledRenewalDoesNotHoldUpShutdown(t *testing.T) {
 		n.Stopping = stopping
 		task, start := n.addTask(ttl), time.Now()
 		local := n.Renew(t.Context(), Renewal{Owner: task.owner, Value: task.first, Send: func(ctx context.Context, _ Token) (Outcome, time.Duration) {
-			upstream.Sleep(ctx, time.Minute)
+			wait.For(ctx, time.Minute)
 			return NoAnswer, 0
 		}})
 		must.Eq(t, LocalLease, local)
