@@ -1,13 +1,13 @@
 package e2e
 
 import (
-	"encoding/json"
 	"fmt"
 	"strings"
 	"testing"
 
 	"github.com/shoenig/test/must"
 
+	"github.com/nomad-holdover/holdover/internal/api"
 	"github.com/nomad-holdover/holdover/internal/test/cluster"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
@@ -20,12 +20,9 @@ func holdover(t *testing.T, client *cluster.Client, args ...string) cluster.Outp
 	return out
 }
 
-func readStatus(t *testing.T, client *cluster.Client) (status structs.Status, err error) {
-	out := holdover(t, client, "status", "-json")
-	if err := json.Unmarshal([]byte(out.Stdout), &status); err != nil {
-		return status, fmt.Errorf("status printed %q: %w", out, err)
-	}
-	return status, nil
+// readStatus asks the socket, since conditions poll too often to run the command.
+func readStatus(t *testing.T, client *cluster.Client) (structs.Status, error) {
+	return api.NewClient(client.DataDir()).Status(t.Context())
 }
 
 // upstreamsAre holds if those kinds of upstream are in that state.
