@@ -23,8 +23,9 @@ test-unit:
 	go test -race $$(go list ./... | grep -v '/e2e$$')
 
 # -count=1, because the test cache cannot see the binary that scenarios build.
+# Here the agent runs under the race detector; test-full runs it as it ships.
 test-e2e:
-	go test -count=1 -parallel $(PARALLEL) -timeout 15m ./e2e
+	go test -count=1 -parallel $(PARALLEL) -timeout 15m ./e2e -race-agent
 
 test-full:
 	go test -count=1 -p 1 -parallel $(PARALLEL) -timeout 45m -tags full -run '^TestFull' ./...

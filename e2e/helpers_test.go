@@ -23,6 +23,7 @@ const longGrace = `server { heartbeat_grace = "2m" }`
 // startCluster starts a cluster that ends with the test.
 func startCluster(t *testing.T, options cluster.Options) *cluster.Cluster {
 	t.Helper()
+	options.Race = *raceAgent
 	c, err := cluster.Start(t.Context(), options)
 	must.NoError(t, err)
 	t.Cleanup(func() {

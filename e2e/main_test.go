@@ -8,12 +8,15 @@ package e2e
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"os"
 	"testing"
 
 	"github.com/nomad-holdover/holdover/internal/test/programs"
 )
+
+var raceAgent = flag.Bool("race-agent", false, "run Holdover's agents under the race detector, and fail on a race")
 
 // TestMain installs the programs up front, so that a download does not count
 // against some test's deadline, and a failure is reported once.

@@ -69,9 +69,9 @@ func (c *Client) Launch() error {
 	}
 	program, args := c.cluster.nomadPath, []string{"agent", "-config=" + c.ConfigDir()}
 	if c.Options.Holdover != "" {
-		program, args = c.Options.Holdover, append(args, "-nomad-bin="+program)
+		program, args = c.cluster.race.agent(c.Options.Holdover), append(args, "-nomad-bin="+program)
 	}
-	env := []string{c.cluster.pathWithNomad()}
+	env := append(c.cluster.race.env(), c.cluster.pathWithNomad())
 	if consul := c.cluster.Consul; consul != nil && consul.NodeToken != "" {
 		// Nomad 1.11 does not give consul.token to templates.
 		env = append(env, "CONSUL_HTTP_TOKEN="+consul.NodeToken)

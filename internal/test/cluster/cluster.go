@@ -31,6 +31,10 @@ type Options struct {
 	ACLs bool // in Nomad and Consul; Vault always has them
 	TLS  bool // mutual, on every port, under a CA of the cluster's own
 
+	// Race runs the agents of BuildHoldover's binary under the race detector,
+	// and makes Close fail if it reported a race.
+	Race bool
+
 	// ShortHeartbeats makes the servers miss a node after about 6 s, not 25 s.
 	ShortHeartbeats bool
 	// NodeIdentityTTL is the life of a node's JWT (Nomad 1.11 and later).
@@ -72,6 +76,7 @@ type Cluster struct {
 	ca         *authority
 	http       *http.Client
 	nomadPath  string
+	race       raceBuild
 	nomadToken string
 	deadPort   int // reserved, and never listened on
 
@@ -114,6 +119,11 @@ func Start(ctx context.Context, options Options) (*Cluster, error) {
 func (c *Cluster) prepare(ctx context.Context) (err error) {
 	if c.nomadPath, err = programs.Find(ctx, c.options.Nomad); err != nil {
 		return err
+	}
+	if c.options.Race {
+		if c.race, err = newRaceBuild(ctx); err != nil {
+			return err
+		}
 	}
 	if err := errors.Join(c.prepareTLS(), c.reservePorts(&c.deadPort), c.prepareTasks()); err != nil {
 		return err
@@ -187,7 +197,11 @@ func (c *Cluster) start(ctx context.Context) error {
 // included. It may be called more than once.
 func (c *Cluster) Close() error {
 	c.closeOnce.Do(func() {
-		errs := []error{c.workspace.close()}
+		var errs []error
+		if c.options.Race {
+			errs = append(errs, racesOf(c.Agents())) // while the logs exist
+		}
+		errs = append(errs, c.workspace.close())
 		for _, agent := range c.Agents() {
 			_, err := agent.Wait(context.Background())
 			errs = append(errs, err)

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -64,20 +65,22 @@ func (c *Cluster) run(ctx context.Context, env []string, program string, args []
 var build struct {
 	sync.Mutex
 	workspace *workspace // never closed: its janitor acts when we exit
-	path      string
+	paths     map[string]string
 }
 
 // BuildHoldover builds the module's main package, once per process, and
 // returns the binary's path. If $TESTCLUSTER_HOLDOVER is set, it names a
 // binary to use instead.
-func BuildHoldover(ctx context.Context) (string, error) {
+func BuildHoldover(ctx context.Context) (string, error) { return buildHoldover(ctx, "plain") }
+
+func buildHoldover(ctx context.Context, kind string, flags ...string) (string, error) {
 	if path := os.Getenv("TESTCLUSTER_HOLDOVER"); path != "" {
 		return filepath.Abs(path)
 	}
 	build.Lock()
 	defer build.Unlock()
-	if build.path != "" {
-		return build.path, nil
+	if path := build.paths[kind]; path != "" {
+		return path, nil
 	}
 	root, err := programs.ModuleRoot()
 	if err != nil {
@@ -87,13 +90,14 @@ func BuildHoldover(ctx context.Context) (string, error) {
 		if build.workspace, err = newWorkspace(); err != nil {
 			return "", err
 		}
+		build.paths = map[string]string{}
 	}
-	path := filepath.Join(build.workspace.dir, "holdover")
-	cmd := exec.CommandContext(ctx, "go", "build", "-buildvcs=false", "-o", path, ".")
+	path := filepath.Join(build.workspace.dir, kind, "holdover")
+	cmd := exec.CommandContext(ctx, "go", slices.Concat([]string{"build", "-buildvcs=false", "-o", path}, flags, []string{"."})...)
 	cmd.Dir = root
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("building holdover: %w\n%s", err, out)
 	}
-	build.path = path
+	build.paths[kind] = path
 	return path, nil
 }
