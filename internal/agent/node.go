@@ -12,6 +12,7 @@ import (
 	"github.com/nomad-holdover/holdover/internal/clock"
 	"github.com/nomad-holdover/holdover/internal/durable"
 	"github.com/nomad-holdover/holdover/internal/gate"
+	"github.com/nomad-holdover/holdover/internal/gate/adopt"
 	"github.com/nomad-holdover/holdover/internal/nomadconfig"
 	"github.com/nomad-holdover/holdover/internal/policy"
 	"github.com/nomad-holdover/holdover/internal/relay/nomad"
@@ -43,7 +44,7 @@ type node struct {
 	finderTLS *nodetls.Client // for Consul auto-join
 
 	rpc     *nomad.Relay
-	watch   *allocs.Watch
+	adopter *adopt.Adopter
 	signer  *identity.Signer
 	updates *allocs.Updates
 

@@ -1,12 +1,14 @@
 package agent
 
 import (
+	"context"
 	"crypto/tls"
 	"net"
 	"net/http"
 	"net/url"
 	"time"
 
+	"github.com/nomad-holdover/holdover/internal/gate/adopt"
 	"github.com/nomad-holdover/holdover/internal/nomadconfig"
 	"github.com/nomad-holdover/holdover/internal/relay/consul"
 	"github.com/nomad-holdover/holdover/internal/relay/nomad"
@@ -48,22 +50,24 @@ func (n *node) relayNomad() error {
 		Enabled: n.config.Settings.StaleReboot, Policy: n.reader.Node, StateDir: n.config.StateDir,
 		Tasks: n.tasks, File: n.disk.cache, Clock: n.clock, Log: n.log,
 	})
-	n.watch = allocs.NewWatch(link, n.tasks, replay)
+	n.adopter = adopt.New(n.tasks, u.Monitor, n.config.AllocDir)
+	watch := allocs.NewWatch(link, n.tasks, replay, n.adopter)
 	n.updates = allocs.NewUpdates(link, n.tasks)
-	n.signer = identity.New(n.stopping, link, n.tasks, n.watch)
+	n.signer = identity.New(n.stopping, link, n.tasks, watch)
 	queue := services.New(link, n.tasks, n.disk.queue)
-	local := allocs.NewOffline(link, n.watch, n.updates)
+	local := allocs.NewOffline(link, watch, n.updates)
 
-	n.rpc = nomad.New(nomad.Config{Listener: listener, TLS: serverTLS, Link: link, Gate: n.gate, Tasks: n.tasks, Adopted: n.watch.Adopted})
-	n.rpc.HandleNode("Node.GetClientAllocs", n.watch.List)
-	n.rpc.HandleNode("Alloc.GetAllocs", n.watch.Fetch)
+	n.rpc = nomad.New(nomad.Config{Listener: listener, TLS: serverTLS, Link: link, Gate: n.gate, Tasks: n.tasks, Adopter: n.adopter})
+	n.rpc.HandleNode("Node.GetClientAllocs", watch.List)
+	n.rpc.HandleNode("Alloc.GetAllocs", watch.Fetch)
 	n.rpc.HandleNode("Node.UpdateAlloc", n.updates.FromClient)
 	n.rpc.HandleNode("Alloc.SignIdentities", n.signer.Sign)
 	n.rpc.HandleNode(services.MethodUpsert, queue.Upsert)
 	n.rpc.HandleNode(services.MethodDelete, queue.Delete)
 	n.rpc.Handle("Alloc.GetAlloc", local.Get)
 	n.rpc.Handle("Alloc.List", local.List)
-	n.run(link.Run, n.rpc.Run, replay.Run, n.watch.Run, n.updates.Run, n.signer.Run, queue.Run, local.Run)
+	n.run(link.Run, n.rpc.Run, replay.Run, n.updates.Run, queue.Run, local.Run)
+	n.run(func(ctx context.Context) { n.adopter.Run(ctx, watch.Describe, n.signer.SignOnce, link.Node.Changed) })
 
 	n.reader.Withheld = replay.Withheld
 	n.addresses.RPC = listener.Addr().String()
@@ -147,11 +151,12 @@ func (n *node) relayVault() error {
 		u.listen = listenURL(listener, "")
 
 		keeper := tokens.New(tokens.Config{
-			Monitor: u.Monitor, Tasks: n.tasks, Cache: n.cache, Identities: n.signer, AllocDir: n.config.AllocDir,
+			Monitor: u.Monitor, Tasks: n.tasks, Cache: n.cache, Identities: n.signer,
 			Patience: n.config.VaultRetryWindow, Stopping: n.stopping, File: n.disk.cache, Clock: n.clock,
 		})
 		relay := vault.New(vault.Config{
-			Link: link, Gate: n.gate, Keeper: keeper, Identities: n.signer, Timeout: n.config.VaultClientTimeout, Adopted: n.watch.Adopted,
+			Link: link, Gate: n.gate, Tasks: n.tasks, Cache: n.cache, Clock: n.clock, Keeper: keeper,
+			Identities: n.signer, Timeout: n.config.VaultClientTimeout, Adopter: n.adopter,
 		})
 		n.run(relay.Run, serve(listener, relay))
 		n.reader.Keepers[cluster.Name] = keeper

@@ -71,6 +71,7 @@ type View struct {
 	// Changed is closed at the next change of State, Probed or DrillUntil.
 	Changed   <-chan struct{}
 	reachable context.Context
+	clock     *clock.Clock
 }
 
 // Up reports whether the upstream's answers are taken as they come. They are
@@ -82,6 +83,9 @@ func (v View) Down() bool { return v.State == structs.UpstreamDown }
 
 // Recovering reports whether the upstream is back but not yet trusted.
 func (v View) Recovering() bool { return v.State == structs.UpstreamRecovering }
+
+// Age is how long the upstream has been in its state.
+func (v View) Age() time.Duration { return v.clock.Since(v.Since) }
 
 // Drilling reports whether the upstream is cut on purpose.
 func (v View) Drilling() bool { return v.DrillUntil != 0 }
@@ -128,7 +132,7 @@ func New(id ID, file *durable.File, clk *clock.Clock, log hclog.Logger) *Monitor
 	}
 	// Until the first probe, requests are tried. If the last run ended in an
 	// outage, they are tried with the caution of a recovery.
-	m.view = View{health: saved, Changed: m.changed}
+	m.view = View{health: saved, Changed: m.changed, clock: clk}
 	m.view.State = structs.UpstreamRecovering
 	if !ok || saved.State == structs.UpstreamUp {
 		m.view.State = structs.UpstreamUp

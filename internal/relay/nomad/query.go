@@ -6,12 +6,10 @@ import (
 	"time"
 
 	"github.com/nomad-holdover/holdover/client/servicecache"
-	"github.com/nomad-holdover/holdover/internal/claims"
 	"github.com/nomad-holdover/holdover/internal/gate"
 	"github.com/nomad-holdover/holdover/internal/templates"
 	"github.com/nomad-holdover/holdover/internal/upstream/nomadlink"
 	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
-	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
 // maxWait is how long a server lets a query block, and does if told nothing.
@@ -79,21 +77,7 @@ func (r *Relay) asker(ctx context.Context, request rpcwire.Value) (_ servicecach
 	if !request.Get("AllowStale").Bool() {
 		return servicecache.Owner{}, false
 	}
-	token := request.Get("AuthToken").Text()
-	if owner, _, ok := r.Tasks.Holder(structs.KindNomad, token); ok {
-		return owner, true
-	}
-	claimed := claims.Read(token).AllocID
-	if slices.Contains(r.Tasks.Strangers(), claimed) {
-		r.Adopted(ctx)
-	}
-	// In the other order, a task that is adopted in between would be in neither.
-	unknown := slices.Contains(r.Tasks.Strangers(), claimed)
-	if owner, _, ok := r.Tasks.Holder(structs.KindNomad, token); ok {
-		return owner, true
-	}
-	// An owner with no task has no answers. The most it can get is a wait.
-	return servicecache.Owner{AllocID: claimed}, unknown
+	return r.Adopter.NomadHolder(ctx, request.Get("AuthToken").Text())
 }
 
 // digest names a query by every field that can change its answer. Empty fields

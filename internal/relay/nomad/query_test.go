@@ -8,8 +8,10 @@ import (
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/internal/gate"
+	"github.com/nomad-holdover/holdover/internal/gate/adopt"
 	"github.com/nomad-holdover/holdover/internal/policy"
 	"github.com/nomad-holdover/holdover/internal/test/node"
+	"github.com/nomad-holdover/holdover/internal/upstream"
 	"github.com/nomad-holdover/holdover/internal/upstream/nomadlink"
 	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
 	"github.com/nomad-holdover/holdover/nomad/structs"
@@ -20,7 +22,7 @@ func TestOnlyATasksOwnStaleReadIsATemplates(t *testing.T) {
 	task := n.AddTask("alloc", allocrunner.Task{Credentials: []allocrunner.Credential{allocrunner.NewCredential(structs.KindNomad, "jwt")}})
 	asks := func(token string, stale bool) bool {
 		request := rpcwire.Map{"AuthToken": rpcwire.Text(token), "AllowStale": rpcwire.Bool(stale)}
-		owner, isTemplate := (&Relay{Config: Config{Tasks: n.Tasks}}).asker(t.Context(), request.Value())
+		owner, isTemplate := (&Relay{Config: Config{Adopter: adopt.New(n.Tasks, n.Monitor(upstream.Servers), "")}}).asker(t.Context(), request.Value())
 		must.Eq(t, isTemplate, owner == task)
 		return isTemplate
 	}

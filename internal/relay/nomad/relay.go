@@ -19,6 +19,7 @@ import (
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/internal/gate"
+	"github.com/nomad-holdover/holdover/internal/gate/adopt"
 	"github.com/nomad-holdover/holdover/internal/upstream/nomadlink"
 	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
 	"github.com/nomad-holdover/holdover/internal/wait"
@@ -36,8 +37,7 @@ type Config struct {
 	Link     *nomadlink.Link
 	Gate     *gate.Gate
 	Tasks    *allocrunner.Registry
-	// Adopted waits a moment for allocations that predate Holdover to be known.
-	Adopted func(context.Context)
+	Adopter  *adopt.Adopter
 }
 
 // Relay serves the client's RPC.

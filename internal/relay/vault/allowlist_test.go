@@ -55,7 +55,7 @@ func TestWhatIsNotAllowListedIsNeverCached(t *testing.T) {
 	for _, request := range singleUseRequests {
 		must.Eq(t, 2, ask(request).status/100, must.Sprint(request))
 	}
-	r.Cache.Each(servicecache.Owner{AllocID: "alloc", Task: "app"}, func(e *servicecache.Entry) {
+	r.Node.Cache.Each(servicecache.Owner{AllocID: "alloc", Task: "app"}, func(e *servicecache.Entry) {
 		must.Eq(t, servicecache.Label{}, e.Label, must.Sprint("only preflights are kept"))
 	})
 	r.cut()

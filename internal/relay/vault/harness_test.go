@@ -19,6 +19,7 @@ import (
 	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/claims"
+	"github.com/nomad-holdover/holdover/internal/gate/adopt"
 	"github.com/nomad-holdover/holdover/internal/nomadconfig"
 	"github.com/nomad-holdover/holdover/internal/policy"
 	"github.com/nomad-holdover/holdover/internal/relay/vault/tokens"
@@ -79,6 +80,7 @@ func (n *host) relay(cluster string, vault http.Handler) *rig {
 	monitor := n.Monitor(upstream.ID{Kind: structs.KindVault, Name: cluster})
 	r.Relay = New(Config{
 		Link: httplink.New(monitor, nomadconfig.Endpoint{URL: address}, nil, nil), Gate: n.Gate, Identities: n, Timeout: time.Minute,
+		Tasks: n.Tasks, Cache: n.Cache, Clock: n.Clock, Adopter: adopt.New(n.Tasks, n.Monitor(upstream.Servers), n.AllocDir),
 		Keeper: tokens.New(tokens.Config{
 			Monitor: monitor, Tasks: n.Tasks, Cache: n.Cache, Identities: n, Stopping: ctx, File: n.File, Clock: n.Clock,
 		}),

@@ -34,7 +34,7 @@ func (r *Relay) login(ctx context.Context, c call) *httplink.Reply {
 	// Where a task's first identities were never seen, the claims must do: only
 	// Nomad's own user can reach this socket.
 	given, _ := r.Identities.Given(asked.JWT)
-	if !given && !r.Identities.Adopted(c.owner.AllocID) || claimed.Task == "" || !r.Keeper.Tasks.Protects(c.owner) {
+	if !given && !r.Identities.Adopted(c.owner.AllocID) || claimed.Task == "" || !r.Tasks.Protects(c.owner) {
 		reply := r.forward(ctx, c.Request)
 		r.keep(c, from, reply)
 		return reply

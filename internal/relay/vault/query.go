@@ -93,8 +93,8 @@ func (r *Relay) transport(c call) http.RoundTripper {
 // replaced, the task's templates still run on it.
 func (r *Relay) deferred(c call, key servicecache.Key) (clock.Instant, <-chan struct{}) {
 	if t, _ := r.Keeper.Token(c.owner); t.ReplacedDead && t.Value != c.token {
-		if _, cached := r.Keeper.Cache.Get(key); cached {
-			return r.Keeper.Clock.Now(), nil
+		if _, cached := r.Cache.Get(key); cached {
+			return r.Clock.Now(), nil
 		}
 	}
 	return r.Keeper.Deferred(c.owner, c.token)
@@ -103,10 +103,10 @@ func (r *Relay) deferred(c call, key servicecache.Key) (clock.Instant, <-chan st
 // readWithoutPreflight reports whether Vault is down, and used to refuse this
 // preflight yet answer the read behind it. Holding it would block that read.
 func (r *Relay) readWithoutPreflight(c call, key servicecache.Key) bool {
-	if _, cached := r.Keeper.Cache.Get(key); cached || !r.Link.View().Down() {
+	if _, cached := r.Cache.Get(key); cached || !r.Link.View().Down() {
 		return false
 	}
-	_, cached := r.Keeper.Cache.Get(r.key(c, http.MethodGet, strings.TrimPrefix(c.path, preflightPrefix), "", nil))
+	_, cached := r.Cache.Get(r.key(c, http.MethodGet, strings.TrimPrefix(c.path, preflightPrefix), "", nil))
 	return cached
 }
 
@@ -141,9 +141,9 @@ func (r *Relay) judge(c call, reply *httplink.Reply, err error) gate.Result {
 		Content: servicecache.Sum([]byte(s.LeaseID), s.Data),
 	}
 	if cert := s.issued(); cert != nil {
-		answer.Expires = r.Keeper.Clock.Now().Add(time.Until(cert.NotAfter))
+		answer.Expires = r.Clock.Now().Add(time.Until(cert.NotAfter))
 	} else if s.LeaseID != "" {
-		answer.Expires = r.Keeper.Clock.Now().Add(s.lease())
+		answer.Expires = r.Clock.Now().Add(s.lease())
 	}
 	return gate.Result{Verdict: gate.Answered, Answer: answer}
 }
@@ -170,7 +170,7 @@ func (r *Relay) replayable(c call, s secret) bool {
 
 // mountType is what the preflight for the call's path said, if there was one.
 func (r *Relay) mountType(c call) string {
-	entry, _ := r.Keeper.Cache.Get(r.key(c, http.MethodGet, preflightPrefix+c.path, "", nil))
+	entry, _ := r.Cache.Get(r.key(c, http.MethodGet, preflightPrefix+c.path, "", nil))
 	var preflight struct{ Data struct{ Type string } }
 	_ = json.Unmarshal(entry.Body, &preflight) // with no entry, it is unknown
 	return preflight.Data.Type

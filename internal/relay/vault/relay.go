@@ -14,8 +14,11 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/client/servicecache"
+	"github.com/nomad-holdover/holdover/internal/clock"
 	"github.com/nomad-holdover/holdover/internal/gate"
+	"github.com/nomad-holdover/holdover/internal/gate/adopt"
 	"github.com/nomad-holdover/holdover/internal/relay/vault/tokens"
 	"github.com/nomad-holdover/holdover/internal/upstream/httplink"
 )
@@ -35,13 +38,15 @@ type Identities interface {
 type Config struct {
 	Link       *httplink.Link
 	Gate       *gate.Gate
+	Tasks      *allocrunner.Registry
+	Cache      *servicecache.Cache
+	Clock      *clock.Clock
 	Keeper     *tokens.Keeper
 	Identities Identities
 	// Timeout is Nomad's own limit on a call. Nomad is told to have none, so that
 	// calls can be held, and the relay applies it to those that are not.
 	Timeout time.Duration
-	// Adopted waits a moment for allocations that predate Holdover to be known.
-	Adopted func(context.Context)
+	Adopter *adopt.Adopter
 }
 
 // Relay is the http.Handler for one Vault cluster.
@@ -84,28 +89,29 @@ func (r *Relay) ServeHTTP(w http.ResponseWriter, in *http.Request) {
 }
 
 func (r *Relay) answer(ctx context.Context, c call) *httplink.Reply {
-	if c.path == "sys/seal-status" && c.token == "" {
-		return r.fingerprint(ctx, c)
-	}
 	// Templates mark their requests; Nomad's own have no such header.
 	fromTemplate := c.Header.Get("X-Vault-Request") != ""
-	if !fromTemplate && c.write() && strings.HasPrefix(c.path, "auth/") && strings.HasSuffix(c.path, "/login") {
-		return r.login(ctx, c)
-	}
-
+	var handle func(context.Context, call) *httplink.Reply
 	var known bool
-	switch c.owner, known = r.holder(ctx, c.token); {
-	case !known:
-	case c.write() && c.path == "auth/token/renew-self" && !fromTemplate:
-		return r.renewToken(ctx, c)
+	switch {
+	case c.path == "sys/seal-status" && c.token == "":
+		return r.fingerprint(ctx, c)
+	case c.write() && !fromTemplate && strings.HasPrefix(c.path, "auth/") && strings.HasSuffix(c.path, "/login"):
+		return r.login(ctx, c)
+	case c.write() && !fromTemplate && c.path == "auth/token/renew-self":
+		handle = r.renewToken
+		c.owner, known = r.Adopter.VaultHolder(ctx, r.Keeper, c.token)
 	case c.write() && c.path == "sys/leases/renew":
-		return r.renewLease(ctx, c)
+		handle = r.renewLease
+		c.owner, known = r.Adopter.VaultHolder(ctx, r.Keeper, c.token)
 	default:
-		if c.owner, known = r.awaitAdoption(ctx, c); known {
-			return r.query(ctx, c)
-		}
+		handle = r.query
+		c.owner, known = r.Adopter.AwaitVaultHolder(ctx, r.Link.Monitor, r.Keeper, c.token)
 	}
-	return r.forward(ctx, c.Request)
+	if !known {
+		return r.forward(ctx, c.Request)
+	}
+	return handle(ctx, c)
 }
 
 func (c call) write() bool { return c.Method == http.MethodPut || c.Method == http.MethodPost }

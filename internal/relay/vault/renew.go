@@ -85,7 +85,7 @@ func (r *Relay) renewInTurn(ctx context.Context, t tokens.Token) (tokens.Outcome
 	}
 	for _, entry := range r.leases(t.Owner) {
 		s, _ := parse(&httplink.Reply{Body: entry.Body})
-		if left := entry.Expires.Sub(r.Keeper.Clock.Now()); s.Renewable && left > 0 && left < tokens.LeaseMargin {
+		if left := entry.Expires.Sub(r.Clock.Now()); s.Renewable && left > 0 && left < tokens.LeaseMargin {
 			if reply, err := put("/v1/sys/leases/renew", jsonReply(0, leaseRenewal{entry.Lease}).Body); err == nil {
 				r.extend(t.Owner, entry.Lease, reply)
 			}
@@ -133,7 +133,7 @@ func (r *Relay) renewLease(ctx context.Context, c call) *httplink.Reply {
 // leases returns a task's leased answers from this cluster, by lease.
 func (r *Relay) leases(owner servicecache.Owner) map[string]servicecache.Entry {
 	leases, cluster := map[string]servicecache.Entry{}, r.Link.String()
-	r.Keeper.Cache.Each(owner, func(e *servicecache.Entry) {
+	r.Cache.Each(owner, func(e *servicecache.Entry) {
 		if e.Lease != "" && e.Key.Upstream == cluster {
 			leases[e.Lease] = *e
 		}
@@ -144,7 +144,7 @@ func (r *Relay) leases(owner servicecache.Owner) map[string]servicecache.Entry {
 func (r *Relay) extend(owner servicecache.Owner, lease string, reply *httplink.Reply) (renewed bool) {
 	s, fromVault := parse(reply)
 	if renewed = fromVault && reply.Status == http.StatusOK; renewed {
-		r.Keeper.Cache.Extend(owner, lease, r.Keeper.Clock.Now().Add(s.lease()))
+		r.Cache.Extend(owner, lease, r.Clock.Now().Add(s.lease()))
 	}
 	return renewed
 }

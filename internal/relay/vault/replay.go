@@ -27,7 +27,7 @@ const (
 )
 
 func (r *Relay) templatesOf(c call) (use templates.Use) {
-	if t := r.Keeper.Tasks.Alloc(c.owner.AllocID).Task(c.owner.Task); t != nil {
+	if t := r.Tasks.Alloc(c.owner.AllocID).Task(c.owner.Task); t != nil {
 		use = t.Templates
 	}
 	return use
@@ -62,7 +62,7 @@ func (r *Relay) replay(c call, a servicecache.Answer) *httplink.Reply {
 	// A short lease gets the real answer soon after recovery. A renewable one
 	// must equal what local renewals grant, or the template spins.
 	lease := tokens.LocalLease
-	cert, left := s.issued(), a.Expires.Sub(r.Keeper.Clock.Now())
+	cert, left := s.issued(), a.Expires.Sub(r.Clock.Now())
 	switch rotates, _ := s.rotation(); {
 	case s.Renewable:
 	case s.LeaseID != "" && float64(left) > (1-nearlyDue)*float64(s.lease()):

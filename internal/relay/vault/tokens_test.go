@@ -98,7 +98,7 @@ func TestATurnRenewsInTheNamespaceOfTheLogin(t *testing.T) {
 	t.Parallel()
 	r, _ := loggedIn(t, "2.0.5")
 	r.send(http.MethodPut, loginPath, loginBody(jwtFor("alloc", "given"), "role"), "X-Vault-Namespace", "red")
-	owner, _ := r.Keeper.Holder("token")
+	owner, _ := r.Adopter.VaultHolder(t.Context(), r.Keeper, "token")
 	token, _ := r.Keeper.Token(owner)
 	r.renewInTurn(t.Context(), token)
 	must.Eq(t, "red", r.sentTo(renewPath)[0].header.Get("X-Vault-Namespace"))
@@ -165,7 +165,7 @@ func TestNomad205IsGivenNoRenewalThatVaultDidNotGrant(t *testing.T) {
 func TestNomad205IsNotToldOfATokenThatDiedInAnOutage(t *testing.T) {
 	t.Parallel()
 	r, expired := loggedIn(t, "2.0.5")
-	owner, _ := r.Keeper.Holder("token")
+	owner, _ := r.Adopter.VaultHolder(t.Context(), r.Keeper, "token")
 	r.ask("token", http.MethodGet, "kv/app", "")
 	r.cut()
 	expired.Store(true)

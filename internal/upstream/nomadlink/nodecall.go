@@ -93,10 +93,3 @@ func (l *Link) FetchAlloc(ctx context.Context, id string) (rpcwire.Value, error)
 	}
 	return nil, err
 }
-
-// Finished reports whether an allocation, or an update of one, says that it
-// will not run again.
-func Finished(alloc rpcwire.Value) bool {
-	status := alloc.Get("ClientStatus").Text()
-	return status == "complete" || status == "failed" || status == "lost"
-}

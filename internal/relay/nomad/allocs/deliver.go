@@ -74,13 +74,13 @@ func (u *Updates) publish(ctx context.Context, id string) (done bool) {
 	if err != nil || alloc == nil {
 		return err == nil
 	}
-	if nomadlink.Finished(alloc) || alloc.Get("DesiredStatus").Text() != "run" {
+	if Finished(alloc) || alloc.Get("DesiredStatus").Text() != "run" {
 		return true // the client's last update will carry them
 	}
 	if !live(alloc.Get("ClientStatus").Text()) {
 		return false
 	}
-	if latest, ok := u.latest.Get(id); ok && nomadlink.Finished(latest) {
+	if latest, ok := u.latest.Get(id); ok && Finished(latest) {
 		return true
 	}
 	if h, _ := u.history.Get(id); !h.fits(alloc) {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
+	"github.com/nomad-holdover/holdover/internal/gate/adopt"
 	"github.com/nomad-holdover/holdover/internal/test/servers"
 	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
 )
@@ -17,7 +18,7 @@ var kept, collected = servers.AllocID(1), servers.AllocID(2)
 func newWatch(c *servers.Cluster) *Watch {
 	return NewWatch(c.Link, c.Tasks, NewReplay(ReplayConfig{
 		Enabled: true, StateDir: c.Link.StateDir, Tasks: c.Tasks, File: c.Link.File, Clock: c.Link.Clock, Log: c.Link.Log,
-	}))
+	}), adopt.New(c.Tasks, c.Link.Monitor, c.AllocDir))
 }
 
 func listOf(index uint64, ids ...string) rpcwire.Value {

@@ -36,7 +36,7 @@ func newAllocs(t *testing.T, whoAmI func() (accessor, errorText string)) *Offlin
 	})
 	c.Handle("Alloc.GetAlloc", func(rpcwire.Value) (rpcwire.Value, error) { return nil, errors.New("refused") })
 	link, tasks := c.Link, c.Tasks
-	watch := NewWatch(link, tasks, NewReplay(ReplayConfig{StateDir: link.StateDir, Tasks: tasks, File: link.File, Clock: link.Clock, Log: link.Log}))
+	watch := NewWatch(link, tasks, NewReplay(ReplayConfig{StateDir: link.StateDir, Tasks: tasks, File: link.File, Clock: link.Clock, Log: link.Log}), nil)
 	_, err := watch.Fetch(t.Context(), rpcwire.Map{}.Value())
 	must.NoError(t, err)
 	return NewOffline(link, watch, NewUpdates(link, tasks))

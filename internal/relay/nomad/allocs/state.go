@@ -76,7 +76,7 @@ func (f stateFile) progress() (tasks map[servicecache.Owner]allocrunner.Progress
 			return alloc.ForEachBucket(func(key []byte) error {
 				name, isTask := bytes.CutPrefix(key, []byte("task-"))
 				if state := alloc.Bucket(key).Get([]byte("task_state")); isTask && state != nil && !betweenStarts(state) {
-					tasks[servicecache.Owner{AllocID: string(id), Task: string(name)}] = ReadProgress(state)
+					tasks[servicecache.Owner{AllocID: string(id), Task: string(name)}] = readProgress(state)
 				}
 				return nil
 			})
@@ -91,17 +91,6 @@ func betweenStarts(state rpcwire.Value) bool {
 	events := slices.Collect(state.Get("Events").Items())
 	waits := len(events) > 0 && events[len(events)-1].Get("Type").Text() == "Failed Restoring Task"
 	return state.Get("State").Text() == "pending" && !waits
-}
-
-// ReadProgress reads one of an allocation's task states.
-func ReadProgress(state rpcwire.Value) allocrunner.Progress {
-	return allocrunner.Progress{
-		// A task that waits after a reboot is "pending" again, but keeps this.
-		Started:  !state.Get("StartedAt").Time().IsZero(),
-		State:    state.Get("State").Text(),
-		Failed:   state.Get("Failed").Bool(),
-		Restarts: state.Get("Restarts").Uint(),
-	}
 }
 
 // copyToMemory is needed because Nomad keeps the file locked. It holds secrets,

@@ -81,10 +81,10 @@ func (u *Updates) record(update rpcwire.Value) {
 	id := update.Get("ID").Text()
 	progress := map[string]allocrunner.Progress{}
 	for task, state := range update.Get("TaskStates").Fields() {
-		progress[task] = ReadProgress(state)
+		progress[task] = readProgress(state)
 	}
 	u.tasks.Report(id, progress)
-	if nomadlink.Finished(update) {
+	if Finished(update) {
 		u.tasks.End(id, update.Get("ClientStatus").Text() == "failed")
 	}
 	// In an outage the same update comes again every few seconds.

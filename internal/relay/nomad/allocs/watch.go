@@ -3,15 +3,14 @@ package allocs
 import (
 	"context"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/internal/durable"
+	"github.com/nomad-holdover/holdover/internal/gate/adopt"
 	"github.com/nomad-holdover/holdover/internal/upstream"
 	"github.com/nomad-holdover/holdover/internal/upstream/nomadlink"
 	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
-	"github.com/nomad-holdover/holdover/internal/wait"
 )
 
 const (
@@ -20,27 +19,21 @@ const (
 	// moment its watch is made to return often.
 	wakeFor   = 4 * time.Second
 	wakeEvery = 400 * time.Millisecond
-
-	adoptionWait = 5 * time.Second
 )
 
-// Watch follows which allocations the servers give this node, and
-// tells the task registry. It also adopts those that ran before Holdover did,
-// which the client has no reason to fetch again.
+// Watch follows which allocations the servers give this node, and tells the task
+// registry.
 type Watch struct {
-	link   *nomadlink.Link
-	tasks  *allocrunner.Registry
-	replay *Replay
-	stored *durable.Table[rpcwire.Value]
-	wanted wait.Signal
-
-	mu       sync.Mutex
-	outdated []string
+	link    *nomadlink.Link
+	tasks   *allocrunner.Registry
+	replay  *Replay
+	stored  *durable.Table[rpcwire.Value]
+	adopter *adopt.Adopter
 }
 
 // NewWatch returns a Watch.
-func NewWatch(link *nomadlink.Link, tasks *allocrunner.Registry, replay *Replay) *Watch {
-	w := &Watch{link: link, tasks: tasks, replay: replay, stored: durable.NewTable[rpcwire.Value](link.File, durable.AllocBodies)}
+func NewWatch(link *nomadlink.Link, tasks *allocrunner.Registry, replay *Replay, adopter *adopt.Adopter) *Watch {
+	w := &Watch{link: link, tasks: tasks, replay: replay, adopter: adopter, stored: durable.NewTable[rpcwire.Value](link.File, durable.AllocBodies)}
 	tasks.OnRetire(func() {
 		w.stored.Keep(func(id string, _ rpcwire.Value) bool { return tasks.Alloc(id) != nil })
 	})
@@ -61,7 +54,7 @@ func (w *Watch) List(ctx context.Context, request rpcwire.Value) (rpcwire.Value,
 			// lacks. Only the leader's is sure to be whole.
 			ask = ask.Without("AllowStale")
 		}
-		if view.Recovering() && w.link.Clock.Since(view.Since) < wakeFor {
+		if view.Recovering() && view.Age() < wakeFor {
 			ask = ask.With("MaxQueryTime", rpcwire.Uint(uint64(wakeEvery)))
 		}
 		return ask, reply
@@ -77,7 +70,7 @@ func (w *Watch) List(ctx context.Context, request rpcwire.Value) (rpcwire.Value,
 	w.replay.Save(listed)
 	w.tasks.Assign(listed)
 	if after <= ReplayedIndex {
-		w.noteOutdated(listed)
+		w.adopter.Compare(listed)
 	}
 	w.tasks.Sync()
 	return reply, nil
@@ -123,7 +116,7 @@ func (w *Watch) learn(body rpcwire.Value) {
 	if id == "" {
 		return
 	}
-	if nomadlink.Finished(body) {
+	if Finished(body) {
 		w.tasks.End(id, body.Get("ClientStatus").Text() == "failed")
 		return
 	}
@@ -131,66 +124,16 @@ func (w *Watch) learn(body rpcwire.Value) {
 	w.stored.Set(id, body.Without("SignedIdentities"))
 }
 
-// noteOutdated finds allocations that changed while Nomad ran without us.
-func (w *Watch) noteOutdated(listed map[string]uint64) {
-	defer w.wanted.Broadcast()
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	for _, a := range w.tasks.Allocs() {
-		if listed[a.ID] > a.ModifyIndex || !a.Started() {
-			w.outdated = append(w.outdated, a.ID)
-		}
+// Describe records an allocation that the client will not fetch. It is a step
+// of adoption.
+func (w *Watch) Describe(ctx context.Context, id string) (done bool) {
+	node := w.link.Node.ID()
+	if node == "" {
+		return false
 	}
-}
-
-// Run adopts allocations until ctx ends.
-func (w *Watch) Run(ctx context.Context) {
-	var todo []string
-	for ctx.Err() == nil {
-		wanted, node, view := w.wanted.Next(), w.link.Node.Changed(), w.link.View()
-		w.mu.Lock()
-		todo, w.outdated = slices.Concat(todo, w.outdated, w.tasks.Strangers()), nil
-		w.mu.Unlock()
-		slices.Sort(todo)
-
-		todo = slices.DeleteFunc(slices.Compact(todo), func(id string) (done bool) {
-			if w.link.Node.ID() == "" {
-				return false
-			}
-			alloc, err := w.link.FetchAlloc(ctx, id)
-			if alloc.Get("NodeID").Text() == w.link.Node.ID() {
-				w.learn(alloc)
-			}
-			return err == nil
-		})
-		var again <-chan time.Time
-		if len(todo) > 0 && !view.Down() {
-			again = time.After(2 * time.Second)
-		}
-		select {
-		case <-wanted:
-		case <-node:
-		case <-view.Changed:
-		case <-again:
-		case <-ctx.Done():
-		}
+	alloc, err := w.link.FetchAlloc(ctx, id)
+	if alloc.Get("NodeID").Text() == node {
+		w.learn(alloc)
 	}
-}
-
-// Adopted waits, for a moment at most, until no allocation on disk is unknown.
-// A restored task asks for its data at once, and some of it never again.
-func (w *Watch) Adopted(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, adoptionWait)
-	defer cancel()
-	for ctx.Err() == nil {
-		changed, view := w.tasks.Changed(), w.link.View()
-		if view.Down() || len(w.tasks.Strangers()) == 0 {
-			return
-		}
-		select {
-		case <-changed:
-		case <-view.Changed:
-		case <-ctx.Done():
-		}
-	}
+	return err == nil
 }

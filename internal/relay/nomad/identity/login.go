@@ -8,6 +8,7 @@ import (
 	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/claims"
 	"github.com/nomad-holdover/holdover/internal/clock"
+	"github.com/nomad-holdover/holdover/internal/relay/nomad/allocs"
 	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
 )
 
@@ -71,7 +72,7 @@ func (s *Signer) ForLogin(ctx context.Context, task servicecache.Owner, cluster 
 
 func (s *Signer) live(task servicecache.Owner, cluster string) string {
 	r, _ := s.table.Get(task.AllocID)
-	latest := r.Latest[handle(workloadTask, task.Task, vaultPrefix+cluster)]
+	latest := r.Latest[handle(allocs.WorkloadTask, task.Task, vaultPrefix+cluster)]
 	if s.spent(claims.Read(latest.JWT), latest.Ends) {
 		return ""
 	}

@@ -48,7 +48,7 @@ func run(t *testing.T, test func(*testing.T, *harness)) {
 
 func (h *harness) open() {
 	stopping, stop := context.WithCancel(context.Background())
-	h.Signer, h.stop = New(stopping, h.Link, h.Tasks, allocs.NewWatch(h.Link, h.Tasks, nil)), stop
+	h.Signer, h.stop = New(stopping, h.Link, h.Tasks, allocs.NewWatch(h.Link, h.Tasks, nil, nil)), stop
 }
 
 func (h *harness) restart() {

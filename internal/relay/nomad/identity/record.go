@@ -12,12 +12,6 @@ import (
 	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
 )
 
-// Nomad's workload types.
-const (
-	workloadTask    = 0
-	workloadService = 1
-)
-
 // keptExpired is how many expired JWTs of an allocation are still recognised. A
 // login can wait in Nomad's queue until its JWT is no longer the latest.
 const keptExpired = 16

@@ -159,3 +159,24 @@ func expired(reply rpcwire.Value) rpcwire.Value {
 	}
 	return reply.With("SignedIdentities", rpcwire.Array(signed...))
 }
+
+// SignOnce gets the identities of an allocation that started before Holdover
+// did, so that there is something to replay. It is a step of adoption.
+func (s *Signer) SignOnce(ctx context.Context, id string) (done bool) {
+	if stored, _ := s.table.Get(id); stored.Whole || !s.link.Node.Joined() {
+		return true
+	}
+	alloc, ok := s.watch.Stored()[id]
+	if !ok {
+		return false
+	}
+	var reply rpcwire.Value
+	if wanted := allocs.Identities(alloc); len(wanted) > 0 {
+		var err error
+		if reply, err = s.link.CallAsNode(ctx, method, rpcwire.Map{"Identities": rpcwire.Array(wanted...)}.Value()); err != nil {
+			return false
+		}
+	}
+	s.remember(id, reply, handOver{fresh: true})
+	return true
+}

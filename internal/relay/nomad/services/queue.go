@@ -17,6 +17,7 @@ import (
 	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/durable"
+	"github.com/nomad-holdover/holdover/internal/relay/nomad/allocs"
 	"github.com/nomad-holdover/holdover/internal/upstream/nomadlink"
 	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
 	"github.com/nomad-holdover/holdover/internal/wait"
@@ -171,7 +172,7 @@ func (q *Queue) deliver(ctx context.Context, w Write) error {
 		if err != nil {
 			return err
 		}
-		if known := q.tasks.Alloc(w.AllocID); alloc != nil && !nomadlink.Finished(alloc) && (known == nil || !known.Ended) {
+		if known := q.tasks.Alloc(w.AllocID); alloc != nil && !allocs.Finished(alloc) && (known == nil || !known.Ended) {
 			_, err = q.link.CallAsNode(ctx, MethodUpsert, rpcwire.Map{"Services": rpcwire.Array(w.Service)}.Value())
 			return err
 		}

@@ -60,7 +60,6 @@ type Config struct {
 	Tasks      *allocrunner.Registry
 	Cache      *servicecache.Cache
 	Identities Identities
-	AllocDir   string
 	// Patience is how long a new allocation waits for Vault; zero is for ever.
 	Patience time.Duration
 	// Stopping ends when Nomad has been told to stop.
@@ -122,6 +121,20 @@ func row(owner servicecache.Owner) string { return owner.AllocID + "/" + owner.T
 
 // Token returns a task's present token.
 func (k *Keeper) Token(owner servicecache.Owner) (Token, bool) { return k.table.Get(row(owner)) }
+
+// Cluster is the name of the Vault that the tokens are for.
+func (k *Keeper) Cluster() string { return k.Monitor.Name }
+
+// Keeps reports whether a task's token is known.
+func (k *Keeper) Keeps(owner servicecache.Owner) bool {
+	_, ok := k.Token(owner)
+	return ok
+}
+
+// Adopt records a token whose login we did not see.
+func (k *Keeper) Adopt(owner servicecache.Owner, value string) {
+	k.LoggedIn(Token{Owner: owner, Value: value, Renewable: true})
+}
 
 // LoggedIn records a task's new token, durably.
 func (k *Keeper) LoggedIn(t Token) {

@@ -12,8 +12,9 @@ import (
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
-// Group returns an allocation's task group.
-func Group(alloc rpcwire.Value) rpcwire.Value {
+// This file is the one place that knows the shape of an allocation's body.
+
+func groupOf(alloc rpcwire.Value) rpcwire.Value {
 	name := alloc.Get("TaskGroup").Text()
 	for group := range alloc.Get("Job", "TaskGroups").Items() {
 		if group.Get("Name").Text() == name {
@@ -24,7 +25,7 @@ func Group(alloc rpcwire.Value) rpcwire.Value {
 }
 
 func readAlloc(alloc rpcwire.Value) *allocrunner.Alloc {
-	group := Group(alloc)
+	group := groupOf(alloc)
 	a := &allocrunner.Alloc{
 		ID:          alloc.Get("ID").Text(),
 		Namespace:   alloc.Get("Namespace").Text(),
@@ -39,7 +40,7 @@ func readAlloc(alloc rpcwire.Value) *allocrunner.Alloc {
 	a.ConsulLogins = consulLogins(group)
 	for task := range group.Get("Tasks").Items() {
 		name := task.Get("Name").Text()
-		t := allocrunner.Task{Name: name, Meta: readMeta(alloc.Get("Job"), group, task), Progress: ReadProgress(alloc.Get("TaskStates", name))}
+		t := allocrunner.Task{Name: name, Meta: readMeta(alloc.Get("Job"), group, task), Progress: readProgress(alloc.Get("TaskStates", name))}
 		t.Poststop = task.Get("Lifecycle", "Hook").Text() == "poststop"
 		for template := range task.Get("Templates").Items() {
 			t.Templates.Add(template.Get("EmbeddedTmpl").Text(), template.Get("LeftDelim").Text(), template.Get("RightDelim").Text())
@@ -86,4 +87,54 @@ func readMeta(blocks ...rpcwire.Value) map[string]string {
 		}
 	}
 	return meta
+}
+
+// readProgress reads one of an allocation's task states.
+func readProgress(state rpcwire.Value) allocrunner.Progress {
+	return allocrunner.Progress{
+		// A task that waits after a reboot is "pending" again, but keeps this.
+		Started:  !state.Get("StartedAt").Time().IsZero(),
+		State:    state.Get("State").Text(),
+		Failed:   state.Get("Failed").Bool(),
+		Restarts: state.Get("Restarts").Uint(),
+	}
+}
+
+// Finished reports whether an allocation, or an update of one, says that it
+// will not run again.
+func Finished(alloc rpcwire.Value) bool {
+	status := alloc.Get("ClientStatus").Text()
+	return status == "complete" || status == "failed" || status == "lost"
+}
+
+// Nomad's types of workload.
+const (
+	WorkloadTask    = 0
+	WorkloadService = 1
+)
+
+// Identities lists what the client asks for when it restores an allocation.
+func Identities(alloc rpcwire.Value) (wanted []rpcwire.Value) {
+	add := func(workloadType uint64, workload, identity rpcwire.Value) {
+		if !identity.Absent() {
+			wanted = append(wanted, rpcwire.Map{
+				"AllocID":            alloc.Get("ID"),
+				"WorkloadType":       rpcwire.Uint(workloadType),
+				"WorkloadIdentifier": workload.Get("Name"),
+				"IdentityName":       identity.Get("Name"),
+			}.Value())
+		}
+	}
+	group := groupOf(alloc)
+	services := slices.Collect(group.Get("Services").Items())
+	for task := range group.Get("Tasks").Items() {
+		services = slices.AppendSeq(services, task.Get("Services").Items())
+		for identity := range task.Get("Identities").Items() {
+			add(WorkloadTask, task, identity)
+		}
+	}
+	for _, service := range services {
+		add(WorkloadService, service, service.Get("Identity"))
+	}
+	return wanted
 }
