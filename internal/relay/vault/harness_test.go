@@ -24,6 +24,7 @@ import (
 	"github.com/nomad-holdover/holdover/internal/policy"
 	"github.com/nomad-holdover/holdover/internal/relay/vault/tokens"
 	"github.com/nomad-holdover/holdover/internal/test/node"
+	"github.com/nomad-holdover/holdover/internal/test/servers"
 	"github.com/nomad-holdover/holdover/internal/upstream"
 	"github.com/nomad-holdover/holdover/internal/upstream/httplink"
 	"github.com/nomad-holdover/holdover/nomad/structs"
@@ -195,15 +196,7 @@ func (r *rig) ask(token, method, path, body string, headers ...string) answer {
 	return r.send(method, path, body, append(headers, "X-Vault-Token", token, "X-Vault-Request", "true")...)
 }
 
-// fakeVault is healthy, and has the routes given.
-func fakeVault(routes map[string]http.HandlerFunc) http.Handler {
-	mux := http.NewServeMux()
-	mux.Handle("/v1/sys/health", says(http.StatusOK, `{"initialized": true}`))
-	for pattern, handler := range routes {
-		mux.Handle(pattern, handler)
-	}
-	return mux
-}
+var fakeVault = servers.Vault
 
 func says(status int, body string) http.HandlerFunc {
 	return func(w http.ResponseWriter, _ *http.Request) {

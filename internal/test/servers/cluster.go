@@ -1,5 +1,7 @@
 // Package servers runs a real Link against make-believe servers, in memory and
 // on simulated time. It is for the faults that real servers do not show on demand.
+// It has a fake [Vault] and [Consul] too. TestContract holds all three against
+// the real programs.
 package servers
 
 import (
