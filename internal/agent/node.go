@@ -148,7 +148,7 @@ func (n *node) housekeep(ctx context.Context) {
 		}
 		if was := escaped; n.rpc.Escaped() != was {
 			if escaped = !was; escaped && n.stopping.Err() == nil {
-				n.log.Error(escapedWarning)
+				n.log.Error(status.Escaped.With().Message)
 			}
 		}
 	}

@@ -18,9 +18,6 @@ import (
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
-const escapedWarning = "The Nomad client has ESCAPED the relay: it no longer heartbeats through it, so its tasks are not protected. " +
-	"`nomad node config -update-servers` does that. Restart the agent."
-
 // serveOperators opens the socket for commands, and the metrics address if any.
 func (n *node) serveOperators(metricsAddress string) error {
 	listener, err := api.Listen(n.disk.runDir)
@@ -43,9 +40,7 @@ func (n *node) serveOperators(metricsAddress string) error {
 // Status implements api.Node.
 func (n *node) Status() structs.Status {
 	out := structs.Status{Version: version.String(), Tasks: []structs.Task{}, Warnings: []structs.Warning{}}
-	warn := func(code, message string) {
-		out.Warnings = append(out.Warnings, structs.Warning{Code: code, Message: message})
-	}
+	warn := func(warnings ...structs.Warning) { out.Warnings = append(out.Warnings, warnings...) }
 
 	entries, bytes := n.cache.Size()
 	out.Cache = structs.Cache{Entries: entries, Bytes: int64(bytes), KeySource: n.disk.keySource, HeldRequests: n.gate.Held()}
@@ -55,32 +50,24 @@ func (n *node) Status() structs.Status {
 		problem = cmp.Or(problem, health.Problem)
 		out.Cache.WriteFailures += health.Failures
 		if health.Lost != "" {
-			warn("data-lost", "What was stored is lost, and fills again from the upstreams: "+health.Lost+".")
+			warn(status.DataLost.With(health.Lost))
 		}
 	}
 	if out.Cache.Durable = problem == ""; problem != "" {
-		warn("not-durable", "The cache is not durable, and will not outlive this agent: "+problem+".")
+		warn(status.NotDurable.With(problem))
 	}
 	if n.rpc.Escaped() {
-		warn("escaped", escapedWarning)
+		warn(status.Escaped.With())
 	}
-	if count := len(n.tasks.Strangers()); count > 0 {
-		warn("not-adopted", fmt.Sprintf("Allocations that ran before Holdover did are not listed, and have no cached answers, until the servers describe them: %d.", count))
-	}
-	if !n.reader.Node.StaleOK {
-		warn("stale-ok-unset", "stale_ok is not set in client.template, so only jobs that opt in are protected.")
-	}
-	if n.cache.Each(servicecache.Owner{}, func(*servicecache.Entry) {}) {
-		warn("cache-limit", "Some Consul answers of the node are too many or too large to cache.")
-	}
+	warn(n.reader.NodeWarnings()...)
 
 	allocs := n.tasks.Allocs()
 	tasks := n.reader.Read(allocs, false)
 	for _, t := range tasks {
 		out.Tasks = append(out.Tasks, t.Task)
-		out.Warnings = append(out.Warnings, t.Warnings...)
+		warn(t.Warnings...)
 	}
-	out.Warnings = append(out.Warnings, lostAtReconnect(allocs)...)
+	warn(status.LostAtReconnect(allocs...)...)
 	for _, u := range n.upstreams {
 		if !u.Absent() || slices.ContainsFunc(tasks, func(t status.Task) bool { return slices.Contains(t.Causes, u.ID) }) {
 			out.Upstreams = append(out.Upstreams, n.describe(u))
@@ -101,19 +88,6 @@ func (n *node) describe(u *relayed) structs.Upstream {
 	return out
 }
 
-// lostAtReconnect warns once for each group that no cache can save.
-func lostAtReconnect(allocs []*allocrunner.Alloc) (warnings []structs.Warning) {
-	warned := map[[3]string]bool{}
-	for _, a := range allocs {
-		if group := [3]string{a.Namespace, a.JobID, a.Group}; a.LostAfter == 0 && a.Protected() && !warned[group] {
-			warned[group] = true
-			message := fmt.Sprintf("Group %q of job %q has no disconnect.lost_after, so the servers stop it when this node reconnects.", a.Group, a.JobID)
-			warnings = append(warnings, structs.Warning{Code: "no-lost-after", Message: message, AllocID: a.ID})
-		}
-	}
-	return warnings
-}
-
 // Allocations implements api.Node.
 func (n *node) Allocations(prefix string) []structs.Allocation {
 	allocs := slices.DeleteFunc(n.tasks.Allocs(), func(a *allocrunner.Alloc) bool { return !strings.HasPrefix(a.ID, prefix) })
@@ -125,7 +99,7 @@ func (n *node) Allocations(prefix string) []structs.Allocation {
 			out.Tasks = append(out.Tasks, t.Task)
 			out.Warnings = append(out.Warnings, t.Warnings...)
 		}
-		out.Warnings = append(out.Warnings, lostAtReconnect([]*allocrunner.Alloc{a})...)
+		out.Warnings = append(out.Warnings, status.LostAtReconnect(a)...)
 		found, tasks = append(found, out), tasks[len(a.Tasks):]
 	}
 	return found

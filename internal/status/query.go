@@ -108,7 +108,7 @@ var tokenLabel = servicecache.Label{Func: "(token)"}
 
 func (s *snapshot) tokenQuery(t *tokenState) query {
 	q := query{source: t.source, label: tokenLabel, state: structs.StateFresh, expires: t.Expires}
-	if t.Dead && (t.Expires == 0 || t.Expires > s.now) {
+	if t.IsDead() && (t.Expires == 0 || t.Expires > s.now) {
 		q.expires = s.now
 	}
 	if t.WaitingSince != 0 {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/client/servicecache"
+	"github.com/nomad-holdover/holdover/internal/relay/vault/tokens"
 	"github.com/nomad-holdover/holdover/internal/upstream"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
@@ -48,10 +49,10 @@ func (s *snapshot) task(a *allocrunner.Alloc, t *allocrunner.Task) Task {
 		if !slices.Contains(out.Causes, servers.ID) {
 			out.Causes = append(out.Causes, servers.ID)
 		}
-		out.warn("reboot-withheld", "will not start until the servers are back, since "+why)
+		out.warn(rebootWithheld, why)
 	}
 	if t.Started && slices.ContainsFunc(queries, func(q query) bool { return s.neverDelivered(owner, q) }) {
-		out.warn("unsupervised", "has been past its limit since the agent started, so Nomad does not supervise it until it gets an answer")
+		out.warn(unsupervised)
 	}
 	s.warnings(&out, t, token, full)
 	return out
@@ -100,9 +101,9 @@ func (s *snapshot) include(out *Task, t *allocrunner.Task, q query) {
 
 	expired := q.expires != 0 && q.expires <= s.now
 	if expired && q.label == tokenLabel {
-		out.warn("credential-expired", "runs on a Vault token that has expired")
+		out.warn(tokenExpired)
 	} else if expired {
-		out.warn("credential-expired", "runs on a lease or certificate that has expired: "+t.Templates.Describe(q.label))
+		out.warn(leaseExpired, t.Templates.Describe(q.label))
 	}
 	if !s.withQueries || q.label.Func == "" {
 		return
@@ -163,20 +164,15 @@ func count(n int, kind structs.Kind) string {
 
 func (s *snapshot) warnings(out *Task, t *allocrunner.Task, token *tokenState, full bool) {
 	for _, complaint := range t.Complaints {
-		out.warn("bad-meta", "follows the node's setting, since "+complaint)
+		out.warn(badMeta, complaint)
 	}
 	if full {
-		out.warn("cache-limit", "has answers that are too many or too large to cache")
+		out.warn(taskLimit)
 	}
-	if token != nil && token.Stranded {
-		out.warn("token-stranded", "needs a new Vault token, which Nomad 2.0.5 cannot get; replace it with `nomad alloc stop`")
+	if token != nil && token.State == tokens.Stranded {
+		out.warn(tokenStranded)
 	}
 	if t.Policy.StaleOK && !s.Node.StaleOK && t.Shares() && t.Templates.Asks(structs.KindConsul) {
-		out.warn("consul-unprotected", "opts in, but its Consul queries have no token of their own and follow the node; set stale_ok there")
+		out.warn(consulUnprotected)
 	}
-}
-
-func (t *Task) warn(code, predicate string) {
-	message := fmt.Sprintf("Task %q of job %q %s.", t.Task.Task, t.JobID, predicate)
-	t.Warnings = append(t.Warnings, structs.Warning{Code: code, Message: message, AllocID: t.AllocID})
 }

@@ -71,7 +71,7 @@ func (r *Relay) login(ctx context.Context, c call) *httplink.Reply {
 		}
 	}
 	// A held login keeps the agent from exiting, and an error would kill the task.
-	if t, ok := r.Keeper.Token(c.owner); ok && t.Dead {
+	if t, ok := r.Keeper.Token(c.owner); ok && t.IsDead() {
 		return tokenReply(t.Value, tokens.LocalLease)
 	}
 	return ownError(statusFinal, unreachable)

@@ -39,7 +39,7 @@ func TestTheRelayPacesALiveReadAfterAReplay(t *testing.T) {
 	t.Parallel()
 	r := newNode(t).relay("default", fakeVault(map[string]http.HandlerFunc{"/v1/kv/": says(http.StatusOK, `{"data": {}}`)}))
 	owner := r.addTask("alloc", "")
-	r.Keeper.LoggedIn(tokens.Token{Owner: owner, Value: "dead", Dead: true})
+	r.Keeper.LoggedIn(tokens.Token{Owner: owner, Value: "dead", State: tokens.Dead})
 	r.addTask("alloc", "new")
 	r.ask("new", http.MethodGet, "kv/app", "")
 	for range 2 {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
+	"github.com/nomad-holdover/holdover/internal/relay/vault/tokens"
 	"github.com/nomad-holdover/holdover/internal/upstream/httplink"
 )
 
@@ -176,7 +177,7 @@ func TestNomad205IsNotToldOfATokenThatDiedInAnOutage(t *testing.T) {
 		return r.Link.View().Up()
 	})
 	token, _ := r.Keeper.Token(owner)
-	must.True(t, token.Stranded)
+	must.Eq(t, tokens.Stranded, token.State)
 	must.Eq(t, http.StatusOK, r.ask("token", http.MethodGet, "kv/app", "").status)
 	must.SliceLen(t, 1, r.sentTo("kv/app"))
 }

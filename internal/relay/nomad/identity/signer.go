@@ -19,6 +19,7 @@ import (
 	"github.com/nomad-holdover/holdover/internal/upstream"
 	"github.com/nomad-holdover/holdover/internal/upstream/nomadlink"
 	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
+	"github.com/nomad-holdover/holdover/internal/wait"
 )
 
 const method = "Alloc.SignIdentities"
@@ -120,9 +121,8 @@ func (s *Signer) Sign(ctx context.Context, request rpcwire.Value) (rpcwire.Value
 // admit waits for the Admissions, and reports whether it let go because the
 // agent is stopping.
 func (s *Signer) admit(ctx context.Context, id string) (stopping bool) {
-	ctx, cancel := context.WithCancel(ctx)
+	ctx, cancel := wait.Within(ctx, s.stopping)
 	defer cancel()
-	defer context.AfterFunc(s.stopping, cancel)()
 	for _, admission := range s.Admissions {
 		admission(ctx, id)
 	}

@@ -23,32 +23,6 @@ import (
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
-// Token is a task's Vault token.
-type Token struct {
-	Owner servicecache.Owner
-	Value string
-	// Login is the path and role that it came from, and TTL what it was given
-	// there. Both are unknown for a token that predates Holdover.
-	Login string
-	TTL   time.Duration
-
-	Namespace string // that Nomad renews it in
-	Renewable bool
-	Granted   time.Duration // at the last renewal
-	Expires   clock.Instant // zero if unknown
-
-	// WaitingSince is when Vault was last healthy for a token that waits.
-	WaitingSince clock.Instant
-	Missed       bool // a renewal was answered locally
-	Dead         bool
-	// Stranded marks a dead token that this Nomad cannot be told about.
-	Stranded bool
-	// ReplacedDead is set if the token before this one died in an outage.
-	ReplacedDead bool
-	// Untold is set from a renewal in its turn until Nomad next asks for one.
-	Untold bool
-}
-
 // Identities can supply what a login needs.
 type Identities interface {
 	CanLogIn(task servicecache.Owner, cluster string) bool
@@ -71,7 +45,7 @@ type Config struct {
 // Keeper keeps the tokens of one Vault cluster. It is safe for concurrent use.
 type Keeper struct {
 	Config
-	table   *durable.Table[Token]
+	table   *durable.Table[stored]
 	started clock.Instant
 	changed wait.Signal
 	chance  func() float64 // this node's jitter
@@ -87,7 +61,7 @@ type Keeper struct {
 func New(config Config) *Keeper {
 	k := &Keeper{
 		Config:      config,
-		table:       durable.NewTable[Token](config.File, durable.VaultTokens.Of(config.Monitor.Name)),
+		table:       durable.NewTable[stored](config.File, durable.VaultTokens.Of(config.Monitor.Name)),
 		started:     config.Clock.Now(),
 		chance:      rand.Float64,
 		heard:       map[servicecache.Owner]bool{},
@@ -100,7 +74,7 @@ func New(config Config) *Keeper {
 }
 
 func (k *Keeper) prune() {
-	k.table.Keep(func(_ string, t Token) bool { return k.Tasks.Protects(t.Owner) })
+	k.table.Keep(func(_ string, t stored) bool { return k.Tasks.Protects(t.Owner) })
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	for _, owners := range []map[servicecache.Owner]bool{k.heard, k.replayed} {
@@ -120,7 +94,17 @@ func (k *Keeper) prune() {
 func row(owner servicecache.Owner) string { return owner.AllocID + "/" + owner.Task }
 
 // Token returns a task's present token.
-func (k *Keeper) Token(owner servicecache.Owner) (Token, bool) { return k.table.Get(row(owner)) }
+func (k *Keeper) Token(owner servicecache.Owner) (Token, bool) {
+	s, ok := k.table.Get(row(owner))
+	return s.token(), ok
+}
+
+func (k *Keeper) all() (tokens []Token) {
+	for _, s := range k.table.All() {
+		tokens = append(tokens, s.token())
+	}
+	return tokens
+}
 
 // Cluster is the name of the Vault that the tokens are for.
 func (k *Keeper) Cluster() string { return k.Monitor.Name }
@@ -145,8 +129,8 @@ func (k *Keeper) LoggedIn(t Token) {
 		}
 		k.mu.Lock()
 		old, _ := k.Token(t.Owner)
-		t.ReplacedDead = old.Dead
-		k.table.Set(row(t.Owner), t)
+		t.ReplacedDead = old.IsDead()
+		k.table.Set(row(t.Owner), t.stored())
 		k.mu.Unlock()
 		k.changed.Broadcast()
 	}
@@ -154,7 +138,7 @@ func (k *Keeper) LoggedIn(t Token) {
 }
 
 // edit changes a token, if it is still its task's present one. Only a change of
-// standing is worth a write of its own.
+// WaitingSince, or its death, is worth a write of its own.
 func (k *Keeper) edit(owner servicecache.Owner, value string, change func(*Token)) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -164,11 +148,11 @@ func (k *Keeper) edit(owner servicecache.Owner, value string, change func(*Token
 	}
 	t := old
 	switch change(&t); {
-	case t.WaitingSince != old.WaitingSince || t.Dead != old.Dead:
-		k.table.Set(row(owner), t)
+	case t.WaitingSince != old.WaitingSince || t.IsDead() != old.IsDead():
+		k.table.Set(row(owner), t.stored())
 		k.changed.Broadcast()
 	case t != old:
-		k.table.SetLater(row(owner), t)
+		k.table.SetLater(row(owner), t.stored())
 	}
 }
 
@@ -181,17 +165,11 @@ func (k *Keeper) Deferred(owner servicecache.Owner, value string) (since clock.I
 	if !ok || t.Value != value {
 		return 0, changed
 	}
-	if t.WaitingSince == 0 && (view.Down() || k.renews(t) && k.expired(t) && !k.canLogIn(t)) {
-		k.edit(owner, value, func(t *Token) { t.wait(view) })
+	if t.State < Waiting && (view.Down() || k.renews(t) && k.expired(t) && !k.canLogIn(t)) {
+		k.edit(owner, value, func(t *Token) { t.wait(Waiting, view.Healthy) })
 		return view.Healthy, k.changed.Next()
 	}
 	return t.WaitingSince, changed
-}
-
-func (t *Token) wait(view upstream.View) {
-	if t.WaitingSince == 0 {
-		t.WaitingSince = view.Healthy
-	}
 }
 
 func (k *Keeper) expired(t Token) bool { return t.Expires != 0 && t.Expires <= k.Clock.Now() }

@@ -8,6 +8,7 @@ import (
 	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/gate"
+	"github.com/nomad-holdover/holdover/internal/wait"
 )
 
 // restoreTime is by when every restored task has asked for its first renewal.
@@ -31,7 +32,7 @@ func (k *Keeper) Replay(owner servicecache.Owner, login string) (token string, o
 		return "", false
 	}
 	view := k.Monitor.View()
-	k.edit(owner, t.Value, func(t *Token) { t.wait(view) })
+	k.edit(owner, t.Value, func(t *Token) { t.wait(Waiting, view.Healthy) })
 	return t.Value, true
 }
 
@@ -73,9 +74,8 @@ func (k *Keeper) Admit(ctx context.Context, allocID string) {
 // A task that has started waits for as long as it takes. Others give up when
 // their templates would have, counted from their allocation's first wait.
 func (k *Keeper) AwaitVault(ctx context.Context, owner servicecache.Owner) (back bool) {
-	ctx, cancel := context.WithCancel(ctx)
+	ctx, cancel := wait.Within(ctx, k.Stopping)
 	defer cancel()
-	defer context.AfterFunc(k.Stopping, cancel)()
 	if t := k.Tasks.Alloc(owner.AllocID).Task(owner.Task); t != nil && !t.Started && k.Patience > 0 {
 		k.mu.Lock()
 		if k.firstWaited[owner.AllocID] == 0 {

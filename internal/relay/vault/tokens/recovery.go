@@ -68,12 +68,12 @@ func (k *Keeper) Run(ctx context.Context, renew Renew) {
 
 func (k *Keeper) beginRecovery(view upstream.View, flapping bool) *pacer {
 	waiting := 0
-	for _, t := range k.table.All() {
+	for _, t := range k.all() {
 		// Nomad may have been kept from renewing, by a held login or a stall.
 		if view.Recovering() && k.overdue(t) {
-			k.edit(t.Owner, t.Value, func(t *Token) { t.wait(view) })
+			k.edit(t.Owner, t.Value, func(t *Token) { t.wait(Waiting, view.Healthy) })
 		}
-		if t, _ := k.Token(t.Owner); t.WaitingSince != 0 {
+		if t, _ := k.Token(t.Owner); t.State >= Waiting {
 			waiting++
 		}
 	}
@@ -89,14 +89,14 @@ func (k *Keeper) beginRecovery(view upstream.View, flapping bool) *pacer {
 }
 
 func (k *Keeper) overdue(t Token) bool {
-	return k.renews(t) && (t.Missed || t.Expires != 0 && t.Expires.Sub(k.Clock.Now()) < t.Granted/2)
+	return k.renews(t) && (t.State == Missed || t.Expires != 0 && t.Expires.Sub(k.Clock.Now()) < t.Granted/2)
 }
 
 // line returns the tokens that wait for a turn, most urgent first.
 func (k *Keeper) line(underWay *sync.Map) (line []turn, deadlines []clock.Instant) {
 	now := k.Clock.Now()
-	for _, t := range k.table.All() {
-		if _, busy := underWay.Load(t.Owner); busy || t.WaitingSince == 0 || t.Dead {
+	for _, t := range k.all() {
+		if _, busy := underWay.Load(t.Owner); busy || !t.inLine() {
 			continue
 		}
 		deadline := cmp.Or(t.Expires, now.Add(LocalLease)) // unknown may be soon
@@ -127,10 +127,14 @@ func (k *Keeper) takeTurn(ctx context.Context, renew Renew, turn turn) {
 	}
 	switch outcome, granted := k.send(ctx, renew, t); {
 	case outcome == Renewed:
-		k.edit(t.Owner, t.Value, func(t *Token) { t.Untold = t.Untold || t.Missed })
-		k.admit(t, granted)
+		k.edit(t.Owner, t.Value, func(t *Token) {
+			missed := t.State == Missed
+			if t.admit(granted, k.Clock.Now()); missed {
+				t.State = Untold
+			}
+		})
 	case outcome == Refused && (k.expired(t) || t.Expires == 0 || k.settled()):
-		k.edit(t.Owner, t.Value, func(t *Token) { t.Dead = true })
+		k.edit(t.Owner, t.Value, func(t *Token) { t.wait(Dead, k.Clock.Now()) })
 	case outcome == Other && k.settled():
 		k.admit(t, 0)
 	default:
@@ -142,13 +146,13 @@ func (k *Keeper) takeTurn(ctx context.Context, renew Renew, turn turn) {
 // settled reports whether Vault has been back for long enough to be believed.
 func (k *Keeper) settled() bool {
 	view := k.Monitor.View()
-	return view.Up() || view.Recovering() && k.Clock.Since(view.Since) >= upstream.Recovery
+	return view.Up() || view.Recovering() && view.Age() >= upstream.Recovery
 }
 
 // busy reports whether recovery has more to do. It runs under the Monitor's lock.
 func (k *Keeper) busy() bool {
-	for _, t := range k.table.All() {
-		if t.WaitingSince != 0 && !t.Stranded && (!t.Dead || k.canLogIn(t)) {
+	for _, t := range k.all() {
+		if t.inLine() || t.State == Dead && k.canLogIn(t) {
 			return true
 		}
 	}

@@ -53,7 +53,11 @@ func (k *Keeper) Renew(ctx context.Context, r Renewal) (local time.Duration) {
 	k.heard[r.Owner] = true
 	k.mu.Unlock()
 	t, ok := k.Token(r.Owner)
-	k.edit(r.Owner, r.Value, func(t *Token) { t.Namespace, t.Untold = r.Namespace, false })
+	k.edit(r.Owner, r.Value, func(t *Token) {
+		if t.Namespace = r.Namespace; t.State == Untold {
+			t.State = Live
+		}
+	})
 	if !ok || t.Value != r.Value {
 		r.Send(ctx, Token{Value: r.Value})
 		return 0
@@ -61,16 +65,16 @@ func (k *Keeper) Renew(ctx context.Context, r Renewal) (local time.Duration) {
 	view := k.Monitor.View()
 	// Passing on the result of the token's turn halves the load of a recovery.
 	left := t.Expires.Sub(k.Clock.Now())
-	if t.Untold && t.WaitingSince == 0 && view.Recovering() && !r.Fatal && left >= max(t.Granted/2, queueLease) {
+	if t.State == Untold && view.Recovering() && !r.Fatal && left >= max(t.Granted/2, queueLease) {
 		return left
 	}
 	// If its first renewal after a start is refused, Nomad logs in again without
 	// a restart, and the task's process keeps the dead token.
-	inLine := t.Dead && !view.Down() && !r.Fatal && k.canLogIn(t)
-	released := inLine && !first && k.takeRestartTurn()
+	queued := t.IsDead() && !view.Down() && !r.Fatal && k.canLogIn(t)
+	released := queued && !first && k.takeRestartTurn()
 
 	outcome := NoAnswer
-	if released || t.WaitingSince == 0 && !view.Down() {
+	if released || t.State < Waiting && !view.Down() {
 		ctx, cancel := k.hurried(ctx)
 		defer cancel()
 		var granted time.Duration
@@ -85,18 +89,24 @@ func (k *Keeper) Renew(ctx context.Context, r Renewal) (local time.Duration) {
 		up := k.Monitor.Confirm(ctx).Up()
 		// A Nomad for which this is fatal backs off for minutes in an outage, and
 		// so can sleep through the whole life that the token's turn gave it.
-		lapsed := k.expired(t) && (first || !k.canLogIn(t) || r.Fatal && t.Untold)
+		lapsed := k.expired(t) && (first || !k.canLogIn(t) || r.Fatal && t.State == Untold)
 		if up && (outcome == Refused && !lapsed || outcome == Other) {
 			return 0
 		}
 	}
 
 	k.edit(r.Owner, r.Value, func(t *Token) {
-		t.wait(view)
-		t.Missed, t.Dead = true, t.Dead || outcome == Refused
-		t.Stranded = t.Dead && r.Fatal
+		switch dead := t.IsDead() || outcome == Refused; {
+		case dead && r.Fatal:
+			t.wait(Stranded, view.Healthy)
+		case dead:
+			t.wait(Dead, view.Healthy)
+			t.State = Dead // no longer stranded, if Nomad has been upgraded
+		default:
+			t.wait(Missed, view.Healthy)
+		}
 	})
-	if inLine {
+	if queued {
 		return queueLease
 	}
 	return LocalLease
@@ -123,14 +133,8 @@ func (k *Keeper) send(ctx context.Context, renew Renew, t Token) (Outcome, time.
 	return renew(ctx, t)
 }
 
-// admit ends a token's wait. granted is zero if it was not renewed.
 func (k *Keeper) admit(t Token, granted time.Duration) {
-	k.edit(t.Owner, t.Value, func(t *Token) {
-		t.WaitingSince, t.Missed, t.Dead, t.Stranded = 0, false, false, false
-		if granted > 0 {
-			t.Granted, t.Expires = granted, k.Clock.Now().Add(granted)
-		}
-	})
+	k.edit(t.Owner, t.Value, func(t *Token) { t.admit(granted, k.Clock.Now()) })
 }
 
 // takeRestartTurn lets dead tokens through one at a time, after the live ones.
@@ -141,8 +145,8 @@ func (k *Keeper) takeRestartTurn() bool {
 	if now < k.nextRestart {
 		return false
 	}
-	for _, t := range k.table.All() {
-		if t.WaitingSince != 0 && !t.Dead && !k.expired(t) {
+	for _, t := range k.all() {
+		if t.inLine() && !k.expired(t) {
 			return false
 		}
 	}

@@ -67,7 +67,7 @@ func TestATokenThatExpiresWhileNomadBacksOffIsStranded(t *testing.T) {
 			time.Sleep(time.Minute)
 		}
 		token, _ := n.Token(task.owner)
-		must.True(t, token.Stranded)
+		must.Eq(t, Stranded, token.State)
 	})
 }
 
