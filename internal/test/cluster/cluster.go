@@ -46,6 +46,10 @@ type Options struct {
 	// look for them there. It implies Consul.
 	ConsulAutoJoin bool
 
+	// ConsulLimitsClients keeps Consul's default of 200 connections for each
+	// address. It is lifted otherwise, since all clients have the same one.
+	ConsulLimitsClients bool
+
 	// VaultHA adds Cluster.VaultStandby, and points clients at it. It answers
 	// with a 307 to the active node's link. It implies Vault, and Consul, which
 	// holds the pair's storage.

@@ -59,6 +59,9 @@ func (c *Cluster) newConsul(ctx context.Context) (k *Consul, err error) {
 		httpPort, httpsPort = httpsPort, httpPort
 		extra += "verify_incoming = true\nverify_outgoing = true\n" + files.hcl()
 	}
+	if !c.options.ConsulLimitsClients {
+		extra += "limits { http_max_conns_per_client = 10000 }\n"
+	}
 	if c.options.ACLs {
 		k.Token, k.NodeToken = newUUID(), newUUID()
 		extra += fmt.Sprintf(`acl {
@@ -80,7 +83,6 @@ client_addr          = %[2]q
 disable_update_check = true
 performance { raft_multiplier = 1 }
 connect { enabled = true }
-limits { http_max_conns_per_client = 10000 }
 ports {
   http     = %d
   https    = %d

@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -29,6 +30,7 @@ type Link struct {
 	addr, target string
 	tls          *tls.Config // for the error page, if the upstream speaks TLS
 	workers      sync.WaitGroup
+	roundTrip    atomic.Int64 // a time.Duration
 
 	mu       sync.Mutex
 	changed  *sync.Cond
@@ -63,6 +65,9 @@ func newLink(addr, target string, config *tls.Config) (*Link, error) {
 
 // Addr returns the host:port that clients dial.
 func (l *Link) Addr() string { return l.addr }
+
+// Target returns the upstream's own host:port.
+func (l *Link) Target() string { return l.target }
 
 // Flow makes the link work. Stalled connections carry on where they were.
 func (l *Link) Flow() { l.set(flowing, nil) }
@@ -175,6 +180,12 @@ func (l *Link) forward(c *linkConn) {
 	if !l.pass(c) {
 		return
 	}
+	// The upstream accepts on the handshake's third leg, with the first bytes.
+	time.Sleep(2 * l.oneWay())
+	requests := l.readAhead(c.client)
+	defer l.hangUp(c, requests)
+	time.Sleep(l.oneWay())
+
 	upstream, err := net.DialTimeout("tcp", l.target, 5*time.Second)
 	if err != nil {
 		return
@@ -186,25 +197,27 @@ func (l *Link) forward(c *linkConn) {
 	if ended {
 		return
 	}
+	replies := l.readAhead(upstream)
+	defer l.hangUp(c, replies)
 	var back sync.WaitGroup
-	back.Go(func() { l.pump(c, c.client, upstream) })
-	l.pump(c, upstream, c.client)
+	back.Go(func() { l.pump(c, c.client, replies) })
+	l.pump(c, upstream, requests)
 	back.Wait()
 }
 
-func (l *Link) pump(c *linkConn, to, from net.Conn) {
-	buffer := make([]byte, 16<<10)
-	for {
-		n, err := from.Read(buffer)
+func (l *Link) pump(c *linkConn, to net.Conn, from <-chan chunk) {
+	for next := range from {
+		time.Sleep(time.Until(next.due))
 		if !l.pass(c) {
 			return
 		}
+		err := next.err
 		if errors.Is(err, io.EOF) {
 			_ = to.(*net.TCPConn).CloseWrite() // the other pump notices a dead peer
 			return
 		}
 		if err == nil {
-			_, err = to.Write(buffer[:n])
+			_, err = to.Write(next.data)
 		}
 		if err != nil {
 			l.mu.Lock()

@@ -109,6 +109,28 @@ func TestLinkLeavesOldConnectionsHanging(t *testing.T) {
 	must.ErrorIs(t, echo(old, brief), os.ErrDeadlineExceeded)
 }
 
+func TestLinkDelaysBytesAndNewConnections(t *testing.T) {
+	const roundTrip = 500 * time.Millisecond
+	link := echoLink(t)
+	link.Delay(roundTrip)
+	start := time.Now()
+	conn := dial(t, link)
+	must.NoError(t, echo(conn, long))
+	must.GreaterEq(t, 2*roundTrip, time.Since(start))
+
+	// Writes that follow each other travel together.
+	const writes = 10
+	start = time.Now()
+	for range writes {
+		_, err := conn.Write([]byte{1})
+		must.NoError(t, err)
+		time.Sleep(time.Millisecond * 10)
+	}
+	_, err := io.ReadFull(conn, make([]byte, writes))
+	must.NoError(t, err)
+	must.Between(t, roundTrip, time.Since(start), writes*roundTrip/2)
+}
+
 func TestLinkServesAnErrorPage(t *testing.T) {
 	link := echoLink(t)
 	link.ErrorPage()
