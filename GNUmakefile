@@ -4,6 +4,10 @@
 PARALLEL ?= 6
 SOAK     ?= 30m
 SEED     ?= 1
+# For bench: its parts, and for links the lengths of a count of bytes and of the outage.
+ONLY     ?= latency,memory,writes,scale,links
+PERIOD   ?= 10m
+OUTAGE   ?= 1h
 
 LINT_VERSION := 2.12.2
 LINT_DIR     := $(CURDIR)/.tools/golangci-lint-$(LINT_VERSION)
@@ -47,7 +51,7 @@ soak:
 	go test -count=1 -v -timeout 0 -tags full ./e2e -run '^TestFullChaos' -soak=$(SOAK) -seed=$(SEED)
 
 bench:
-	@exec go run ./internal/test/bench
+	@exec go run ./internal/test/bench -only=$(ONLY) -period=$(PERIOD) -outage=$(OUTAGE)
 
 package:
 	packaging/build.sh

@@ -27,7 +27,7 @@ type bench struct {
 
 func main() {
 	forward := flag.String("forward", "", "be the plain TCP forwarder, as listen,target")
-	only := flag.String("only", "latency,memory,writes,scale", "the parts to run")
+	only := flag.String("only", "latency,memory,writes,scale,links", "the parts to run")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	var err error
@@ -43,7 +43,20 @@ func main() {
 	}
 }
 
-func run(ctx context.Context, parts []string) (err error) {
+func run(ctx context.Context, parts []string) error {
+	if slices.ContainsFunc(parts, func(part string) bool { return part != "links" }) {
+		if err := costs(ctx, parts); err != nil {
+			return err
+		}
+	}
+	if slices.Contains(parts, "links") {
+		return links(ctx)
+	}
+	return nil
+}
+
+// costs runs the parts that share one cluster.
+func costs(ctx context.Context, parts []string) (err error) {
 	binary, err := cluster.BuildHoldover(ctx)
 	if err != nil {
 		return err

@@ -1,0 +1,194 @@
+package badlinks
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/nomad/api"
+
+	"github.com/nomad-holdover/holdover/internal/test/cluster"
+	"github.com/nomad-holdover/holdover/nomad/structs"
+)
+
+// settling lets the traffic of a start die down before bytes are counted.
+const settling = 20 * time.Second
+
+// bytesDuring returns what crossed the link while the work ran.
+func (s *side) bytesDuring(work func()) tally {
+	bytes := tally{}
+	for kind, routes := range s.routes {
+		bytes[kind] = -routes.Counts().Bytes
+	}
+	work()
+	for kind, routes := range s.routes {
+		bytes[kind] += routes.Counts().Bytes
+	}
+	return bytes
+}
+
+// scaled returns each number times the factor, rounded.
+func (t tally) scaled(factor float64) tally {
+	scaled := tally{}
+	for kind, n := range t {
+		scaled[kind] = int(float64(n)*factor + 0.5)
+	}
+	return scaled
+}
+
+func atMost(times float64, holdover, stock int) error {
+	ratio := float64(holdover) / float64(stock)
+	return unless(ratio <= times, "%.2f times stock's bytes", ratio)
+}
+
+type restFigures struct {
+	bytes  tally
+	period time.Duration
+}
+
+func (f restFigures) String() string {
+	const month = 30 * 24 * time.Hour
+	monthly := f.bytes.scaled(float64(month) / float64(f.period) / 1e6)
+	return fmt.Sprintf("%d MB a month (%s)", monthly.total(), monthly)
+}
+
+// AtRest is a good link, and a task for each upstream whose data never changes.
+func AtRest(period time.Duration) Row {
+	return scenario[restFigures]{
+		name:    "rest",
+		fault:   "At rest, three tasks, " + spell(period),
+		target:  "Use at most 1.25 times stock's bytes",
+		cluster: everything,
+		prepare: withReaders(variable, key, quietSecret),
+		measure: func(ctx context.Context, s *side) (restFigures, error) {
+			pause(ctx, settling)
+			bytes := s.bytesDuring(func() { pause(ctx, period) })
+			return restFigures{bytes, period}, unless(s.disturbed() == 0, "a task restarted at rest")
+		},
+		judge: func(holdover, stock restFigures) error {
+			return atMost(1.25, holdover.bytes.total(), stock.bytes.total())
+		},
+	}.row()
+}
+
+type stallFigures struct {
+	bytes             tally
+	events, disturbed int
+}
+
+func (f stallFigures) String() string {
+	kB := f.bytes.scaled(1e-3)
+	return fmt.Sprintf("%d kB (%s); %d events; %d restarted", kB.total(), kB, f.events, f.disturbed)
+}
+
+// Stalling is a link that loses all packets for 5 s in every 20.
+func Stalling(period time.Duration) Row {
+	const stall, cycle = 5 * time.Second, 20 * time.Second
+	return scenario[stallFigures]{
+		name:    "stalling",
+		fault:   "A 5 s stall in every 20, ten tasks, " + spell(period),
+		target:  "Use at most 1.5 times stock's bytes; send no event",
+		cluster: everything,
+		prepare: withReaders(append(slices.Repeat([]source{variable, key, quietSecret}, 3), variable)...),
+		measure: func(ctx context.Context, s *side) (f stallFigures, err error) {
+			pause(ctx, settling)
+			f.bytes = s.bytesDuring(func() {
+				for range period / cycle {
+					s.link.Lose()
+					pause(ctx, stall)
+					s.link.Flow()
+					pause(ctx, cycle-stall)
+				}
+			})
+			f.disturbed = s.disturbed()
+			f.events, err = s.holdoverEvents(ctx)
+			return f, err
+		},
+		judge: func(holdover, stock stallFigures) error {
+			return errors.Join(
+				atMost(1.5, holdover.bytes.total(), stock.bytes.total()),
+				unless(holdover.events == 0, "events were sent"),
+				unless(holdover.disturbed == 0, "tasks were restarted"),
+			)
+		},
+	}.row()
+}
+
+// holdoverEvents counts ours among the events that the servers keep, which are
+// the last ten of the node and of each task.
+func (s *side) holdoverEvents(ctx context.Context) (count int, err error) {
+	node, err := s.client.Node(ctx)
+	if err != nil {
+		return 0, err
+	}
+	for _, event := range node.Events {
+		if event.Subsystem == "Holdover" {
+			count++
+		}
+	}
+	for _, r := range s.readers {
+		state, err := r.State(ctx)
+		if err != nil {
+			return 0, err
+		}
+		for _, event := range state.Events {
+			if strings.HasPrefix(event.Type, "Template ") {
+				count++
+			}
+		}
+	}
+	return count, nil
+}
+
+type sharedFigures struct{ bytes, arrived int }
+
+func (f sharedFigures) String() string {
+	return fmt.Sprintf("%.1f kB; %d changes reached every task", float64(f.bytes)/1e3, f.arrived)
+}
+
+// SharedKey is many tasks that watch the same Consul key.
+func SharedKey() Row {
+	const tasks, changes = 20, 10
+	return scenario[sharedFigures]{
+		name:    "shared-key",
+		fault:   "20 tasks on one Consul key, ten changes",
+		target:  "Use at most a quarter of stock's Consul bytes",
+		cluster: cluster.Options{Consul: true, TLS: true},
+		prepare: func(ctx context.Context, s *side) error {
+			job := key.job("many", "shared")
+			job.Edit = func(job *api.Job) { job.TaskGroups[0].Count = new(tasks) }
+			if err := s.startClient(ctx); err != nil {
+				return err
+			}
+			if err := s.addReader(ctx, key, "shared", job); err != nil {
+				return err
+			}
+			placed, err := s.client.Tasks(ctx, job.Name)
+			s.readers = nil
+			for _, task := range placed {
+				s.readers = append(s.readers, reader{task, key, "shared"})
+			}
+			return errors.Join(err, unless(len(placed) == tasks, "%d tasks were placed", len(placed)), s.waitStarted(ctx))
+		},
+		measure: func(ctx context.Context, s *side) (f sharedFigures, err error) {
+			pause(ctx, settling)
+			f.bytes = s.bytesDuring(func() {
+				for i := range changes {
+					value, next := fmt.Sprint("change ", i), time.Now().Add(4*time.Second)
+					err = errors.Join(err, s.change(ctx, value))
+					if timeUntil(ctx, 30*time.Second, s.allShow(value)) != never {
+						f.arrived++
+					}
+					pause(ctx, time.Until(next))
+				}
+			})[structs.KindConsul]
+			return f, err
+		},
+		judge: func(holdover, stock sharedFigures) error {
+			return errors.Join(atMost(0.25, holdover.bytes, stock.bytes), unless(holdover.arrived == changes, "changes did not arrive"))
+		},
+	}.row()
+}
