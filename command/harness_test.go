@@ -100,6 +100,8 @@ func (n *fakeNode) Purge(allocID string) (int, bool) {
 	return 3, n.status.Cache.Durable
 }
 
+func (*fakeNode) Look(context.Context) {}
+
 func (n *fakeNode) Drill(kind structs.Kind, name string, d time.Duration) error {
 	n.mu.Lock()
 	defer n.mu.Unlock()

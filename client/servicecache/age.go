@@ -1,6 +1,7 @@
 package servicecache
 
 import (
+	"maps"
 	"time"
 
 	"github.com/nomad-holdover/holdover/internal/clock"
@@ -10,6 +11,9 @@ const (
 	// A stale entry that is still in use is asked for again within this time.
 	// One that is not (a template with once, say) is as good as it ever was.
 	reaskWithin = 20 * time.Second
+
+	// refusedFor outlasts the longest wait of a blocking query.
+	refusedFor = 15 * time.Minute
 
 	// unusedFor is how long an entry of the node outlives its last use. It has
 	// no allocation whose end would remove it.
@@ -55,6 +59,9 @@ func (c *Cache) Sweep(upstream string, upSince clock.Instant) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for owner, sh := range c.shelves {
+		maps.DeleteFunc(sh.refused, func(key Key, lapses clock.Instant) bool {
+			return key.Upstream == upstream && lapses != 0 && now > max(lapses, upSince.Add(refusedFor))
+		})
 		for key, s := range sh.slots {
 			switch {
 			case key.Upstream != upstream:

@@ -11,6 +11,7 @@
 package servicecache
 
 import (
+	"maps"
 	"sync"
 
 	"github.com/nomad-holdover/holdover/internal/clock"
@@ -36,7 +37,9 @@ type slot struct {
 type shelf struct {
 	slots map[Key]*slot
 	bytes int
-	full  bool // an answer was refused
+	// refused has the answers that a limit keeps out, and when each lapses. The
+	// zero Instant is never.
+	refused map[Key]clock.Instant
 }
 
 // Cache is safe for concurrent use.
@@ -96,10 +99,11 @@ func (c *Cache) Put(key Key, label Label, answer Answer) {
 		c.marks.DeleteLater(row)
 	}
 	if !c.fits(key.Owner, len(answer.Body), old != nil) {
-		c.shelfOf(key.Owner).full = true
+		c.shelfOf(key.Owner).refuse(key, answer, now)
 		c.answers.Delete(row)
 		return
 	}
+	delete(c.shelfOf(key.Owner).refused, key)
 	entry := &Entry{Key: key, Label: label, Answer: answer, Delivered: true}
 	c.place(&slot{Entry: *entry, asked: now})
 	if old != nil && old.Content == answer.Content {
@@ -116,6 +120,8 @@ func (c *Cache) Evict(key Key) {
 	defer c.mu.Unlock()
 	if s := c.find(key); s != nil {
 		c.drop(s)
+	} else if sh := c.shelves[key.Owner]; sh != nil {
+		delete(sh.refused, key)
 	}
 }
 
@@ -130,7 +136,8 @@ func (c *Cache) Purge(unwanted func(Key) bool) (dropped int) {
 				dropped++
 			}
 		}
-		if len(sh.slots) == 0 && (!sh.full || unwanted(Key{Owner: owner})) {
+		maps.DeleteFunc(sh.refused, func(key Key, _ clock.Instant) bool { return unwanted(key) })
+		if len(sh.slots)+len(sh.refused) == 0 {
 			delete(c.shelves, owner)
 		}
 	}
@@ -138,7 +145,7 @@ func (c *Cache) Purge(unwanted func(Key) bool) (dropped int) {
 }
 
 // Each calls visit, which must not use the Cache, with each of owner's entries.
-// It reports whether a limit has kept an answer of that owner out.
+// It reports whether a limit keeps an answer of that owner out.
 func (c *Cache) Each(owner Owner, visit func(*Entry)) (full bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -149,7 +156,7 @@ func (c *Cache) Each(owner Owner, visit func(*Entry)) (full bool) {
 	for _, s := range sh.slots {
 		visit(&s.Entry)
 	}
-	return sh.full
+	return len(sh.refused) > 0
 }
 
 // Size returns the number of entries and the bytes of their bodies.
@@ -173,6 +180,17 @@ func (c *Cache) fits(owner Owner, size int, replaces bool) bool {
 		(replaces || len(sh.slots) < most && sh.bytes+size <= maxOwnerBytes)
 }
 
+// refuse notes an answer that does not fit. A blocking query that is still in
+// use comes again, so it lapses if it does not. Others can be read once a month.
+func (sh *shelf) refuse(key Key, answer Answer, now clock.Instant) {
+	if _, again := sh.refused[key]; !again && len(sh.refused) >= maxTaskEntries {
+		return
+	}
+	if sh.refused[key] = 0; answer.Index != 0 {
+		sh.refused[key] = now.Add(refusedFor)
+	}
+}
+
 func (c *Cache) find(key Key) *slot {
 	if sh := c.shelves[key.Owner]; sh != nil {
 		return sh.slots[key]
@@ -182,7 +200,7 @@ func (c *Cache) find(key Key) *slot {
 
 func (c *Cache) shelfOf(owner Owner) *shelf {
 	if c.shelves[owner] == nil {
-		c.shelves[owner] = &shelf{slots: map[Key]*slot{}}
+		c.shelves[owner] = &shelf{slots: map[Key]*slot{}, refused: map[Key]clock.Instant{}}
 	}
 	return c.shelves[owner]
 }

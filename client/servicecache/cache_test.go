@@ -168,3 +168,25 @@ func TestAnAnswerOnAFullSharedShelfCanStillChange(t *testing.T) {
 	r.Put(modest, Label{}, answer("a longer answer than there is room for"))
 	must.True(t, r.has(modest))
 }
+
+func TestTheLimitIsReportedOnlyWhileItKeepsAnAnswerOut(t *testing.T) {
+	big, tooBig := key("a", "big"), Answer{Body: make([]byte, maxEntryBytes+1), Index: 1}
+	for name, end := range map[string]func(*rig){
+		"it shrinks":      func(r *rig) { r.Put(big, Label{}, answer("small")) },
+		"it is deleted":   func(r *rig) { r.Evict(big) },
+		"its owner ends":  func(r *rig) { r.Purge(func(Key) bool { return true }) },
+		"nobody asks now": func(r *rig) { r.uptime += time.Minute; r.Sweep(big.Upstream, 0) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := inMemory()
+			full := func() bool { return r.Each(big.Owner, func(*Entry) {}) }
+			r.Put(big, Label{}, tooBig)
+			r.Put(key("a", "other"), Label{}, answer("fits"))
+			r.uptime += refusedFor - time.Second
+			r.Sweep(big.Upstream, 0)
+			must.True(t, full())
+			end(r)
+			must.False(t, full())
+		})
+	}
+}

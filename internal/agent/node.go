@@ -49,6 +49,8 @@ type node struct {
 	updates *allocs.Updates
 
 	upstreams []*relayed
+	// purgers drop what is kept beside the cache, for the allocations picked.
+	purgers   []func(unwanted func(allocID string) bool)
 	addresses nomadconfig.Relays
 
 	workers []func(context.Context)
@@ -77,7 +79,7 @@ func openNode(stopping context.Context, config *nomadconfig.Config, log hclog.Lo
 	n.clock = clock.Open(d.cache, clock.System())
 	n.cache = servicecache.Open(d.cache, n.clock)
 	n.tasks = allocrunner.Open(d.cache, config.AllocDir, nodePolicy, log)
-	n.gate = gate.New(n.cache, n.tasks, n.clock)
+	n.gate = gate.New(n.cache, n.tasks, n.clock, log.Named("gate"))
 	n.journal = status.NewJournal(d.journal, n.clock, n.tasks)
 	n.reader = &status.Reader{
 		Node: nodePolicy, Tasks: n.tasks, Cache: n.cache, Gate: n.gate, Clock: n.clock, Keepers: map[string]*tokens.Keeper{},
@@ -88,9 +90,12 @@ func openNode(stopping context.Context, config *nomadconfig.Config, log hclog.Lo
 			return nil, err
 		}
 	}
+	for _, u := range n.upstreams {
+		u.Peers = n.reader.Monitors
+	}
 	n.forgetUnrelayed()
 	n.run(allocs.NewPresence(d.cache, config.StateDir, n.forgetAnswers).Run)
-	n.run((&status.Announcer{Reader: n.reader, Journal: n.journal, Events: n.updates, Log: log}).Run, n.housekeep)
+	n.run((&status.Announcer{Reader: n.reader, Journal: n.journal, Events: n.updates, Log: log}).Run, n.housekeep, n.paceProbes)
 	return n, nil
 }
 
@@ -152,4 +157,28 @@ func (n *node) housekeep(ctx context.Context) {
 			}
 		}
 	}
+}
+
+// paceProbes keeps the upstreams' probe interval. An age can err high by one, so
+// it is held to a small part of the shortest limit.
+func (n *node) paceProbes(ctx context.Context) {
+	const limitShare, least = 6, time.Second
+	wait.Loop(ctx, wait.Forever, func(context.Context) bool {
+		interval := n.config.Settings.StaleProbeInterval
+		allow := func(p policy.Policy) {
+			if p.StaleOK && p.Limit != 0 {
+				interval = min(interval, max(p.Limit/limitShare, least))
+			}
+		}
+		allow(n.reader.Node)
+		for _, a := range n.tasks.Allocs() {
+			for _, t := range a.Tasks {
+				allow(t.Policy)
+			}
+		}
+		for _, u := range n.upstreams {
+			u.SetInterval(interval)
+		}
+		return true
+	}, n.tasks.Changed)
 }

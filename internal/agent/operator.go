@@ -2,11 +2,13 @@ package agent
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"net"
 	"net/http"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
@@ -35,6 +37,15 @@ func (n *node) serveOperators(metricsAddress string) error {
 	mux.Handle("/metrics", metrics.Handler(n.Status))
 	n.run(serve(listener, mux))
 	return nil
+}
+
+// Look implements api.Node.
+func (n *node) Look(ctx context.Context) {
+	var looks sync.WaitGroup
+	for _, u := range n.upstreams {
+		looks.Go(func() { u.Look(ctx) })
+	}
+	looks.Wait()
 }
 
 // Status implements api.Node.
@@ -82,6 +93,8 @@ func (n *node) describe(u *relayed) structs.Upstream {
 		Kind: u.Kind, Name: u.Name, State: view.State, Since: n.clock.Wall(view.Since),
 		Listen: u.listen, Address: u.address(), Cause: view.Cause, StaleAnswers: n.gate.Served(u.ID),
 	}
+	out.BytesSent, out.BytesReceived = u.Bytes()
+	out.RoundTripSeconds, out.FailingQueries = view.RoundTrip.Seconds(), len(n.reader.Failing(u.Monitor))
 	if view.Drilling() {
 		out.DrillUntil = n.clock.Wall(view.DrillUntil)
 	}
@@ -110,7 +123,12 @@ func (n *node) History() []structs.Outage { return n.journal.History() }
 
 // Purge implements api.Node.
 func (n *node) Purge(allocID string) (dropped int, durable bool) {
-	dropped = n.cache.Purge(func(key servicecache.Key) bool { return allocID == "" || key.Owner.AllocID == allocID })
+	unwanted := func(id string) bool { return allocID == "" || id == allocID }
+	for _, purge := range n.purgers {
+		purge(unwanted)
+	}
+	dropped = n.cache.Purge(func(key servicecache.Key) bool { return unwanted(key.Owner.AllocID) })
+	n.adopter.Wake()
 	n.log.Warn("an operator purged the cache", "alloc_id", cmp.Or(allocID, "all"), "answers", dropped)
 	return dropped, n.disk.cache.Sync()
 }

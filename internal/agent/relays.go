@@ -53,7 +53,9 @@ func (n *node) relayNomad() error {
 	n.adopter = adopt.New(n.tasks, u.Monitor, n.config.AllocDir)
 	watch := allocs.NewWatch(link, n.tasks, replay, n.adopter)
 	n.updates = allocs.NewUpdates(link, n.tasks)
-	n.signer = identity.New(n.stopping, link, n.tasks, watch)
+	n.signer = identity.New(n.stopping, link, n.tasks, watch, n.gate)
+	n.updates.Unchanged = watch.Unchanged
+	n.purgers = append(n.purgers, n.signer.Purge)
 	queue := services.New(link, n.tasks, n.disk.queue)
 	local := allocs.NewOffline(link, watch, n.updates)
 
@@ -87,7 +89,7 @@ func (n *node) finder() (*discovery.Finder, error) {
 	if err != nil {
 		return nil, err
 	}
-	transport := httplink.NewTransport(first.Endpoint, node, nil)
+	transport := httplink.NewTransport(first.Endpoint, node)
 	transport.DisableKeepAlives = true
 	finder.Consul = &discovery.ConsulSource{Config: first, BaseURL: first.URL, Client: &http.Client{Transport: transport}}
 	n.finderTLS = node
@@ -127,6 +129,7 @@ func (n *node) relayConsul() error {
 			Link: link, Auth: cluster.Auth, Gate: n.gate, Tasks: n.tasks, Identities: n.signer, File: n.disk.cache,
 		})
 		n.run(relay.Run, serve(listener, relay))
+		n.purgers = append(n.purgers, relay.Purge)
 		n.signer.Admissions = append(n.signer.Admissions, relay.Admit)
 	}
 	return nil
@@ -151,7 +154,7 @@ func (n *node) relayVault() error {
 		u.listen = listenURL(listener, "")
 
 		keeper := tokens.New(tokens.Config{
-			Monitor: u.Monitor, Tasks: n.tasks, Cache: n.cache, Identities: n.signer,
+			Monitor: u.Monitor, Gate: n.gate, Tasks: n.tasks, Cache: n.cache, Identities: n.signer,
 			Patience: n.config.VaultRetryWindow, Stopping: n.stopping, File: n.disk.cache, Clock: n.clock,
 		})
 		relay := vault.New(vault.Config{
@@ -159,6 +162,7 @@ func (n *node) relayVault() error {
 			Identities: n.signer, Timeout: n.config.VaultClientTimeout, Adopter: n.adopter,
 		})
 		n.run(relay.Run, serve(listener, relay))
+		n.purgers = append(n.purgers, relay.Purge)
 		n.reader.Keepers[cluster.Name] = keeper
 		n.signer.Admissions = append(n.signer.Admissions, keeper.Admit)
 	}

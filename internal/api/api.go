@@ -6,6 +6,7 @@
 package api
 
 import (
+	"context"
 	"fmt"
 	"time"
 
@@ -15,6 +16,8 @@ import (
 // Node is the agent, as the socket sees it. Calls may be concurrent, and what
 // they return is not modified.
 type Node interface {
+	// Look brings the upstreams' health up to date, for an operator who asks.
+	Look(context.Context)
 	Status() structs.Status
 	// Allocations returns those whose ID starts with prefix.
 	Allocations(prefix string) []structs.Allocation

@@ -77,7 +77,8 @@ func unknownRoute(r *http.Request) (struct{}, *Error) {
 
 type server struct{ node Node }
 
-func (s server) status(*http.Request) (structs.Status, *Error) {
+func (s server) status(r *http.Request) (structs.Status, *Error) {
+	s.node.Look(r.Context())
 	status := s.node.Status()
 	status.Upstreams, status.Tasks, status.Warnings = list(status.Upstreams), list(status.Tasks), list(status.Warnings)
 	return status, nil
@@ -92,10 +93,12 @@ func (s server) history(*http.Request) ([]structs.Outage, *Error) {
 }
 
 func (s server) allocations(r *http.Request) ([]structs.Allocation, *Error) {
+	s.node.Look(r.Context())
 	return s.matching(r.URL.Query().Get("prefix")), nil
 }
 
 func (s server) allocation(r *http.Request) (structs.Allocation, *Error) {
+	s.node.Look(r.Context())
 	return s.only(r.PathValue("prefix"))
 }
 

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/http"
@@ -21,6 +22,7 @@ type fakeNode struct {
 	orders []string
 }
 
+func (*fakeNode) Look(context.Context)      {}
 func (*fakeNode) Status() structs.Status    { return structs.Status{Version: "test"} }
 func (*fakeNode) History() []structs.Outage { return []structs.Outage{{Kind: structs.KindVault}} }
 

@@ -23,14 +23,14 @@ func TestTheRuleForServing(t *testing.T) {
 		asker.Started, asker.Doubtful = draw("started"), draw("doubtful")
 		cached, age := draw("cached"), hours("age")
 
-		got := decide(asker, cached, age)
+		got, _ := decide(asker, cached, age)
 		running, inDate := asker.StaleOK && asker.Started && !asker.Doubtful, asker.Limit == 0 || age <= asker.Limit
-		must.Eq(t, running && cached && inDate, got == serve, must.Sprint("only a running task is served, and only within its limit"))
+		must.Eq(t, running && cached && inDate, got == Serve, must.Sprint("only a running task is served, and only within its limit"))
 		if (running || asker.Doubtful) && !asker.Exit {
-			must.NotEq(t, pass, got, must.Sprint("no error reaches what may be a running task"))
+			must.NotEq(t, Pass, got, must.Sprint("no error reaches what may be a running task"))
 		}
 		if !asker.Doubtful && (!running || asker.Exit) {
-			must.NotEq(t, hold, got, must.Sprint("nobody is held who should get errors"))
+			must.NotEq(t, Hold, got, must.Sprint("nobody is held who should get errors"))
 		}
 	})
 }

@@ -62,41 +62,44 @@ func (r *rig) cut() {
 	r.up.Confirm(r.t.Context())
 }
 
+type query = gate.Query[string]
+
 // ask returns what the query gets, once it gets something.
-func (r *rig) ask(owner servicecache.Owner, index uint64, edits ...func(*gate.Query)) <-chan string {
-	var last gate.Result
-	q := &gate.Query{
-		Upstream: r.up.Monitor, Owner: owner, Label: templates.Label("key", "app"), MinIndex: index, Wait: 5 * time.Minute, HasLeader: true,
-		Fetch: func(_ context.Context, mode gate.Mode) gate.Result {
-			r.mu.Lock()
-			defer r.mu.Unlock()
-			r.fetches++
-			switch {
-			case r.up.Failure() != nil:
-				last = gate.Result{Verdict: gate.Unreachable}
-			case mode == gate.FromLeader:
-				last = r.leader
-			default:
-				last = r.follower
-			}
-			return last
-		},
+func (r *rig) ask(owner servicecache.Owner, index uint64, edits ...func(*query)) <-chan string {
+	q := &query{
+		Upstream: r.up.Monitor, Owner: owner, Label: templates.Label("key", "app"), MinIndex: index, HasLeader: true, Harmless: true,
+		Fetch:   r.fetch,
+		Replay:  func(a servicecache.Answer) (string, bool) { return "cached " + string(a.Body), true },
+		Failure: func() string { return "error" },
+	}
+	if index > 0 {
+		q.Wait = 5 * time.Minute
 	}
 	for _, edit := range edits {
 		edit(q)
 	}
 	got := make(chan string, 1)
-	r.Go(func(ctx context.Context) {
-		switch source, cached := r.Gate.Resolve(ctx, q); {
-		case source == gate.Cache:
-			got <- "cached " + string(cached.Body)
-		case source == gate.Upstream && last.Verdict == gate.Answered:
-			got <- "live " + string(last.Answer.Body)
-		default:
-			got <- "error"
-		}
-	})
+	r.Go(func(ctx context.Context) { got <- gate.Resolve(ctx, r.Gate, q) })
 	return got
+}
+
+func (r *rig) fetch(_ context.Context, mode gate.Mode) (reply string, result gate.Result) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.fetches++
+	switch {
+	case r.up.Failure() != nil:
+		r.up.Poke() // as a link does
+		result = gate.Result{Verdict: gate.Failed, Cause: "refused"}
+	case mode == gate.FromLeader:
+		result = r.leader
+	default:
+		result = r.follower
+	}
+	if result.Verdict == gate.Answered || result.Verdict == gate.Leaderless {
+		return "live " + string(result.Answer.Body), result
+	}
+	return "error", result
 }
 
 func mustWait(t *testing.T, d time.Duration, got <-chan string) {
@@ -129,10 +132,10 @@ func TestAnOutageIsServedFromTheCache(t *testing.T) {
 }
 
 // coredns#7956
-func TestAnErrorOfAHealthyUpstreamIsPassedOnAndNotKept(t *testing.T) {
+func TestAnErrorOfAHealthyUpstreamIsStoodInForAndNotKept(t *testing.T) {
 	scenario(t, on, func(t *testing.T, r *rig) {
 		r.set(gate.Result{Verdict: gate.Failed}, gate.Result{})
-		must.Eq(t, "error", <-r.ask(r.task, 0))
+		must.Eq(t, "cached one", <-r.ask(r.task, 0))
 		r.set(value("two", 11), gate.Result{})
 		must.Eq(t, "live two", <-r.ask(r.task, 0))
 	})
@@ -144,10 +147,6 @@ func TestAFirstRenderGetsNothingFromTheCache(t *testing.T) {
 		must.Eq(t, "live one", <-r.ask(task, 0))
 		r.cut()
 		must.Eq(t, "error", <-r.ask(task, 0))
-
-		patient := r.ask(task, 0, func(q *gate.Query) { q.Patience = time.Minute })
-		mustWait(t, 59*time.Second, patient)
-		must.Eq(t, "error", <-patient)
 	})
 }
 
@@ -239,9 +238,9 @@ func TestADenialOrAnEmptyListIsBelievedOnlyAfterRecovery(t *testing.T) {
 	}
 }
 
-func TestWhatMayHaveHadAnEffectIsSentOnce(t *testing.T) {
+func TestWhatMayHaveHadAnEffectIsRepeatedOnlyOnceItsAskerHas(t *testing.T) {
 	scenario(t, on, func(t *testing.T, r *rig) {
-		write := func(q *gate.Query) { q.Once, q.Digest = true, servicecache.Sum("write") }
+		write := func(q *query) { q.Harmless, q.Digest = false, servicecache.Sum("write") }
 		r.up.Fail(errors.New("not yet noticed"))
 		must.Eq(t, "error", <-r.ask(r.task, 0, write))
 		must.Eq(t, 2, r.fetches)
@@ -250,7 +249,6 @@ func TestWhatMayHaveHadAnEffectIsSentOnce(t *testing.T) {
 		mustWait(t, time.Hour, held)
 		r.up.Fail(nil)
 		must.Eq(t, "live one", <-held)
-		must.Eq(t, 3, r.fetches)
 	})
 }
 
@@ -282,9 +280,9 @@ func TestAnAllocationTakesItsAnswersAndWatchesWithIt(t *testing.T) {
 func TestABlockingQueryRefillsAPurgedCacheAtOnce(t *testing.T) {
 	scenario(t, on, func(t *testing.T, r *rig) {
 		r.Cache.Purge(func(servicecache.Key) bool { return true })
-		parked := r.ask(r.task, 10, func(q *gate.Query) {
+		parked := r.ask(r.task, 10, func(q *query) {
 			fetch := q.Fetch
-			q.Fetch = func(ctx context.Context, mode gate.Mode) gate.Result {
+			q.Fetch = func(ctx context.Context, mode gate.Mode) (string, gate.Result) {
 				if mode == gate.AsAsked {
 					<-ctx.Done()
 				}

@@ -9,36 +9,36 @@ import (
 	"github.com/nomad-holdover/holdover/internal/upstream"
 )
 
-// Query is one request from a template, as its relay names it.
-type Query struct {
+// Query is one request from a template, as its relay names it. R is the
+// relay's type of reply.
+type Query[R any] struct {
 	Upstream *upstream.Monitor
 	Owner    servicecache.Owner
 	Digest   servicecache.Digest
 	Label    servicecache.Label
 
-	// A blocking query asks for an index above MinIndex, for up to Wait.
-	MinIndex uint64
+	// Wait is set if the asker has an answer already, with index MinIndex, and
+	// is content to wait that long for a newer one.
 	Wait     time.Duration
+	MinIndex uint64
 
-	// Fetch asks the upstream. The relay keeps the last reply, to send it on.
-	Fetch func(context.Context, Mode) Result
+	// Fetch asks the upstream, and judges the reply. It runs in a goroutine of
+	// its own, which can outlast Resolve.
+	Fetch func(context.Context, Mode) (R, Result)
+	// Replay turns a cached answer into a reply, unless it would be of no use.
+	Replay func(servicecache.Answer) (_ R, usable bool)
+	// Failure makes the reply for when the upstream has given none.
+	Failure func() R
 
 	// HasLeader says that Fetch knows FromLeader.
 	HasLeader bool
-	// Once forbids a second Fetch, since the first may have had an effect.
-	Once bool
-	// Patience holds a first render for that long before errors reach it.
-	Patience time.Duration
-	// Usable, if set, can rule out a cached answer.
-	Usable func(servicecache.Answer) bool
-	// Deferred, if set, can keep the query from an upstream that is not down.
-	// It returns when the upstream was last healthy for this asker, or zero to
-	// let the query go, and a channel that is closed when that may change.
-	Deferred func() (since clock.Instant, changed <-chan struct{})
+	// Harmless says that asking has no effect, so that a slow Fetch may have
+	// another beside it, or be stood in for.
+	Harmless bool
 }
 
 // Key is where the query's answer is cached.
-func (q *Query) Key() servicecache.Key {
+func (q *Query[R]) Key() servicecache.Key {
 	return servicecache.Key{Owner: q.Owner, Upstream: q.Upstream.String(), Query: q.Digest}
 }
 
@@ -49,33 +49,37 @@ type Mode int
 const (
 	AsAsked    Mode = iota
 	Immediate       // without blocking
+	Beside          // the same, while another Fetch is under way
 	FromLeader      // without blocking, and not from a follower
 )
 
 // Verdict is a relay's reading of a reply.
 type Verdict int
 
-// The verdicts.
+// The verdicts. The first two are an outage of the query.
 const (
-	Unreachable Verdict = iota // no reply, or none from the upstream with a leader
-	Failed                     // an error that may be the upstream's or this query's
-	Denied                     // forbidden or deleted
+	Failed     Verdict = iota // no reply, a server's error, or "try again later"
+	Withheld                  // the relay did not ask, and says when it might
+	Rejected                  // the request is malformed
+	Denied                    // forbidden or deleted
+	Leaderless                // an answer, but from a server that may be far behind
 	Answered
 	Unstorable // a good reply that must never be sent twice
+	Moot       // a reply of the relay's own, which says nothing of the data
 )
 
-// Result is what Fetch got. Answer is set when the Verdict is Answered.
+// Result is what Fetch got.
 type Result struct {
 	Verdict Verdict
-	Answer  servicecache.Answer
+	Answer  servicecache.Answer // if Answered or Leaderless
+
+	// Cause says in a few words, with no secret, why it Failed. RetryAfter is
+	// the pause that the upstream asked for.
+	Cause      string
+	RetryAfter time.Duration
+
+	// A query that is Withheld had a healthy upstream until Since, and is worth
+	// fetching again when Changed is closed.
+	Since   clock.Instant
+	Changed <-chan struct{}
 }
-
-// Source says what the relay should send to Nomad.
-type Source int
-
-// The sources.
-const (
-	Nothing  Source = iota // an error of the relay's own
-	Upstream               // the last reply that Fetch got, good or bad
-	Cache
-)

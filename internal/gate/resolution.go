@@ -2,233 +2,238 @@ package gate
 
 import (
 	"context"
-	"slices"
+	"math/rand/v2"
 	"time"
 
+	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/client/servicecache"
-	"github.com/nomad-holdover/holdover/internal/clock"
 	"github.com/nomad-holdover/holdover/internal/upstream"
+	"github.com/nomad-holdover/holdover/internal/wait"
 )
 
 const (
-	// maxHeld bounds the queries that wait at once. Later ones get an error.
-	maxHeld = 50_000
-	// retryEvery paces a query whose upstream fails it without being down.
-	retryEvery = time.Second
+	// A query that fails is tried again after firstRetry, then ever more slowly.
+	// While its upstream is down, the probes stand for it between rare tries.
+	firstRetry = 250 * time.Millisecond
+	downRetry  = 3 * time.Minute
+	// sameMoment spares a dead link the tries of an asker that comes right back.
+	sameMoment = time.Second
+	// leastOverdue is the least time after which silence fails a query.
+	leastOverdue = 15 * time.Second
+	// doubtEvery is how often a call on a connection in doubt gets one beside it.
+	doubtEvery   = 10 * time.Second
+	checkTimeout = time.Minute
 )
 
 // resolution is one Query on its way through the Gate.
-type resolution struct {
+type resolution[R any] struct {
 	*Gate
-	*Query
-	key     servicecache.Key
-	began   time.Time
-	tries   int
-	waited  bool
-	failure Source // what to send if the error is let through
-	cached  servicecache.Answer
+	*Query[R]
+	seat  seat
+	key   servicecache.Key
+	began time.Time
+
+	// first is the try that stays, and second one beside it. Either may be nil.
+	first, second *upstream.Call[attempt[R]]
+	parked        bool      // first is a blocking query
+	checked       time.Time // when second last began
+	checkedEpoch  int64
+
+	failed   *attempt[R] // the last try, if it was an outage of the query
+	failedAt time.Time
+	backoff  time.Duration
+	// once is set if the query may have an effect, and was in no trouble when it
+	// came. Whether to repeat it is then for the asker to say, by asking again.
+	once bool
+
+	pause   time.Duration // until the next step, at the most
+	decided string        // the last reason that was logged
+	counted bool
 }
 
-// moment is what one step goes by, with the channels that end a wait.
-type moment struct {
-	upstream.View
-	deferred               clock.Instant
-	released, tasksChanged <-chan struct{}
-}
-
-// step tries the upstream if it may, and failing that stands in for it.
-//
-// Every blocking query parks inside step and ask, so their frames are kept small.
-func (r *resolution) step(ctx context.Context) (_ Source, done bool) {
-	var m moment
-	if r.Deferred != nil {
-		m.deferred, m.released = r.Deferred()
-	}
-	m.tasksChanged, m.View = r.tasks.Changed(), r.Upstream.View()
-	if asker := r.tasks.Standing(r.Owner, r.Label); !asker.StaleOK && !asker.Doubtful {
-		r.release()
-		r.Fetch(ctx, AsAsked)
-		return Upstream, true
-	}
-
-	if m.deferred == 0 && !m.Down() {
-		r.refill(ctx, &m.View)
-		if r.ask(ctx, &m.View) {
-			return Upstream, true
-		}
-		m.View = r.Upstream.View()
-		if r.tries == 1 && !r.Once && !m.Down() {
-			return Nothing, false // a lost connection or a failover, most likely
+// Resolve runs a query until there is a reply to send, or ctx ends.
+func Resolve[R any](ctx context.Context, g *Gate, q *Query[R]) R {
+	r := &resolution[R]{Gate: g, Query: q, seat: seat{Blocked: Blocked{q.Key(), q.Label}}, began: time.Now()}
+	r.key = r.seat.Key
+	r.once = !q.Harmless && !q.Upstream.View().Down() && g.troubleOf(r.key).Last == 0
+	defer r.end(ctx)
+	for ctx.Err() == nil {
+		if reply, done := r.step(ctx); done {
+			return reply
 		}
 	}
-	return r.standIn(ctx, &m)
+	return q.Failure()
 }
 
-// standIn acts on the decision: it serves, lets the error through, or waits for
-// something to change.
-func (r *resolution) standIn(ctx context.Context, m *moment) (_ Source, done bool) {
-	healthy := m.Healthy
-	var wait []time.Duration
-	if m.deferred != 0 {
-		healthy = min(healthy, m.deferred)
-	} else if !m.Down() {
-		wait = append(wait, retryEvery)
-	}
-	asker, spent := r.tasks.Standing(r.Owner, r.Label), time.Since(r.began)
-	entry, cached := r.cache.Get(r.key)
-	age := entry.Age(r.clock.Now(), healthy)
-
-	act := decide(asker, cached && (r.Usable == nil || r.Usable(entry.Answer)), age)
-	left := r.Wait - spent
-	deliver := act == serve && (r.MinIndex == 0 || entry.Index > r.MinIndex || left <= 0)
-	r.cache.MarkStale(r.key, healthy, deliver)
-	switch patience := r.Patience - spent; {
-	case deliver:
-		r.count()
-		r.cached = entry.Answer
-		return Cache, true
-	case act == serve:
-		// An instant reply with the same index would make the template spin.
-		wait = append(wait, left)
-		if asker.Limit != 0 {
-			wait = append(wait, asker.Limit-age+time.Millisecond)
+// step takes in what the upstream has said, asks it if that is due, stands in
+// for it if it fails the query, and waits for something to change.
+func (r *resolution[R]) step(ctx context.Context) (reply R, done bool) {
+	for _, call := range []**upstream.Call[attempt[R]]{&r.first, &r.second} {
+		if c := *call; c != nil && c.Ended() {
+			if *call = nil; r.believe(&c.Result) {
+				return c.Result.reply, true
+			}
 		}
-	case act == pass && !asker.Started && patience > 0:
-		wait = append(wait, patience)
-	case act == pass:
-		return r.failure, true
-	}
-	if r.Once && r.tries > 0 || !r.hold(act != serve && r.MinIndex == 0) {
-		return r.failure, true
 	}
 
-	var timeout <-chan time.Time
-	if len(wait) > 0 {
-		timeout = time.After(slices.Min(wait))
-	}
-	select {
-	case <-m.Changed:
-	case <-m.tasksChanged:
-	case <-m.released:
-	case <-timeout:
-	case <-ctx.Done():
-	}
-	return Nothing, false
-}
-
-// refill gets the answer that a blocking query's asker has and we lack, as after
-// a purge. The query itself might not return for minutes.
-func (r *resolution) refill(ctx context.Context, view *upstream.View) {
-	if r.MinIndex == 0 || r.tries > 0 || !r.tasks.Protects(r.Owner) {
-		return
-	}
-	if _, cached := r.cache.Get(r.key); cached {
-		return
-	}
-	ctx, cancel := view.Bind(ctx)
-	defer cancel()
-	if result := r.Fetch(ctx, Immediate); result.Verdict == Answered && result.Answer.Index >= r.MinIndex {
-		r.store(result.Answer)
-	}
-}
-
-// store keeps an answer, unless its owner has ended or opted out meanwhile.
-func (r *resolution) store(answer servicecache.Answer) {
-	if r.tasks.Protects(r.Owner) {
-		r.cache.Put(r.key, r.Label, answer)
-	}
-	if !r.tasks.Protects(r.Owner) {
-		r.cache.Evict(r.key)
-	}
-}
-
-// ask fetches, and reports whether the reply is to be believed. If so, the
-// cache has been brought in line with it.
-func (r *resolution) ask(ctx context.Context, view *upstream.View) (believed bool) {
-	ctx, cancel := view.Bind(ctx)
-	defer cancel()
-
-	// After trouble, an answer at once ends the staleness. A blocking query
-	// would leave it unconfirmed for minutes.
-	mode := AsAsked
-	if r.waited || r.stale() {
-		mode = Immediate
-	}
-	r.tries++
-	return r.believe(ctx, r.Fetch(ctx, mode))
-}
-
-func (r *resolution) stale() bool {
-	entry, _ := r.cache.Get(r.key)
-	return entry.Stale()
-}
-
-func (r *resolution) believe(ctx context.Context, result Result) bool {
-	entry, cached := r.cache.Get(r.key)
-	if cached && r.HasLeader && contradicts(result, entry) {
-		result = r.Fetch(ctx, FromLeader)
+	tasksChanged, view := r.tasks.Changed(), r.Upstream.View()
+	asker := r.tasks.Standing(r.Owner, r.Label)
+	r.pause = wait.Forever
+	if !asker.StaleOK && !asker.Doubtful && r.first == nil {
+		r.release(&r.seat)
+		reply, _ = r.Fetch(ctx, AsAsked)
+		return reply, true
 	}
 
-	r.failure = Upstream
-	switch result.Verdict {
-	case Unreachable:
-		r.Upstream.Confirm(ctx)
-		return false
-	case Failed:
-		return r.Upstream.Confirm(ctx).Up() && ctx.Err() == nil
-	case Denied:
-		if !r.Upstream.Confirm(ctx).Up() || ctx.Err() != nil {
-			return false
+	r.try(view, asker)
+	if r.inTrouble(view) {
+		if reply, done = r.standIn(view, asker); done {
+			return reply, true
 		}
-	case Answered:
-		if cached && result.Answer.Empty && !entry.Empty && !r.Upstream.View().Up() {
-			r.failure = Nothing
-			return false
+	} else {
+		r.release(&r.seat)
+		tasksChanged = nil // or each change would wake every parked query
+	}
+
+	var firstDone, other <-chan struct{}
+	if r.failed != nil {
+		other = r.failed.Changed
+	}
+	if r.first != nil {
+		firstDone, other = r.first.Done, nil
+	}
+	if r.second != nil {
+		other = r.second.Done
+	}
+	wait.For(ctx, r.pause, view.Changed, tasksChanged, firstDone, other)
+	return reply, false
+}
+
+// within has the next step come no later than d from now, and reports whether
+// that time is still ahead.
+func (r *resolution[R]) within(d time.Duration) (ahead bool) {
+	if d > 0 {
+		r.pause = min(r.pause, d)
+	}
+	return d > 0
+}
+
+// try starts a Fetch if one is due.
+func (r *resolution[R]) try(view upstream.View, asker allocrunner.Standing) {
+	if r.second != nil && (r.second.Epoch < view.Epoch || !r.within(checkTimeout-time.Since(r.second.Began))) {
+		r.second.Cancel() // it was only ours, and is now as suspect as the first
+		r.second = nil
+	}
+	switch {
+	case r.first == nil && r.second == nil && r.mayTry(view, asker):
+		// After trouble, an answer at once ends the staleness. A blocking query
+		// would leave it unconfirmed for minutes.
+		mode := AsAsked
+		if entry, _ := r.cache.Get(r.key); entry.Stale() || r.failed != nil {
+			mode = Immediate
 		}
-		r.store(result.Answer)
+		r.first, r.checked, r.checkedEpoch = r.start(view, mode), time.Now(), view.Epoch
+		r.parked = mode == AsAsked && r.MinIndex > 0
+	case r.first != nil && r.second == nil && r.Harmless && !view.Down() && r.needsCheck(view) && r.mayTry(view, asker):
+		r.second, r.checked, r.checkedEpoch = r.start(view, Beside), time.Now(), view.Epoch
+	}
+}
+
+// needsCheck reports whether the first try may be stuck. After a gap, TCP can
+// take as long again to deliver what it has, and a connection that a firewall
+// has forgotten never will.
+func (r *resolution[R]) needsCheck(view upstream.View) bool {
+	switch {
+	case r.checkedEpoch < view.Epoch && (!r.parked || r.seat.taken):
 		return true
+	case r.failed != nil && r.failedAt.After(r.first.Began):
+		return true // the last check failed
+	case r.seat.taken || r.Upstream.Doubts(r.first.Epoch):
+		return !r.within(doubtEvery - time.Since(r.checked))
 	}
-	r.cache.Evict(r.key)
+	return false
+}
+
+// mayTry reports whether the pause after a failure is over.
+func (r *resolution[R]) mayTry(view upstream.View, asker allocrunner.Standing) bool {
+	if !asker.Started && !asker.Doubtful && r.failed == nil {
+		return true // a first render has Nomad's own retries
+	}
+	t := r.troubleOf(r.key)
+	switch {
+	case t.calm != 0 && r.within(-r.clock.Since(t.calm)):
+		return false
+	case r.failed == nil:
+		return t.Last == 0 || !view.Down() || !r.within(sameMoment-r.clock.Since(t.Last))
+	case r.failed.view != view.Changed && !view.Down():
+		return true
+	case r.failed.Verdict == Withheld:
+		return closed(r.failed.Changed)
+	case view.Down():
+		return !r.within(downRetry + 4*r.backoff - time.Since(r.failedAt))
+	}
+	return !r.within(r.backoff - time.Since(r.failedAt))
+}
+
+// inTrouble reports whether the query is in an outage, of its own or of its
+// upstream.
+func (r *resolution[R]) inTrouble(view upstream.View) bool {
+	switch {
+	case r.first == nil:
+		return true
+	case view.Down() && !r.within(view.Grace()-time.Since(r.first.Began)):
+		return true
+	case !r.Harmless:
+		return false // its reply must reach the asker, or what it made is lost
+	case r.seat.taken && (r.failed != nil || r.second != nil):
+		return true // until a try says otherwise
+	}
+	overdue := max(leastOverdue, 2*view.Patience())
+	if r.parked {
+		overdue += r.Wait + r.Wait/16 // servers add up to that much
+	}
+	if r.within(overdue - time.Since(r.first.Began)) {
+		return false
+	}
+	r.noteFailure(r.seat.Blocked, Result{Cause: "no answer in time"})
 	return true
 }
 
-// contradicts reports whether a result takes back what is cached, as those of
-// a server that is starting up or catching up do.
-func contradicts(result Result, entry servicecache.Entry) bool {
-	fresh := result.Answer
-	return result.Verdict == Denied || result.Verdict == Answered && fresh.Content != entry.Content &&
-		(fresh.Empty && !entry.Empty || fresh.Index < entry.Index)
-}
-
-func (r *resolution) hold(blocked bool) (ok bool) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if !r.waited {
-		if r.held >= maxHeld {
-			return false
-		}
-		r.held++
-		r.waited = true
+// fail records a try that was an outage of the query.
+func (r *resolution[R]) fail(a *attempt[R]) {
+	if r.failed != nil && r.failed.Verdict != Withheld && r.backoff < time.Second && r.Upstream.View().Up() {
+		r.clock.Checkpoint() // no upstream's health has the age of this outage on disk
 	}
-	delete(r.blocked, r.Query)
-	if blocked {
-		r.blocked[r.Query] = Blocked{r.key, r.Label}
+	r.failed, r.failedAt = a, time.Now()
+	if a.Verdict == Withheld {
+		return
 	}
-	return true
-}
-
-func (r *resolution) release() {
-	if r.waited {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		r.held--
-		r.waited = false
-		delete(r.blocked, r.Query)
+	grown := min(max(2*r.backoff, firstRetry), stirEvery)
+	r.backoff = grown - rand.N(grown/4)
+	if asker := r.tasks.Standing(r.Owner, r.Label); asker.Started || asker.Doubtful {
+		r.noteFailure(r.seat.Blocked, a.Result)
 	}
 }
 
-func (r *resolution) count() {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.served[r.Upstream.ID]++
+// end lets go of the tries. One that the cache has stood in for may still be
+// answered, and show that its upstream works.
+func (r *resolution[R]) end(ctx context.Context) {
+	r.release(&r.seat)
+	if r.second != nil {
+		r.second.Cancel()
+	}
+	if r.first != nil && ctx.Err() == nil && r.counted {
+		r.first.Leave()
+	} else if r.first != nil {
+		r.first.Cancel()
+	}
+}
+
+func closed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
 }

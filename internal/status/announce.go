@@ -1,6 +1,7 @@
 package status
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -10,6 +11,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/nomad-holdover/holdover/client/servicecache"
+	"github.com/nomad-holdover/holdover/internal/clock"
 	"github.com/nomad-holdover/holdover/internal/upstream"
 	"github.com/nomad-holdover/holdover/internal/wait"
 	"github.com/nomad-holdover/holdover/nomad/structs"
@@ -18,6 +20,10 @@ import (
 // every is how often the state is read. A task's change must be seen twice
 // running, so a failover makes no event.
 const every = time.Second
+
+// blip is the staleness that is not worth an event, which costs bytes on the
+// very link that is in trouble.
+const blip = 10 * time.Second
 
 // A reading visits every answer. So while nothing changes, each 2,500 answers
 // put the next one off by a second, as far as events can wait.
@@ -49,7 +55,9 @@ type Announcer struct {
 	Events  Events
 	Log     hclog.Logger
 
-	tasks map[servicecache.Owner]*heard
+	tasks    map[servicecache.Owner]*heard
+	episodes map[upstream.ID]episode
+	told     map[upstream.ID]clock.Instant // the beginning of the last outage that the node has an event for
 }
 
 // heard is what is known of a task between readings.
@@ -57,6 +65,9 @@ type heard struct {
 	state  structs.State // at the last reading
 	latest []upstream.ID // the causes then
 	causes []upstream.ID // since it was last announced fresh
+
+	since   clock.Instant // when it was first seen not to be fresh, or zero
+	waiting []Task        // its changes since then, until that is more than a blip
 }
 
 // Run announces until ctx ends.
@@ -71,6 +82,9 @@ func (a *Announcer) Run(ctx context.Context) {
 
 // observe reads the state, and reports whether every task's is as it was.
 func (a *Announcer) observe() (steady bool) {
+	if a.told == nil {
+		a.begin()
+	}
 	tasks := a.Reader.Read(a.Reader.Tasks.Allocs(), false)
 	live := make(map[servicecache.Owner]*heard, len(tasks))
 	for _, t := range tasks {
@@ -95,6 +109,7 @@ func (a *Announcer) observe() (steady bool) {
 		if h := live[ownerOf(t)]; h != nil {
 			steady = steady && h.state == t.State && slices.Equal(h.latest, t.Causes)
 			a.observeTask(t, h)
+			steady = steady && len(h.waiting) == 0
 		}
 	}
 	return steady
@@ -112,19 +127,42 @@ func (a *Announcer) recall(t Task) *heard {
 	return &heard{causes: a.Journal.Affecting(t.AllocID, t.Task.Task)}
 }
 
+// begin takes it that the last run of the agent told of its outages.
+func (a *Announcer) begin() {
+	a.episodes, a.told = map[upstream.ID]episode{}, map[upstream.ID]clock.Instant{}
+	for _, m := range a.Reader.Monitors {
+		if outage, ok := a.Journal.Last(m.ID); ok && a.Reader.Clock.Since(outage.Began) > blip {
+			a.told[m.ID] = outage.Began
+		}
+	}
+}
+
 func (a *Announcer) observeUpstream(m *upstream.Monitor, tasks []Task) {
-	began, ended := a.Journal.Observe(m.ID, m.View(), tasks)
+	now := a.conditionOf(m)
+	_, ended := a.Journal.Observe(m.ID, now, tasks)
 	outage, _ := a.Journal.Last(m.ID)
 	// The servers can only hear of their own outage when it is over.
 	switch servers := m.Kind == structs.KindNomad; {
-	case began && !servers:
-		a.Events.NodeEvent(fmt.Sprintf("%s unreachable since %s", m.Title(), a.Reader.Clock.Wall(outage.Began).Format("15:04:05Z")))
-	case ended && servers:
+	case !servers && now.Down() && now.Age() >= blip && a.told[m.ID] != outage.Began:
+		a.told[m.ID] = outage.Began
+		a.Events.NodeEvent(fmt.Sprintf("%s since %s", outage.subject(), a.Reader.Clock.Wall(outage.Began).Format(timeOfDay)))
+	case servers && ended && outage.Length(outage.Ended) >= blip:
 		a.Events.NodeEvent(a.over(outage))
 	}
 }
 
 func (a *Announcer) observeTask(t Task, h *heard) {
+	now, last := a.Reader.Clock.Now(), a.Events.LastTaskEvent(t.AllocID, t.Task.Task)
+	quiet := last == "" || last == structs.EventFresh
+	if h.since = cmp.Or(h.since, now); t.State == structs.StateFresh {
+		if h.since, h.waiting = 0, nil; quiet {
+			h.causes = nil
+		}
+	}
+	if len(h.waiting) > 0 {
+		last = eventTypes[h.waiting[len(h.waiting)-1].State]
+	}
+
 	steady, widened := h.state == t.State, false
 	for _, id := range t.Causes {
 		if steady && slices.Contains(h.latest, id) && !slices.Contains(h.causes, id) {
@@ -132,29 +170,37 @@ func (a *Announcer) observeTask(t Task, h *heard) {
 		}
 	}
 	h.state, h.latest = t.State, t.Causes
-	event, last := eventTypes[t.State], a.Events.LastTaskEvent(t.AllocID, t.Task.Task)
-	if !steady || event == last && !widened || event == structs.EventFresh && last == "" {
-		return
+	switch event := eventTypes[t.State]; {
+	case !steady || event == last && !widened:
+	case t.State != structs.StateFresh:
+		for _, id := range t.Causes {
+			if !slices.Contains(h.causes, id) {
+				h.causes = append(h.causes, id) // the message names it
+			}
+		}
+		// Of two that wait and differ only in their causes, the later says it all.
+		h.waiting = append(slices.DeleteFunc(h.waiting, func(w Task) bool { return w.State == t.State }), t)
+	case !quiet:
+		if message, over := a.freshMessage(h.causes); over {
+			t.Reason, h.causes = message, nil
+			a.announce(t, a.Log.Info)
+		}
 	}
 
-	log, message := a.Log.Warn, t.Reason
-	for _, id := range t.Causes {
-		if !slices.Contains(h.causes, id) {
-			h.causes = append(h.causes, id) // the message names it
+	if !quiet || now.Sub(h.since) >= blip {
+		for _, change := range h.waiting {
+			a.announce(change, a.Log.Warn)
 		}
+		h.waiting = nil
 	}
-	if t.State == structs.StateFresh {
-		var over bool
-		if message, over = a.freshMessage(h.causes); !over {
-			return
-		}
-		log, h.causes = a.Log.Info, nil
-	}
-	log("task is "+string(t.State), "alloc_id", t.AllocID, "job", t.JobID, "task", t.Task.Task, "reason", message)
-	a.Events.TaskEvent(t.AllocID, t.Task.Task, event, message)
+}
+
+func (a *Announcer) announce(t Task, log func(string, ...any)) {
+	log("task is "+string(t.State), "alloc_id", t.AllocID, "job", t.JobID, "task", t.Task.Task, "reason", t.Reason)
+	a.Events.TaskEvent(t.AllocID, t.Task.Task, eventTypes[t.State], t.Reason)
 	// An allocation that waits for Vault has no task states to show an event in.
 	if !t.Started && t.State == structs.StateBlocked {
-		a.Events.NodeEvent(fmt.Sprintf("Allocation %.8s of job %q is pending: %s", t.AllocID, t.JobID, message))
+		a.Events.NodeEvent(fmt.Sprintf("Allocation %.8s of job %q is pending: %s", t.AllocID, t.JobID, t.Reason))
 	}
 }
 
@@ -169,7 +215,7 @@ func (a *Announcer) freshMessage(causes []upstream.ID) (message string, over boo
 		}
 		outage, ok := a.Journal.Last(m.ID)
 		switch {
-		case !ok:
+		case !ok || outage.Partial: // others' queries may go on failing
 		case outage.Ended == 0 && (len(causes) > 0 || !m.View().Down()):
 			return "", false
 		case outage.Ended != 0 && (len(causes) > 0 || !outage.Closed):
@@ -180,6 +226,12 @@ func (a *Announcer) freshMessage(causes []upstream.ID) (message string, over boo
 }
 
 func (a *Announcer) over(outage Record) string {
-	return fmt.Sprintf("%s unreachable for %s, until %s",
-		outage.Upstream.Title(), outage.Length(outage.Ended), a.Reader.Clock.Wall(outage.Ended).Format("15:04:05Z"))
+	return fmt.Sprintf("%s for %s, until %s", outage.subject(), outage.Length(outage.Ended), a.Reader.Clock.Wall(outage.Ended).Format(timeOfDay))
+}
+
+func (r Record) subject() string {
+	if r.Partial {
+		return r.Upstream.Title() + " failing some queries"
+	}
+	return r.Upstream.Title() + " unreachable"
 }

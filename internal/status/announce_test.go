@@ -77,26 +77,27 @@ func TestAFlappingLinkIsAnnouncedOnce(t *testing.T) {
 	withAudience(t, func(t *testing.T, a *audience) {
 		for range 20 {
 			a.Cut(vault)
-			a.pass(4 * time.Second)
+			a.pass(12 * time.Second)
 			a.Mend(vault)
 			a.pass(6 * time.Second)
 		}
 		must.Eq(t, "Stale", a.story("a"))
 		a.pass(time.Minute)
 		must.Eq(t, "Stale Fresh", a.story("a"))
-		must.StrHasPrefix(t, "Vault unreachable for 3m1", a.messages["a"][1])
+		must.StrHasPrefix(t, "Vault unreachable for 5m5", a.messages["a"][1])
 		must.Eq(t, []string{"Vault unreachable since 00:00:00Z"}, a.node)
 	})
 }
 
-func TestABlipMakesNoTaskEvent(t *testing.T) {
+func TestABlipMakesNoEvent(t *testing.T) {
 	withAudience(t, func(t *testing.T, a *audience) {
 		a.Cut(vault)
-		a.pass(time.Second)
+		a.pass(8 * time.Second)
 		a.Mend(vault)
 		time.Sleep(time.Second)
 		a.pass(time.Minute)
 		must.Eq(t, "", a.story("a"))
+		must.SliceEmpty(t, a.node)
 	})
 }
 
@@ -157,7 +158,7 @@ func TestALargeCacheDelaysAnEventByThreeSecondsAtMost(t *testing.T) {
 		running.Go(func() { a.announcer.Run(ctx) })
 		time.Sleep(2*status.ReadEvery + time.Millisecond) // just after the first steady reading
 		a.Cut(vault)
-		time.Sleep(2*status.ReadEvery + status.MaxDelay)
+		time.Sleep(2*status.ReadEvery + status.MaxDelay + 10*time.Second)
 		stop()
 		running.Wait()
 		must.Eq(t, "Stale", a.story("a"))

@@ -26,6 +26,7 @@ type Record struct {
 	Ended    clock.Instant // when the link last returned; zero until it is up
 	Cause    string
 	Drill    bool
+	Partial  bool
 	Drops    int
 	LastDrop clock.Instant
 	Back     clock.Instant // zero while the link is down
@@ -108,7 +109,7 @@ func (j *Journal) Affecting(allocID, task string) (ids []upstream.ID) {
 
 // Observe brings an upstream's record up to date. It writes only what is news,
 // and reports whether an outage has just begun or ended.
-func (j *Journal) Observe(id upstream.ID, view upstream.View, tasks []Task) (began, ended bool) {
+func (j *Journal) Observe(id upstream.ID, view Condition, tasks []Task) (began, ended bool) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	e, ok := j.last[id]
@@ -121,6 +122,7 @@ func (j *Journal) Observe(id upstream.ID, view upstream.View, tasks []Task) (beg
 			j.log.Replace(e.Position, j.closed(r))
 		}
 		r, began = Record{Upstream: id, Began: view.Since, Cause: view.Cause, Drill: view.Drilling(), Drops: 1, LastDrop: view.Since}, true
+		r.Partial = view.Partial
 		r.BeganWall = j.clock.Wall(r.Began).Unix()
 		e.Position = j.log.Append(r)
 		j.trim()
@@ -128,6 +130,9 @@ func (j *Journal) Observe(id upstream.ID, view upstream.View, tasks []Task) (beg
 		return false, false
 	case view.Down() && r.LastDrop != view.Since:
 		r.Drops, r.LastDrop, r.Back, changed = r.Drops+1, view.Since, 0, true
+		if r.Partial && !view.Partial {
+			r.Partial, r.Cause = false, view.Cause
+		}
 	case view.Down() && r.Drill && !view.Drilling() && view.Cause != r.Cause:
 		r.Drill, r.Cause, changed = false, view.Cause, true // a drill never hides a real outage
 	case !view.Down() && r.Back == 0:
@@ -203,7 +208,7 @@ func (j *Journal) History() []structs.Outage {
 		r := e.Record
 		o := structs.Outage{
 			Kind: r.Upstream.Kind, Name: r.Upstream.Name, Start: j.clock.Wall(r.Began), Seconds: int64(r.Length(now) / time.Second),
-			Cause: r.Cause, Drill: r.Drill, Drops: r.Drops, Tasks: []structs.OutageTask{},
+			Cause: r.Cause, Drill: r.Drill, Partial: r.Partial, Drops: r.Drops, Tasks: []structs.OutageTask{},
 		}
 		if r.Ended != 0 {
 			o.End = j.clock.Wall(r.Ended)

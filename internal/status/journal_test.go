@@ -56,7 +56,7 @@ func (d *diary) restart() {
 	d.Journal = NewJournal(durable.OpenLog[Record](d.options), clk, allocrunner.Open(d.cache, d.t.TempDir(), policy.Policy{}, d.options.Log))
 }
 
-func (d *diary) view(state structs.UpstreamState) (v upstream.View) {
+func (d *diary) view(state structs.UpstreamState) (v Condition) {
 	v.State, v.Since, v.Probed, v.Cause = state, d.clock.Now(), true, "refused"
 	return v
 }

@@ -1,11 +1,13 @@
 package status
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/clock"
+	"github.com/nomad-holdover/holdover/internal/gate"
 	"github.com/nomad-holdover/holdover/internal/policy"
 	"github.com/nomad-holdover/holdover/internal/relay/vault/tokens"
 	"github.com/nomad-holdover/holdover/nomad/structs"
@@ -19,6 +21,7 @@ type query struct {
 	age     time.Duration
 	limit   time.Duration
 	expires clock.Instant
+	trouble gate.Trouble // zero if it has none of its own
 
 	cached, delivered, shared bool
 	// alike counts the other queries that this one stands for. See foldInto.
@@ -30,11 +33,27 @@ type query struct {
 func foldInto(list []query, q query) (folded bool) {
 	for i := range list {
 		if o := &list[i]; o.source == q.source && o.state == q.state && o.cached == q.cached && o.delivered == q.delivered {
-			o.alike, o.age = o.alike+1, max(o.age, q.age)
+			o.alike, o.age, o.trouble = o.alike+1, max(o.age, q.age), earlier(o.trouble, q.trouble)
 			return true
 		}
 	}
 	return false
+}
+
+// earlier picks the trouble that a task's reason names.
+func earlier(a, b gate.Trouble) gate.Trouble {
+	if a.Cause == "" || b.Cause != "" && cmp.Or(cmp.Compare(b.Since, a.Since), cmp.Compare(b.Cause, a.Cause)) < 0 {
+		return b
+	}
+	return a
+}
+
+// troubleOf leaves out what an upstream's own outage explains.
+func (s *snapshot) troubleOf(key servicecache.Key, from *source) gate.Trouble {
+	if t := s.troubles[key]; !from.Down() && t.Last >= from.Since {
+		return t
+	}
+	return gate.Trouble{}
 }
 
 // queriesOf returns an owner's cached and blocked queries. Unless they are to be
@@ -53,6 +72,7 @@ func (s *snapshot) queriesOf(owner servicecache.Owner, p policy.Policy, token *t
 		}
 		if from.Down() || waiting || e.Stale() {
 			q.state, q.age, q.limit = structs.StateStale, e.Age(s.now, healthy), p.Limit
+			q.trouble = s.troubleOf(e.Key, from)
 		}
 		_, held := blocked[e.Key]
 		if held {
@@ -80,7 +100,7 @@ func (s *snapshot) queriesOf(owner servicecache.Owner, p policy.Policy, token *t
 		}
 		// A check that is cached but held is past the limit, like the query behind it.
 		if _, cached := s.Cache.Get(key); !cached {
-			queries = append(queries, query{source: from, label: label, state: structs.StateBlocked})
+			queries = append(queries, query{source: from, label: label, state: structs.StateBlocked, trouble: s.troubleOf(key, from)})
 		}
 	}
 	return queries, full

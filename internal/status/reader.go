@@ -1,6 +1,7 @@
 package status
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -69,12 +70,13 @@ type snapshot struct {
 	now         clock.Instant
 	sources     map[string]*source
 	blocked     map[servicecache.Owner]map[servicecache.Key]servicecache.Label
+	troubles    map[servicecache.Key]gate.Trouble
 	shared      shared
 }
 
 func (r *Reader) snapshot(withQueries bool) *snapshot {
 	s := &snapshot{
-		Reader: r, withQueries: withQueries, now: r.Clock.Now(),
+		Reader: r, withQueries: withQueries, now: r.Clock.Now(), troubles: r.Gate.Troubles(),
 		sources: map[string]*source{},
 		blocked: map[servicecache.Owner]map[servicecache.Key]servicecache.Label{},
 	}
@@ -91,14 +93,35 @@ func (r *Reader) snapshot(withQueries bool) *snapshot {
 	return s
 }
 
-// since is the start of a source's outage, in words.
-func (s *snapshot) since(from *source) string {
-	if !from.Down() {
-		return from.Title() + " back, but not yet for this task"
+// Failing returns the outages of single queries, of an upstream that is up.
+func (r *Reader) Failing(m *upstream.Monitor) (failing []gate.Trouble) {
+	view, name := m.View(), m.String()
+	for key, t := range r.Gate.Troubles() {
+		if key.Upstream == name && view.State == structs.UpstreamUp && t.Last >= view.Since && t.Label.Func != "" {
+			failing = append(failing, t)
+		}
 	}
-	layout := "15:04:05Z"
-	if s.now.Sub(from.Since) > 12*time.Hour {
-		layout = time.RFC3339
-	}
-	return fmt.Sprintf("%s unreachable since %s", from.Title(), s.Clock.Wall(from.Since).Format(layout))
+	slices.SortFunc(failing, func(a, b gate.Trouble) int {
+		return cmp.Or(cmp.Compare(a.Since, b.Since), cmp.Compare(a.Cause, b.Cause))
+	})
+	return failing
 }
+
+// since is the start of a source's outage in words, or that of one query's.
+func (s *snapshot) since(from *source, t gate.Trouble) string {
+	at := func(i clock.Instant) string {
+		if s.now.Sub(i) > 12*time.Hour {
+			return s.Clock.Wall(i).Format(time.RFC3339)
+		}
+		return s.Clock.Wall(i).Format(timeOfDay)
+	}
+	switch {
+	case from.Down():
+		return fmt.Sprintf("%s unreachable since %s", from.Title(), at(from.Since))
+	case t.Cause != "":
+		return fmt.Sprintf("%s failing since %s (%s)", from.Title(), at(t.Since), t.Cause)
+	}
+	return from.Title() + " back, but not yet for this task"
+}
+
+const timeOfDay = "15:04:05Z"

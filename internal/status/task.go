@@ -8,6 +8,7 @@ import (
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/client/servicecache"
+	"github.com/nomad-holdover/holdover/internal/gate"
 	"github.com/nomad-holdover/holdover/internal/relay/vault/tokens"
 	"github.com/nomad-holdover/holdover/internal/upstream"
 	"github.com/nomad-holdover/holdover/nomad/structs"
@@ -45,7 +46,7 @@ func (s *snapshot) task(a *allocrunner.Alloc, t *allocrunner.Task) Task {
 	// Nomad calls a task pending again when it finds it dead after a reboot.
 	servers := s.sources[upstream.Servers.String()]
 	if why := s.Withheld(); why != "" && t.Started && t.State == "pending" && servers.Down() {
-		out.State, out.Reason = structs.StateBlocked, s.since(servers)+"; not started again after a reboot, since "+why
+		out.State, out.Reason = structs.StateBlocked, s.since(servers, gate.Trouble{})+"; not started again after a reboot, since "+why
 		if !slices.Contains(out.Causes, servers.ID) {
 			out.Causes = append(out.Causes, servers.ID)
 		}
@@ -109,7 +110,7 @@ func (s *snapshot) include(out *Task, t *allocrunner.Task, q query) {
 		return
 	}
 	shown := structs.Query{
-		Kind: q.source.Kind, Name: q.source.Name, Query: t.Templates.Describe(q.label), Shared: q.shared,
+		Kind: q.source.Kind, Name: q.source.Name, Query: t.Templates.Describe(q.label), Shared: q.shared, Cause: q.trouble.Cause,
 		State: q.state, AgeSeconds: seconds(q.age), RemainingSeconds: q.remaining(), CredentialExpired: expired,
 	}
 	if q.expires != 0 {
@@ -123,9 +124,10 @@ func (s *snapshot) reason(out *Task, t *allocrunner.Task, queries []query) strin
 	var sentences []string
 	for _, id := range out.Causes {
 		from, worst, served := s.sources[id.String()], structs.StateFresh, 0
+		var trouble gate.Trouble
 		for _, q := range queries {
 			if q.source == from {
-				worst = Worse(worst, q.state)
+				worst, trouble = Worse(worst, q.state), earlier(trouble, q.trouble)
 				if q.cached && q.state == structs.StateStale {
 					served += 1 + q.alike
 				}
@@ -146,7 +148,7 @@ func (s *snapshot) reason(out *Task, t *allocrunner.Task, queries []query) strin
 		case id.Kind == structs.KindVault:
 			effect = "token renewed locally"
 		}
-		sentences = append(sentences, s.since(from)+"; "+effect)
+		sentences = append(sentences, s.since(from, trouble)+"; "+effect)
 	}
 	return strings.Join(sentences, ". ")
 }

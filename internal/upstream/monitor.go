@@ -1,15 +1,17 @@
 // Package upstream decides whether an upstream is up, down or recovering.
 //
-// Only a probe changes the state. A failed request may be that request's own
-// fault, and a parked blocking query proves nothing, so a request can only ask
-// for a probe.
+// Health never stands in the way: "down" says that the cache may answer, and
+// nothing else. The Monitor listens before it asks. Good answers keep an
+// upstream up and bring it back, any byte buys a slow one more time, and a
+// probe is sent only after silence or a failure. Only probes take it down, since
+// a failed call may be that call's own fault.
 package upstream
 
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -20,81 +22,19 @@ import (
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
-// ErrNoLeader is a probe's word for servers that answer but have no leader.
-var ErrNoLeader = errors.New("no leader")
+const (
+	defaultInterval = 30 * time.Second
+	leastPatience   = 3 * time.Second
+	// firstPatience is for an upstream that has never answered, and may be slow.
+	firstPatience = 8 * time.Second
 
-var errDrill = errors.New("cut by a drill")
+	// Recovery is how long an upstream must answer before it is up again.
+	Recovery    = 10 * time.Second
+	maxRecovery = 2 * time.Minute
+)
 
-// ID names an upstream.
-type ID struct {
-	Kind structs.Kind
-	Name string
-}
-
-// Servers is the ID of the Nomad servers.
-var Servers = ID{structs.KindNomad, "default"}
-
-// Title is the upstream's name in a sentence.
-func (id ID) Title() string {
-	title := "Nomad servers"
-	switch id.Kind {
-	case structs.KindNomad:
-		return title
-	case structs.KindConsul:
-		title = "Consul"
-	case structs.KindVault:
-		title = "Vault"
-	}
-	if id.Name != "default" {
-		title += fmt.Sprintf(" %q", id.Name)
-	}
-	return title
-}
-
-func (id ID) String() string { return string(id.Kind) + "/" + id.Name }
-
-// health is what outlives a restart.
-type health struct {
-	State   structs.UpstreamState
-	Since   clock.Instant
-	Healthy clock.Instant // the last moment that a probe succeeded
-	Cause   string
-	Seen    bool // it has answered at least once
-}
-
-// View is a Monitor's state at one moment.
-type View struct {
-	health
-	Probed     bool // a probe has finished since the agent started
-	DrillUntil clock.Instant
-	leaderless clock.Instant // when an election was first seen, while it lasts
-	// Changed is closed at the next change of State, Probed or DrillUntil.
-	Changed   <-chan struct{}
-	reachable context.Context
-	clock     *clock.Clock
-}
-
-// Up reports whether the upstream's answers are taken as they come. They are
-// not in an election, though it is too soon to call that an outage.
-func (v View) Up() bool { return v.State == structs.UpstreamUp && v.leaderless == 0 }
-
-// Down reports whether asking is pointless.
-func (v View) Down() bool { return v.State == structs.UpstreamDown }
-
-// Recovering reports whether the upstream is back but not yet trusted.
-func (v View) Recovering() bool { return v.State == structs.UpstreamRecovering }
-
-// Age is how long the upstream has been in its state.
-func (v View) Age() time.Duration { return v.clock.Since(v.Since) }
-
-// Drilling reports whether the upstream is cut on purpose.
-func (v View) Drilling() bool { return v.DrillUntil != 0 }
-
-// Bind returns a context that also ends when the upstream goes down. A request
-// left on its old connection can hang for minutes after the link is back.
-func (v View) Bind(ctx context.Context) (context.Context, context.CancelFunc) {
-	return wait.Within(ctx, v.reachable)
-}
+// ErrDrill is the error of every call while a drill cuts its upstream.
+var ErrDrill = errors.New("cut by a drill")
 
 // Monitor holds one upstream's state. Run keeps it current.
 type Monitor struct {
@@ -103,17 +43,29 @@ type Monitor struct {
 	Busy func() bool
 	// Optional, if set before Run, marks an upstream that the node may not have.
 	Optional bool
+	// Peers, if set before Run, are the node's upstreams. They tend to share a
+	// link, so what happens to one is a reason to probe the others.
+	Peers []*Monitor
 
 	clock *clock.Clock
 	table *durable.Table[health]
 	log   hclog.Logger
-	poke  chan struct{}
+	poke  chan struct{} // a probe is wanted
+	wake  chan struct{} // the time of the next one may have changed
+	born  time.Time
+
+	// These belong to listen.go, and change with every read.
+	sent, received          atomic.Uint64
+	heard                   atomic.Int64 // since born
+	generation, silentBelow atomic.Int64
 
 	mu      sync.Mutex
 	view    View
 	changed chan struct{}
-	cancel  context.CancelFunc
-	verdict chan struct{} // closed when the next probe to start has finished
+	cut     context.CancelFunc
+	verdict chan struct{} // closed when the next check to start has finished
+	probed  time.Time     // when the last probe began
+	trips   roundTrips
 }
 
 // New returns a Monitor that goes on from the state it last saved.
@@ -124,15 +76,17 @@ func New(id ID, file *durable.File, clk *clock.Clock, log hclog.Logger) *Monitor
 		table:   durable.NewTable[health](file, durable.Upstreams),
 		log:     log.With("upstream", id.String()),
 		poke:    make(chan struct{}, 1),
+		wake:    make(chan struct{}, 1),
+		born:    time.Now(),
 		changed: make(chan struct{}),
 	}
 	saved, ok := m.table.Get(id.String())
 	if !ok {
 		saved.Healthy = m.clock.Now()
 	}
-	// Until the first probe, requests are tried. If the last run ended in an
-	// outage, they are tried with the caution of a recovery.
-	m.view = View{health: saved, Changed: m.changed, clock: clk}
+	// If the last run ended in an outage, this one begins with the caution of a
+	// recovery.
+	m.view = View{health: saved, Changed: m.changed, interval: defaultInterval, clock: clk}
 	m.view.State = structs.UpstreamRecovering
 	if !ok || saved.State == structs.UpstreamUp {
 		m.view.State = structs.UpstreamUp
@@ -140,8 +94,18 @@ func New(id ID, file *durable.File, clk *clock.Clock, log hclog.Logger) *Monitor
 	if saved.State != structs.UpstreamDown {
 		m.view.Since = m.clock.Now()
 	}
-	m.view.reachable, m.cancel = context.WithCancel(context.Background())
+	m.view.uncut, m.cut = context.WithCancel(context.Background())
 	return m
+}
+
+// SetInterval sets how long the upstream may be silent before it is probed.
+func (m *Monitor) SetInterval(d time.Duration) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.view.interval != d {
+		m.view.interval = d
+		nudge(m.wake)
+	}
 }
 
 // View returns the present state.
@@ -157,52 +121,44 @@ func (m *Monitor) Changed() <-chan struct{} { return m.View().Changed }
 // Absent reports whether the node seems not to have this upstream at all.
 func (m *Monitor) Absent() bool { return m.Optional && !m.View().Seen }
 
-// Settled waits for the first probe, and returns the state.
+// Settled waits for the first verdict, and returns the state.
 func (m *Monitor) Settled(ctx context.Context) View {
 	for {
-		view := m.View()
-		if view.Probed {
-			return view
-		}
-		select {
-		case <-view.Changed:
-		case <-ctx.Done():
+		if view := m.View(); view.Probed || !wait.For(ctx, wait.Forever, view.Changed) {
 			return view
 		}
 	}
 }
 
-// Confirm returns the state after a fresh probe, or at once if it is down.
-func (m *Monitor) Confirm(ctx context.Context) View {
+// Answered takes a reply that only a working cluster can give.
+func (m *Monitor) Answered() {
 	m.mu.Lock()
-	view := m.view
-	if m.verdict == nil {
-		m.verdict = make(chan struct{})
+	defer m.mu.Unlock()
+	if m.view.Drilling() {
+		return
 	}
-	verdict := m.verdict
-	m.mu.Unlock()
-	if !view.Down() {
-		m.Poke()
-		select {
-		case <-verdict:
-		case <-view.reachable.Done():
-		case <-ctx.Done():
+	now := m.clock.Now()
+	m.view.Healthy, m.view.Seen, m.view.leaderless = now, true, 0
+	switch {
+	case m.view.Down():
+		m.log.Warn("upstream is back and recovering", "down_for", now.Sub(m.view.Since).Round(time.Second))
+		m.view.Epoch = m.generation.Load()
+		m.enterLocked(structs.UpstreamRecovering, now)
+		for _, peer := range m.Peers {
+			if peer != m {
+				nudge(peer.poke)
+			}
 		}
-	}
-	return m.View()
-}
-
-// Poke asks for a probe soon.
-func (m *Monitor) Poke() {
-	select {
-	case m.poke <- struct{}{}:
+	case !m.view.Probed:
+		m.enterLocked(m.view.State, now)
 	default:
+		m.table.SetLater(m.String(), m.view.health)
 	}
 }
 
 // Drill cuts the upstream for d. Zero ends a drill.
 func (m *Monitor) Drill(d time.Duration) {
-	defer m.Poke()
+	defer nudge(m.poke)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if d == 0 {
@@ -210,8 +166,35 @@ func (m *Monitor) Drill(d time.Duration) {
 		return
 	}
 	m.view.DrillUntil = m.clock.Now().Add(d)
-	m.failLocked(errDrill)
+	m.generation.Add(1)
+	m.failLocked(ErrDrill)
+	m.cut()
 	m.announceLocked()
+}
+
+// drillLeft returns how long a drill goes on, and ends one whose time is up.
+func (m *Monitor) drillLeft() time.Duration {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	left := max(m.view.DrillUntil.Sub(m.clock.Now()), 0)
+	if m.view.Drilling() && left == 0 {
+		m.view.DrillUntil = 0
+		m.view.uncut, m.cut = context.WithCancel(context.Background())
+		m.announceLocked()
+	}
+	return left
+}
+
+// finishRecovery calls the upstream up, once it has stayed and nothing is Busy.
+func (m *Monitor) finishRecovery() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if steady := m.view.Healthy.Sub(m.view.Since); m.view.Recovering() && steady >= Recovery &&
+		(m.view.Age() >= maxRecovery || m.Busy == nil || !m.Busy()) {
+		m.view.Cause = ""
+		m.log.Info("upstream is up")
+		m.enterLocked(structs.UpstreamUp, m.clock.Now())
+	}
 }
 
 func (m *Monitor) failLocked(cause error) {
@@ -224,11 +207,9 @@ func (m *Monitor) failLocked(cause error) {
 		since = saved.Since // the last run's outage goes on
 	}
 	m.enterLocked(structs.UpstreamDown, since)
-	m.cancel()
-	if m.Optional && !m.view.Seen {
-		return
+	if m.view.Seen || !m.Optional {
+		m.log.Warn("upstream is down; running tasks are served from the cache where policy allows", "cause", cause)
 	}
-	m.log.Warn("upstream is down; running tasks are served from the cache where policy allows", "cause", cause)
 }
 
 func (m *Monitor) enterLocked(state structs.UpstreamState, since clock.Instant) {
@@ -241,4 +222,11 @@ func (m *Monitor) announceLocked() {
 	close(m.changed)
 	m.changed = make(chan struct{})
 	m.view.Changed = m.changed
+}
+
+func nudge(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
 }

@@ -30,12 +30,8 @@ func TestAnOutageGoesThroughRecovering(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		n := node.New(t, policy.Policy{})
 		u := n.Upstream(upstream.Servers)
-		bound, cancel := u.View().Bind(t.Context())
-		defer cancel()
-
 		u.Fail(errRefused)
 		must.True(t, u.Confirm(t.Context()).Down())
-		<-bound.Done()
 		time.Sleep(time.Hour)
 		must.Between(t, time.Hour, n.Clock.Since(u.View().Healthy), time.Hour+2*time.Second)
 
@@ -50,7 +46,7 @@ func TestAStallIsNoticedAndItsEndToo(t *testing.T) {
 		n := node.New(t, policy.Policy{})
 		m, stalled := n.Monitor(upstream.Servers), atomic.Bool{}
 		n.Go(func(ctx context.Context) {
-			m.Run(ctx, func(ctx context.Context) error {
+			m.Run(ctx, func(ctx context.Context, _ bool) error {
 				if stalled.Load() {
 					<-ctx.Done() // for good, as after dropped packets
 				}
@@ -86,7 +82,7 @@ func TestFailingRequestsCauseFewProbes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		n := node.New(t, policy.Policy{})
 		m, probes := n.Monitor(upstream.Servers), atomic.Int64{}
-		n.Go(func(ctx context.Context) { m.Run(ctx, func(context.Context) error { probes.Add(1); return nil }) })
+		n.Go(func(ctx context.Context) { m.Run(ctx, func(context.Context, bool) error { probes.Add(1); return nil }) })
 		for range 100 {
 			n.Go(func(ctx context.Context) {
 				for ctx.Err() == nil {
@@ -119,7 +115,7 @@ func TestAnOutageGoesOnAcrossARestart(t *testing.T) {
 
 		m := n.Monitor(upstream.Servers)
 		must.False(t, m.View().Up())
-		n.Go(func(ctx context.Context) { m.Run(ctx, func(context.Context) error { return errRefused }) })
+		n.Go(func(ctx context.Context) { m.Run(ctx, func(context.Context, bool) error { return errRefused }) })
 		after := m.Settled(t.Context())
 		must.True(t, after.Down())
 		must.Eq(t, before.Since, after.Since)

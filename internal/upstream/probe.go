@@ -8,146 +8,273 @@ import (
 	"time"
 
 	"github.com/nomad-holdover/holdover/internal/wait"
-	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
 const (
-	// An interval plus a timeout is the longest that a stall goes unnoticed.
-	probeEvery   = 1500 * time.Millisecond
-	probeTimeout = 3 * time.Second
-	// minProbeGap bounds the probes that failing requests can cause.
+	// minProbeGap bounds the probes that lost connections can cause, and
+	// suspectGap those that errors and slow calls can.
 	minProbeGap = 200 * time.Millisecond
-
-	// In an outage probes overlap. A new one starts often, so that the link's
-	// return is seen at once, and each is patient, so that a slow link counts.
-	retryEvery   = time.Second
-	retryTimeout = 8 * time.Second
+	suspectGap  = 3 * time.Second
 
 	// electionGrace lets an ordinary election pass without an outage.
 	electionGrace = 4 * time.Second
 
-	// Recovery is how long an upstream must answer before it is up again.
-	Recovery    = 10 * time.Second
-	maxRecovery = 2 * time.Minute
+	// A link that went quiet once tends to again, and noticing that in time is
+	// what lets its next window be used.
+	alertFor      = 2 * time.Minute
+	alertInterval = 5 * time.Second
+
+	// lastChance lets an old connection's retransmission arrive after a short
+	// gap. Replacing it costs a handshake, and every call that is parked on it.
+	lastChance = time.Second
 )
 
-// Probe returns nil if the upstream can answer queries. It must return when
-// its context ends, and may be called concurrently.
-type Probe func(context.Context) error
+// ErrNoLeader is a probe's word for servers that answer but have no leader.
+var ErrNoLeader = errors.New("no leader")
+
+var errSilent = errors.New("no answer")
+
+// Probe returns nil if the upstream can answer queries. With fresh it asks on a
+// new connection, and if that is better makes it the one in use. It must return
+// when its context ends, and may be called concurrently.
+type Probe func(ctx context.Context, fresh bool) error
+
+// Poke asks for a probe, after a connection was refused or lost.
+func (m *Monitor) Poke() {
+	if !m.View().Down() {
+		nudge(m.poke)
+	}
+}
+
+// Suspect is Poke for lesser evidence, which can go on arriving for hours.
+func (m *Monitor) Suspect() {
+	if m.sinceProbe() >= suspectGap {
+		m.Poke()
+	}
+}
+
+// Look is for an operator who asks now. It waits a moment for a new verdict.
+func (m *Monitor) Look(ctx context.Context) {
+	if m.sinceProbe() >= time.Second {
+		ctx, cancel := context.WithTimeout(ctx, 300*time.Millisecond)
+		defer cancel()
+		m.Confirm(ctx)
+	}
+}
+
+// Confirm asks for a probe, and returns the state after it, or at once if the
+// upstream is down.
+func (m *Monitor) Confirm(ctx context.Context) View {
+	m.mu.Lock()
+	view := m.view
+	if m.verdict == nil {
+		m.verdict = make(chan struct{})
+	}
+	verdict := m.verdict
+	m.mu.Unlock()
+	nudge(m.poke)
+	for !view.Down() && ctx.Err() == nil {
+		select {
+		case <-verdict:
+			return m.View()
+		case <-view.Changed:
+			view = m.View()
+		case <-ctx.Done():
+		}
+	}
+	return view
+}
+
+// LastChance is for a fresh probe that has succeeded. It gives the old
+// connections a moment, and reports whether silent still holds then.
+func (m *Monitor) LastChance(ctx context.Context, silent func() bool) bool {
+	if silent() && !m.View().Down() {
+		wait.For(ctx, lastChance)
+	}
+	return silent()
+}
+
+func (m *Monitor) sinceProbe() time.Duration {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return time.Since(m.probed)
+}
+
+// prober is a Monitor while it runs.
+type prober struct {
+	*Monitor
+	probe      Probe
+	underWay   sync.WaitGroup
+	alertUntil time.Time
+}
 
 // Run probes the upstream until ctx ends.
 func (m *Monitor) Run(ctx context.Context, probe Probe) {
+	p := &prober{Monitor: m, probe: probe}
+	defer p.underWay.Wait()
+	defer func() {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		m.cut()
+	}()
 	for ctx.Err() == nil {
-		if m.View().Down() {
-			m.awaitReturn(ctx, probe)
-		} else {
-			m.check(ctx, probe)
+		var silent bool
+		if !m.View().Down() {
+			silent = errors.Is(p.check(ctx), errSilent)
 		}
 		if m.View().Down() {
-			continue
+			if p.awaitReturn(ctx); silent {
+				p.alertUntil = time.Now().Add(alertFor)
+			}
 		}
-		wait.For(ctx, minProbeGap)
-		pause := probeEvery - minProbeGap
-		if since := m.View().leaderless; since != 0 {
-			pause = min(pause, electionGrace-m.clock.Since(since))
+		p.rest(ctx)
+	}
+}
+
+// rest waits until there is a reason to probe an upstream that is not down.
+func (p *prober) rest(ctx context.Context) {
+	wait.For(ctx, minProbeGap)
+	for ctx.Err() == nil {
+		p.finishRecovery()
+		view := p.View()
+		quiet := view.interval
+		if time.Now().Before(p.alertUntil) {
+			quiet = min(quiet, alertInterval)
+		}
+		due := quiet - min(p.clock.Since(view.Healthy), p.sinceProbe())
+		pause := wait.Forever
+		switch {
+		case view.leaderless != 0:
+			due = min(time.Second-p.sinceProbe(), electionGrace-p.clock.Since(view.leaderless))
+		case view.Recovering() && view.Healthy.Sub(view.Since) < Recovery:
+			due = min(due, Recovery-view.Age())
+		case view.Recovering():
+			pause = time.Second // to ask Busy again
+		}
+		if due <= 0 || view.Down() {
+			return
 		}
 		select {
-		case <-time.After(pause):
-		case <-m.poke:
+		case <-p.poke:
+			return
+		case <-p.wake:
+		case <-time.After(min(due, pause)):
 		case <-ctx.Done():
 		}
 	}
 }
 
-// check probes an upstream that is not down.
-func (m *Monitor) check(ctx context.Context, probe Probe) {
-	m.mu.Lock()
-	verdict := m.verdict
-	m.verdict = nil
-	m.mu.Unlock()
+// check probes an upstream that is not down, and acts on the result.
+func (p *prober) check(ctx context.Context) error {
+	p.mu.Lock()
+	verdict, before := p.verdict, p.view
+	p.verdict = nil
+	p.mu.Unlock()
 	if verdict != nil {
 		defer close(verdict)
 	}
+	err := p.ask(ctx, before)
 
-	err := attempt(ctx, probe, probeTimeout)
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	now := m.clock.Now()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	now, election := p.clock.Now(), errors.Is(err, ErrNoLeader) && before.Probed
 	switch {
-	case ctx.Err() != nil || m.view.Down(): // stopping, or a drill began meanwhile
-	case err == nil:
-		m.succeedLocked()
-	case errors.Is(err, ErrNoLeader) && m.view.Probed && m.view.leaderless == 0:
-		m.view.leaderless = now
-	case errors.Is(err, ErrNoLeader) && m.view.Probed && now.Sub(m.view.leaderless) < electionGrace:
+	case err == nil || ctx.Err() != nil || p.view.Down(): // a drill may have begun
+	case errors.Is(err, errSilent) && p.view.Healthy > before.Healthy && now.Sub(p.view.Healthy) < before.Patience():
+		// The probe is stuck in a queue that others get through.
+	case election && p.view.leaderless == 0:
+		p.view.leaderless = now
+	case election && now.Sub(p.view.leaderless) < electionGrace:
 	default:
-		m.failLocked(err)
-	}
-}
-
-// awaitReturn probes an upstream that is down until it answers.
-func (m *Monitor) awaitReturn(ctx context.Context, probe Probe) {
-	var probes sync.WaitGroup
-	defer probes.Wait()
-	ctx, returned := context.WithCancel(ctx)
-	defer returned()
-
-	for ctx.Err() == nil {
-		if !m.stillDrilling() {
-			probes.Go(func() {
-				err := attempt(ctx, probe, retryTimeout)
-				m.mu.Lock()
-				defer m.mu.Unlock()
-				switch {
-				case ctx.Err() != nil || m.view.Drilling():
-				case err != nil:
-					m.failLocked(err)
-				default:
-					m.succeedLocked()
-					returned()
-				}
-			})
-		}
-		wait.For(ctx, retryEvery)
-	}
-}
-
-func (m *Monitor) stillDrilling() bool {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.view.Drilling() && m.view.DrillUntil <= m.clock.Now() {
-		m.view.DrillUntil = 0
-		m.announceLocked()
-	}
-	return m.view.Drilling()
-}
-
-func (m *Monitor) succeedLocked() {
-	now := m.clock.Now()
-	m.view.Healthy, m.view.Seen, m.view.leaderless = now, true, 0
-	steady := now.Sub(m.view.Since)
-	switch {
-	case m.view.Down():
-		m.view.reachable, m.cancel = context.WithCancel(context.Background())
-		m.log.Warn("upstream is back and recovering", "down_for", steady.Round(time.Second))
-		m.enterLocked(structs.UpstreamRecovering, now)
-	case !m.view.Probed:
-		m.enterLocked(m.view.State, now)
-	case m.view.Recovering() && (steady >= maxRecovery || steady >= Recovery && (m.Busy == nil || !m.Busy())):
-		m.view.Cause = ""
-		m.log.Info("upstream is up")
-		m.enterLocked(structs.UpstreamUp, now)
-	default:
-		m.table.SetLater(m.String(), m.view.health)
-	}
-}
-
-func attempt(ctx context.Context, probe Probe, timeout time.Duration) error {
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	err := probe(ctx)
-	if err != nil && ctx.Err() != nil && !errors.Is(err, ErrNoLeader) {
-		return fmt.Errorf("no answer within %s", timeout)
+		p.failLocked(err)
 	}
 	return err
+}
+
+// ask probes, and if that fails or is late, again on a new connection.
+func (p *prober) ask(ctx context.Context, view View) error {
+	patience, first := view.Patience(), p.start(ctx, false, linger)
+	if !view.Probed {
+		patience += patience / 3 // its connection is new, and takes longer
+	}
+	err := p.await(ctx, patience, first, nil)
+	if err == nil {
+		return nil
+	}
+	p.silentBelow.Store(p.generation.Add(1))
+	if !view.Probed {
+		return err
+	}
+	if !errors.Is(err, errSilent) {
+		first = nil
+	}
+	for _, peer := range p.Peers {
+		if peer != p.Monitor {
+			peer.Suspect()
+		}
+	}
+	if err = p.await(ctx, patience+patience/3, p.start(ctx, true, linger), first); err == nil && p.OldAreSilent() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.view.Epoch = p.generation.Load()
+		p.announceLocked()
+	}
+	return err
+}
+
+// await returns a probe's result, or nil if an earlier one succeeds first. It
+// goes on waiting for as long as anything is heard.
+func (p *prober) await(ctx context.Context, patience time.Duration, result, earlier <-chan error) error {
+	for began := time.Now(); p.silence(began) < patience; {
+		select {
+		case err := <-result:
+			return err
+		case err := <-earlier:
+			if earlier = nil; err == nil {
+				return nil
+			}
+		case <-time.After(patience - p.silence(began)):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return fmt.Errorf("%w within %s", errSilent, patience.Round(time.Second))
+}
+
+// start sends a probe, whose success counts however late it is. It is given up
+// after hope if nothing at all has been heard by then.
+func (p *prober) start(ctx context.Context, fresh bool, hope time.Duration) <-chan error {
+	began, result := time.Now(), make(chan error, 1)
+	p.mu.Lock()
+	p.probed = began
+	p.mu.Unlock()
+	p.underWay.Go(func() {
+		ctx, cancel := context.WithTimeout(ctx, linger)
+		defer cancel()
+		defer time.AfterFunc(hope, func() {
+			if p.silence(began) >= hope {
+				cancel()
+			}
+		}).Stop()
+		switch err := p.probe(ctx, fresh); {
+		case err == nil:
+			p.Answered()
+			result <- nil
+		case ctx.Err() != nil && !errors.Is(err, ErrNoLeader):
+			result <- errSilent
+		default:
+			p.noteCause(err)
+			result <- err
+		}
+	})
+	return result
+}
+
+// noteCause keeps the cause of an outage current.
+func (p *prober) noteCause(err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.view.Down() && !p.view.Drilling() {
+		p.view.Cause = err.Error()
+	}
 }

@@ -21,7 +21,8 @@ type Outage struct {
 	Seconds int64
 	Cause   string
 	Drill   bool
-	Drops   int // how often the link went down
+	Partial bool `json:",omitempty"` // the upstream was up, and failed only some queries
+	Drops   int  // how often the link went down
 	Tasks   []OutageTask
 }
 

@@ -63,6 +63,9 @@ type Upstream struct {
 	// StaleAnswers counts answers from the cache since the agent started.
 	StaleAnswers uint64
 
+	// FailingQueries counts the queries that it fails although it is up.
+	FailingQueries int
+
 	// BytesSent and BytesReceived count what crossed our connections to the
 	// upstream since the agent started: TLS included, TCP/IP headers not.
 	BytesSent     uint64
@@ -114,6 +117,9 @@ type Query struct {
 	State            State
 	AgeSeconds       int64
 	RemainingSeconds *int64 `json:",omitempty"`
+
+	// Cause is why this query failed, if its upstream is not down.
+	Cause string `json:",omitempty"`
 
 	// Shared marks a Consul query that belongs to the node, not to the task.
 	Shared bool `json:",omitempty"`

@@ -39,12 +39,13 @@ func counter(name, help string, labels ...string) metric {
 var (
 	buildInfo = gauge("build_info", "Always 1; the label is the agent's version.", "version")
 
-	upstreamState = gauge("upstream_state", "1 for the state that the upstream is in, 0 for the others.", "kind", "name", "state")
-	upstreamDrill = gauge("upstream_drill", "1 while a drill cuts the upstream.", "kind", "name")
-	staleAnswers  = counter("stale_answers_total", "Answers served from the cache in the upstream's place.", "kind", "name")
-	sentBytes     = counter("upstream_sent_bytes_total", "Bytes sent to the upstream, with TLS and without TCP/IP headers.", "kind", "name")
-	receivedBytes = counter("upstream_received_bytes_total", "Bytes received from the upstream, with TLS and without TCP/IP headers.", "kind", "name")
-	roundTrip     = gauge("upstream_round_trip_seconds", "Round trip to the upstream; absent until it has been measured.", "kind", "name")
+	upstreamState  = gauge("upstream_state", "1 for the state that the upstream is in, 0 for the others.", "kind", "name", "state")
+	upstreamDrill  = gauge("upstream_drill", "1 while a drill cuts the upstream.", "kind", "name")
+	staleAnswers   = counter("stale_answers_total", "Answers served from the cache in the upstream's place.", "kind", "name")
+	failingQueries = gauge("upstream_failing_queries", "Queries that the upstream fails although it is up.", "kind", "name")
+	sentBytes      = counter("upstream_sent_bytes_total", "Bytes sent to the upstream, with TLS and without TCP/IP headers.", "kind", "name")
+	receivedBytes  = counter("upstream_received_bytes_total", "Bytes received from the upstream, with TLS and without TCP/IP headers.", "kind", "name")
+	roundTrip      = gauge("upstream_round_trip_seconds", "Round trip to the upstream; absent until it has been measured.", "kind", "name")
 
 	tasks        = gauge("tasks", "Tasks on this node, by state.", "state")
 	oldestAge    = gauge("oldest_answer_age_seconds", "Age of the oldest answer that a task runs on; 0 when all are fresh.")
@@ -90,6 +91,7 @@ func (s samples) upstreams(upstreams []structs.Upstream) {
 		}
 		s.add(upstreamDrill, oneIf(!u.DrillUntil.IsZero()), string(u.Kind), u.Name)
 		s.add(staleAnswers, float64(u.StaleAnswers), string(u.Kind), u.Name)
+		s.add(failingQueries, float64(u.FailingQueries), string(u.Kind), u.Name)
 		s.add(sentBytes, float64(u.BytesSent), string(u.Kind), u.Name)
 		s.add(receivedBytes, float64(u.BytesReceived), string(u.Kind), u.Name)
 		if u.RoundTripSeconds > 0 {

@@ -75,6 +75,9 @@ func (a *Adopter) Compare(listed map[string]uint64) {
 	a.wanted.Broadcast()
 }
 
+// Wake has Run look again at what the allocations lack.
+func (a *Adopter) Wake() { a.wanted.Broadcast() }
+
 func (a *Adopter) want(id string) {
 	a.mu.Lock()
 	defer a.mu.Unlock()

@@ -123,11 +123,11 @@ func TestWhatIsNotConsulsAnswerIsNotKept(t *testing.T) {
 		header, value, body string
 		want                gate.Verdict
 	}{
-		"a portal's page":  {200, "Content-Type", "text/html", "<html>", gate.Unreachable},
-		"a balancer's 403": {403, "Content-Type", "text/html", "<html>", gate.Unreachable},
-		"a balancer's 200": {200, "Content-Type", "text/plain", "maintenance", gate.Unreachable},
-		"a balancer's 404": {404, "Content-Type", "text/plain", "no route", gate.Failed},
-		"no leader":        {200, "X-Consul-Knownleader", "false", "[]", gate.Unreachable},
+		"a portal's page":  {200, "Content-Type", "text/html", "<html>", gate.Failed},
+		"a balancer's 403": {403, "Content-Type", "text/html", "<html>", gate.Failed},
+		"a balancer's 200": {200, "Content-Type", "text/plain", "maintenance", gate.Failed},
+		"a balancer's 404": {404, "Content-Type", "text/plain", "no route", gate.Rejected},
+		"no leader":        {200, "X-Consul-Knownleader", "false", "[]", gate.Leaderless},
 		"no servers":       {500, "X-Consul-Index", "5", "No known Consul servers", gate.Failed},
 		"denied":           {403, "Content-Type", "text/plain", "Permission denied", gate.Denied},
 		"no such key":      {404, "X-Consul-Index", "5", "", gate.Answered},

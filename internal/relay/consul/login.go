@@ -1,6 +1,7 @@
 package consul
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"net/http"
@@ -12,7 +13,7 @@ import (
 	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/claims"
 	"github.com/nomad-holdover/holdover/internal/durable"
-	"github.com/nomad-holdover/holdover/internal/gate"
+	"github.com/nomad-holdover/holdover/internal/upstream"
 	"github.com/nomad-holdover/holdover/internal/upstream/httplink"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
@@ -63,7 +64,7 @@ func (l *logins) answer(name string, replayed bool) (first bool) {
 // has to log in. Nomad would fail it on the first error.
 func (r *Relay) Admit(ctx context.Context, allocID string) {
 	if a := r.Tasks.Alloc(allocID); a != nil && slices.Contains(a.ConsulLogins, r.Link.Name) && r.Link.Confirm(ctx).Down() {
-		gate.Await(ctx, r.Link.Monitor, r.Tasks, allocID)
+		r.Gate.Await(ctx, r.Link.Monitor, allocID)
 	}
 }
 
@@ -71,7 +72,7 @@ func (r *Relay) Admit(ctx context.Context, allocID string) {
 func (r *Relay) login(w http.ResponseWriter, in *http.Request) {
 	request, err := r.Link.Read(in)
 	if err != nil {
-		fail(w, err)
+		failure(err).Write(w)
 		return
 	}
 	var asked struct {
@@ -85,22 +86,12 @@ func (r *Relay) login(w http.ResponseWriter, in *http.Request) {
 	name := strings.Join([]string{c.AllocID, c.Task, c.Service, asked.AuthMethod, asked.Meta.RequestedBy, in.URL.RawQuery}, "\n")
 	given, spent := r.Identities.Given(asked.BearerToken)
 	stored, replayable := r.logins.table.Get(name)
-	replayable = replayable && given && r.Tasks.Alloc(c.AllocID).Started()
-
-	var reply *httplink.Reply
-	ctx, view := in.Context(), r.Link.View()
-	if replayable {
-		var cancel context.CancelFunc
-		ctx, cancel = view.Bind(ctx)
-		defer cancel()
-	}
-	if !replayable || !view.Down() {
-		reply, err = request.Send(ctx, r.Link.Traffic)
-	}
+	replayable = replayable && given && r.Gate.ServesAlloc(c.AllocID, "Consul login", r.Link.View().Healthy)
+	reply := r.send(in.Context(), request, replayable)
 
 	var granted struct{ SecretID string }
 	switch {
-	case reply != nil && reply.Status == http.StatusOK && json.Unmarshal(reply.Body, &granted) == nil && granted.SecretID != "":
+	case reply.Status == http.StatusOK && json.Unmarshal(reply.Body, &granted) == nil && granted.SecretID != "":
 		if strings.HasPrefix(asked.Meta.RequestedBy, "nomad_") {
 			r.attribute(c, given, granted.SecretID)
 		}
@@ -109,14 +100,32 @@ func (r *Relay) login(w http.ResponseWriter, in *http.Request) {
 			r.logins.answer(name, false)
 		}
 		r.Tasks.Sync()
-	case replayable && (spent || !r.Link.Confirm(in.Context()).Up()) && r.logins.answer(name, true):
+	case replayable && (spent || reply.Busy() || !r.Link.Confirm(in.Context()).Up()) && r.logins.answer(name, true):
 		reply = stored.reply()
 	}
-	if reply == nil {
-		fail(w, err)
-		return
-	}
 	reply.Write(w)
+}
+
+// send forwards a request. If there is a reply to replay, it does not wait out a
+// silent link.
+func (r *Relay) send(ctx context.Context, request httplink.Request, replayable bool) *httplink.Reply {
+	forward := func(ctx context.Context) *httplink.Reply {
+		reply, err := r.Link.Send(ctx, request)
+		if err != nil {
+			return failure(err)
+		}
+		return reply
+	}
+	if !replayable {
+		return forward(ctx)
+	}
+	reply, _ := upstream.Try(ctx, r.Link.Monitor, forward)
+	return cmp.Or(reply, failure(nil))
+}
+
+// Purge drops the logins of the allocations that unwanted picks.
+func (r *Relay) Purge(unwanted func(allocID string) bool) {
+	r.logins.table.Keep(func(_ string, stored login) bool { return !unwanted(stored.AllocID) })
 }
 
 // attribute names a token's task. Anyone can log in through this port, so
@@ -130,9 +139,9 @@ func (r *Relay) attribute(c claims.Claims, given bool, token string) {
 }
 
 // checkReplayedToken answers the check that Nomad makes after a login, if that
-// login was replayed and Consul is still away.
+// login was replayed and Consul still fails.
 func (r *Relay) checkReplayedToken(w http.ResponseWriter, in *http.Request) (answered bool) {
-	if !r.Link.View().Down() || !in.URL.Query().Has("stale") {
+	if !in.URL.Query().Has("stale") {
 		return false
 	}
 	for name, stored := range r.logins.table.All() {
@@ -143,7 +152,12 @@ func (r *Relay) checkReplayedToken(w http.ResponseWriter, in *http.Request) (ans
 		}
 		r.logins.mu.Unlock()
 		if due {
-			stored.reply().Write(w)
+			request, _ := r.Link.Read(in) // a GET has no body to fail on
+			reply := r.send(in.Context(), request, true)
+			if reply.Busy() {
+				reply = stored.reply()
+			}
+			reply.Write(w)
 			return true
 		}
 	}

@@ -1,10 +1,8 @@
 package consul
 
 import (
-	"bytes"
+	"cmp"
 	"context"
-	"encoding/json"
-	"errors"
 	"net/http"
 	"net/url"
 	"path"
@@ -23,13 +21,8 @@ const (
 	maxWait     = 10 * time.Minute
 )
 
-const localTimeout = 2 * time.Second
-
-// keptHeaders are replayed as recorded. An index of our own invention would be
-// sent to Consul later, and hide real changes.
-var keptHeaders = []string{"Content-Type", "X-Consul-Index", "X-Consul-Knownleader", "X-Consul-Lastcontact"}
-
-func (r *Relay) query(w http.ResponseWriter, in *http.Request, label servicecache.Label, owner servicecache.Owner) {
+// templateQuery sends a template's query through the gate.
+func (r *Relay) templateQuery(w http.ResponseWriter, in *http.Request, label servicecache.Label, owner servicecache.Owner) {
 	if !r.Tasks.Protects(owner) && !r.Tasks.Replaying() {
 		r.proxy.ServeHTTP(w, in)
 		return
@@ -41,51 +34,51 @@ func (r *Relay) query(w http.ResponseWriter, in *http.Request, label servicecach
 	}
 	request, err := r.Link.Read(in)
 	if err != nil {
-		fail(w, err)
+		failure(err).Write(w)
 		return
 	}
-	if reply := r.askLocalAgent(in, request); reply != nil {
-		reply.Write(w)
-		return
-	}
-	params := in.URL.Query()
-	credential := ""
-	if owner == shared {
-		// The same query under another token, or under none, is another query.
-		credential = in.Header.Get("X-Consul-Token") + "\n" + in.Header.Get("Authorization")
-	}
+	gate.Resolve(in.Context(), r.Gate, r.query(owner, label, in.URL.Path, request)).Write(w)
+}
 
-	var reply *httplink.Reply
-	q := &gate.Query{
-		Upstream: r.Link.Monitor,
-		Owner:    owner,
-		Label:    label,
-		Digest: servicecache.Sum(credential, in.URL.Path, without(params, "index", "wait", "stale"),
-			in.Header.Get("X-Consul-Namespace"), in.Header.Get("X-Consul-Partition")),
-		Wait:      defaultWait,
+func (r *Relay) query(owner servicecache.Owner, label servicecache.Label, path string, request httplink.Request) *gate.Query[*httplink.Reply] {
+	params, header := request.URL.Query(), request.Header
+	name := func(credential string) servicecache.Digest {
+		return servicecache.Sum(credential, path, without(params, "index", "wait", "stale"), header.Get("X-Consul-Namespace"), header.Get("X-Consul-Partition"))
+	}
+	// The same query under another token, or under none, is another query. A
+	// task's own are found under the task, whichever token it has by now.
+	withToken := name(header.Get("X-Consul-Token") + "\n" + header.Get("Authorization"))
+	q := &gate.Query[*httplink.Reply]{
+		Upstream:  r.Link.Monitor,
+		Owner:     owner,
+		Digest:    withToken,
+		Label:     label,
 		HasLeader: true,
-		Fetch: func(ctx context.Context, mode gate.Mode) gate.Result {
-			reply, err = inMode(request, params, mode).Send(ctx, r.Link.Traffic)
-			return judge(in.URL.Path, reply, err)
-		},
+		Harmless:  true,
+		Replay:    replay,
+		Failure:   func() *httplink.Reply { return failure(nil) },
 	}
-	q.MinIndex, _ = strconv.ParseUint(params.Get("index"), 10, 64)
-	if wait, err := time.ParseDuration(params.Get("wait")); err == nil && wait > 0 {
-		q.Wait = min(wait, maxWait)
+	if owner != shared {
+		q.Digest = name("")
 	}
-
-	switch source, cached := r.Gate.Resolve(in.Context(), q); {
-	case source == gate.Cache:
-		replay := httplink.Reply{Status: cached.Status, Header: http.Header{}, Body: cached.Body}
-		for i := 0; i+1 < len(cached.Header); i += 2 {
-			replay.Header.Set(cached.Header[i], cached.Header[i+1])
+	if q.MinIndex, _ = strconv.ParseUint(params.Get("index"), 10, 64); q.MinIndex > 0 {
+		wait, _ := time.ParseDuration(params.Get("wait"))
+		q.Wait = min(cmp.Or(max(wait, 0), defaultWait), maxWait)
+	}
+	q.Fetch = func(ctx context.Context, mode gate.Mode) (reply *httplink.Reply, _ gate.Result) {
+		var err error
+		if request := inMode(request, mode); q.MinIndex > 0 {
+			reply, err = r.watches.send(ctx, withToken, request, q.Wait)
+		} else {
+			reply, err = r.Link.Send(ctx, request) // a first render shares nothing
 		}
-		replay.Write(w)
-	case source == gate.Upstream && reply != nil:
-		reply.Write(w)
-	default:
-		fail(w, err)
+		result := judge(path, reply, err)
+		if err != nil {
+			reply = failure(err)
+		}
+		return reply, result
 	}
+	return q
 }
 
 func cleanPath(p string) string {
@@ -95,25 +88,13 @@ func cleanPath(p string) string {
 	return path.Clean(p)
 }
 
-// askLocalAgent gets agent/self from an agent that has only lost its servers.
-// Nomad's own fingerprint is the same request, and must not be held.
-func (r *Relay) askLocalAgent(in *http.Request, request httplink.Request) *httplink.Reply {
-	if in.URL.Path != "/v1/agent/self" || r.Link.View().Up() {
-		return nil
-	}
-	ctx, cancel := context.WithTimeout(in.Context(), localTimeout)
-	defer cancel()
-	if reply, err := request.Send(ctx, r.Link.Traffic); judge(in.URL.Path, reply, err).Verdict == gate.Answered {
-		return reply
-	}
-	return nil
-}
-
-func inMode(request httplink.Request, params url.Values, mode gate.Mode) httplink.Request {
-	target := *request.URL
+func inMode(request httplink.Request, mode gate.Mode) httplink.Request {
+	target, params := *request.URL, request.URL.Query()
 	switch mode {
-	case gate.Immediate:
-		target.RawQuery = without(params, "index")
+	case gate.AsAsked:
+		request.Blocks = params.Has("index")
+	case gate.Immediate, gate.Beside:
+		target.RawQuery, request.Aside = without(params, "index"), mode == gate.Beside
 	case gate.FromLeader:
 		target.RawQuery = without(params, "index", "stale")
 	}
@@ -130,52 +111,4 @@ func without(params url.Values, names ...string) string {
 		rest.Del(name)
 	}
 	return rest.Encode()
-}
-
-func judge(path string, reply *httplink.Reply, err error) gate.Result {
-	if errors.Is(err, httplink.ErrTooLarge) {
-		return gate.Result{Verdict: gate.Unstorable}
-	}
-	if err != nil || reply.Status/100 != 3 && strings.HasPrefix(reply.Header.Get("Content-Type"), "text/html") {
-		return gate.Result{Verdict: gate.Unreachable} // Consul's API sends no pages; balancers do
-	}
-	index, _ := strconv.ParseUint(reply.Header.Get("X-Consul-Index"), 10, 64)
-	noSuchKey := reply.Status == http.StatusNotFound && index > 0 && strings.HasPrefix(path, "/v1/kv/")
-	switch {
-	case reply.Status == http.StatusForbidden:
-		return gate.Result{Verdict: gate.Denied}
-	case reply.Status != http.StatusOK && !noSuchKey:
-		return gate.Result{Verdict: gate.Failed}
-	case !noSuchKey && !json.Valid(reply.Body):
-		return gate.Result{Verdict: gate.Unreachable}
-	case reply.Header.Get("X-Consul-Knownleader") == "false" && namesLeader(path):
-		return gate.Result{Verdict: gate.Unreachable}
-	}
-
-	answer := servicecache.Answer{Status: reply.Status, Body: reply.Body, Index: index, Content: content(path, reply.Body)}
-	switch string(bytes.TrimSpace(reply.Body)) {
-	case "", "[]", "{}", "null":
-		answer.Empty = true
-	}
-	for _, name := range keptHeaders {
-		if value := reply.Header.Get(name); value != "" {
-			answer.Header = append(answer.Header, name, value)
-		}
-	}
-	return gate.Result{Verdict: gate.Answered, Answer: answer}
-}
-
-// namesLeader reports whether a path's replies say truly that there is no leader.
-// The agent's own never have one, nor do health queries since Consul 1.10 streams them.
-func namesLeader(path string) bool {
-	return strings.HasPrefix(path, "/v1/kv/") || strings.HasPrefix(path, "/v1/catalog/")
-}
-
-// content leaves out the agent's statistics, which change at every request.
-func content(path string, body []byte) servicecache.Digest {
-	var self struct{ Config json.RawMessage }
-	if path == "/v1/agent/self" && json.Unmarshal(body, &self) == nil {
-		body = self.Config
-	}
-	return servicecache.Sum(body)
 }

@@ -7,20 +7,16 @@ package consul
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"log"
 	"net/http"
 	"net/http/httputil"
-	"strings"
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/durable"
 	"github.com/nomad-holdover/holdover/internal/gate"
-	"github.com/nomad-holdover/holdover/internal/upstream"
 	"github.com/nomad-holdover/holdover/internal/upstream/httplink"
 )
 
@@ -42,18 +38,21 @@ type Config struct {
 // Relay is the http.Handler for one Consul cluster.
 type Relay struct {
 	Config
-	proxy  *httputil.ReverseProxy
-	logins *logins
+	proxy   *httputil.ReverseProxy
+	logins  *logins
+	watches watches
 }
 
 // New returns a Relay.
 func New(config Config) *Relay {
 	r := &Relay{Config: config, logins: openLogins(config.File, config.Link.Name, config.Tasks)}
+	r.watches = watches{link: r.Link, open: map[watchKey]*watch{}}
+	r.Link.Vouches = vouches
 	r.proxy = &httputil.ReverseProxy{
-		Transport:     r.Link.Traffic,
+		Transport:     r.Link,
 		FlushInterval: -1,
 		ErrorLog:      log.New(io.Discard, "", 0), // it would log paths, and tokens in them
-		ErrorHandler:  func(w http.ResponseWriter, _ *http.Request, err error) { fail(w, err) },
+		ErrorHandler:  func(w http.ResponseWriter, _ *http.Request, err error) { failure(err).Write(w) },
 		Rewrite: func(p *httputil.ProxyRequest) {
 			p.Out.URL, p.Out.Host = r.Link.URL(p.In.URL), ""
 			for _, name := range []string{"Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto"} {
@@ -76,44 +75,20 @@ func (r *Relay) ServeHTTP(w http.ResponseWriter, in *http.Request) {
 	case in.Method == http.MethodGet && in.URL.Path == "/v1/acl/token/self" && r.checkReplayedToken(w, in):
 	default:
 		if label, owner, ok := r.recognise(in); ok {
-			r.query(w, in, label, owner)
+			r.templateQuery(w, in, label, owner)
 		} else {
 			r.proxy.ServeHTTP(w, in)
 		}
 	}
 }
 
-// probe asks for the leader, since a local agent answers much else with its
-// servers gone.
-func (r *Relay) probe(ctx context.Context) error {
-	request := r.Link.Request(http.MethodGet, "/v1/status/leader", "")
-	if user, password, _ := strings.Cut(r.Auth, ":"); r.Auth != "" {
-		(&http.Request{Header: request.Header}).SetBasicAuth(user, password)
-	}
-	reply, err := request.Send(ctx, r.Link.Probes)
-	if err != nil {
-		return err
-	}
-	var leader string
-	switch {
-	case reply.Status == http.StatusInternalServerError && strings.Contains(string(reply.Body), "No cluster leader"):
-		return upstream.ErrNoLeader
-	case reply.Status == http.StatusBadRequest && strings.Contains(string(reply.Body), "HTTPS server"):
-		return errors.New("TLS failure: Consul expects https; set consul.ssl")
-	case reply.Status != http.StatusOK || json.Unmarshal(reply.Body, &leader) != nil:
-		return fmt.Errorf("HTTP %d instead of a leader", reply.Status)
-	case leader == "":
-		return upstream.ErrNoLeader
-	}
-	return nil
-}
-
-func fail(w http.ResponseWriter, err error) {
+// failure is our own error.
+func failure(err error) *httplink.Reply {
 	message := "holdover: Consul unreachable; see `holdover status`"
 	if errors.Is(err, httplink.ErrTooLarge) {
 		message = err.Error()
 	}
-	http.Error(w, message, http.StatusBadGateway)
+	return &httplink.Reply{Status: http.StatusBadGateway, Header: http.Header{"Content-Type": {"text/plain; charset=utf-8"}}, Body: []byte(message + "\n")}
 }
 
 // shared is the owner of queries that name no task.

@@ -12,8 +12,12 @@ import (
 	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
 )
 
-// heartbeatSlack is how late a heartbeat can be on a busy client.
-const heartbeatSlack = 15 * time.Second
+const (
+	// heartbeatSlack is how late a heartbeat can be on a busy client.
+	heartbeatSlack = 15 * time.Second
+	// leastGrace is below any heartbeat_grace that servers can work with.
+	leastGrace = 2 * time.Second
+)
 
 // These make the client register again, by their last three words. That is the
 // one call that takes an expired identity, or a node that the servers have
@@ -27,9 +31,13 @@ var (
 // answered locally: the scheduler's view of the node must stay true.
 func (r *Relay) nodeHeartbeat(method string) Handler {
 	return func(ctx context.Context, request rpcwire.Value) (rpcwire.Value, error) {
-		r.heartbeat.Store(0)
+		due := clock.Instant(r.heartbeat.Swap(0))
 		token := request.Get("AuthToken").Text()
 		reply, err := r.Link.Call(ctx, method, request)
+		if nomadlink.Lost(err) {
+			// We may have changed server under it, and the client would sleep up to 30 s.
+			reply, err = r.Link.Call(ctx, method, request)
+		}
 		if err != nil {
 			r.Link.Node.HeartbeatFailed()
 			switch {
@@ -50,6 +58,9 @@ func (r *Relay) nodeHeartbeat(method string) Handler {
 			servers = append(servers, server.Get("RPCAdvertiseAddr").Text())
 		}
 		r.Link.Remember(servers)
+		if r.Link.Clock.Now() > due.Add(leastGrace-heartbeatSlack) {
+			r.Link.Node.HeartbeatFailed() // it is late, and the servers may have given up on the node
+		}
 		r.Link.Node.HeartbeatAccepted(cmp.Or(reply.Get("SignedIdentity").Text(), token))
 		ttl := time.Duration(reply.Get("HeartbeatTTL").Uint())
 		now := r.Link.Clock.Now()

@@ -1,6 +1,7 @@
 package nomad
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -34,41 +35,43 @@ var queries = map[string]shape{
 // templateQuery sends a template's query through the gate. An operator's or an
 // application's use of the same method is only forwarded.
 func (r *Relay) templateQuery(method string, shape shape) Handler {
-	return func(ctx context.Context, request rpcwire.Value) (reply rpcwire.Value, err error) {
+	return func(ctx context.Context, request rpcwire.Value) (rpcwire.Value, error) {
 		owner, isTemplate := r.asker(ctx, request)
 		if !isTemplate {
 			return r.Link.Call(ctx, method, request)
 		}
-
-		var result gate.Result
-		q := &gate.Query{
-			Upstream:  r.Link.Monitor,
-			Owner:     owner,
-			Digest:    servicecache.Sum(method), // the token check depends on the token alone, and never blocks
-			HasLeader: true,
-			Fetch: func(ctx context.Context, mode gate.Mode) gate.Result {
-				reply, err = r.Link.Call(ctx, method, inMode(request, mode))
-				result = shape.judge(reply, err)
-				return result
-			},
-		}
-		if shape.function != "" {
-			q.Digest = digest(method, request)
-			q.Label = templates.Label(shape.function, request.Get(shape.argument).Text())
-			q.MinIndex = request.Get("MinQueryIndex").Uint()
-			if q.Wait = time.Duration(request.Get("MaxQueryTime").Uint()); q.Wait <= 0 || q.Wait > maxWait {
-				q.Wait = maxWait
-			}
-		}
-
-		switch source, cached := r.Gate.Resolve(ctx, q); {
-		case source == gate.Cache:
-			return cached.Body, nil
-		case source == gate.Nothing || result.Verdict == gate.Unreachable && r.Tasks.Protects(owner):
-			return nil, r.Link.Unreachable()
-		}
-		return reply, err
+		reply := gate.Resolve(ctx, r.Gate, r.query(owner, method, shape, request))
+		return reply.Body, reply.Err
 	}
+}
+
+func (r *Relay) query(owner servicecache.Owner, method string, shape shape, request rpcwire.Value) *gate.Query[nomadlink.Reply] {
+	q := &gate.Query[nomadlink.Reply]{
+		Upstream:  r.Link.Monitor,
+		Owner:     owner,
+		Digest:    servicecache.Sum(method), // the token check depends on the token alone, and never blocks
+		HasLeader: true,
+		Harmless:  true,
+		Fetch: func(ctx context.Context, mode gate.Mode) (nomadlink.Reply, gate.Result) {
+			body, err := r.Link.Call(ctx, method, inMode(request, mode))
+			result := shape.judge(body, err)
+			if nomadlink.Unanswered(err) && r.Tasks.Protects(owner) {
+				err = r.Link.Unreachable()
+			}
+			return nomadlink.NewReply(body, err), result
+		},
+		Replay:  func(a servicecache.Answer) (nomadlink.Reply, bool) { return nomadlink.Reply{Body: a.Body}, true },
+		Failure: func() nomadlink.Reply { return nomadlink.Reply{Err: r.Link.Unreachable()} },
+	}
+	if shape.function == "" {
+		return q
+	}
+	q.Digest = digest(method, request)
+	q.Label = templates.Label(shape.function, request.Get(shape.argument).Text())
+	if q.MinIndex = request.Get("MinQueryIndex").Uint(); q.MinIndex > 0 {
+		q.Wait = min(cmp.Or(time.Duration(request.Get("MaxQueryTime").Uint()), maxWait), maxWait)
+	}
+	return q
 }
 
 // asker returns the task behind a template's query. Templates use the task's
@@ -99,35 +102,10 @@ func digest(method string, request rpcwire.Value) servicecache.Digest {
 
 func inMode(request rpcwire.Value, mode gate.Mode) rpcwire.Value {
 	switch mode {
-	case gate.Immediate:
+	case gate.Immediate, gate.Beside:
 		return request.Without("MinQueryIndex")
 	case gate.FromLeader:
 		return request.Without("MinQueryIndex", "AllowStale")
 	}
 	return request
-}
-
-func (s shape) judge(reply rpcwire.Value, err error) gate.Result {
-	switch {
-	case nomadlink.Unanswered(err):
-		return gate.Result{Verdict: gate.Unreachable}
-	case nomadlink.Denied(err):
-		return gate.Result{Verdict: gate.Denied}
-	case err != nil:
-		return gate.Result{Verdict: gate.Failed}
-	case s.function != "" && !reply.Get("KnownLeader").Bool():
-		// It may come from the old snapshot of a server that has just restarted.
-		return gate.Result{Verdict: gate.Unreachable}
-	}
-	result := reply.Get(s.result)
-	if s.function == "" {
-		result = result.Without("RemoteIP", "TLSName") // they describe the connection
-	}
-	answer := servicecache.Answer{
-		Body:    reply,
-		Index:   reply.Get("Index").Uint(),
-		Empty:   result.Empty(),
-		Content: servicecache.Sum(result.Canonical()),
-	}
-	return gate.Result{Verdict: gate.Answered, Answer: answer}
 }

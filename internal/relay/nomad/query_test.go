@@ -45,16 +45,17 @@ func TestAQueryIsNamedByWhatCanChangeItsAnswer(t *testing.T) {
 func TestOnlyAServerWithALeaderGivesAnAnswer(t *testing.T) {
 	read := queries["Variables.Read"]
 	reply := rpcwire.Map{"Index": rpcwire.Uint(7), "Data": rpcwire.Nil}.Value()
-	must.Eq(t, gate.Unreachable, read.judge(reply, nil).Verdict)
+	must.Eq(t, gate.Leaderless, read.judge(reply, nil).Verdict)
 
 	missing := read.judge(reply.With("KnownLeader", rpcwire.Bool(true)), nil)
 	must.Eq(t, gate.Answered, missing.Verdict)
 	must.True(t, missing.Answer.Empty)
 
 	for err, want := range map[error]gate.Verdict{
-		errors.New("refused"): gate.Unreachable,
-		nomadlink.RemoteError("rpc error: No cluster leader"): gate.Unreachable,
+		errors.New("refused"): gate.Failed,
+		nomadlink.RemoteError("rpc error: No cluster leader"): gate.Failed,
 		nomadlink.RemoteError("rpc error: Permission denied"): gate.Denied,
+		nomadlink.RemoteError("RPC Error:: 400,bad choose"):   gate.Rejected,
 		nomadlink.RemoteError("No path to region"):            gate.Failed,
 	} {
 		must.Eq(t, want, read.judge(nil, err).Verdict, must.Sprint(err))

@@ -164,7 +164,7 @@ func (r *Relay) splice(ctx context.Context, conn net.Conn) {
 	if err != nil {
 		return
 	}
-	ctx, cancel := r.Link.View().Bind(ctx)
+	ctx, cancel := wait.Within(ctx, r.Link.View().Uncut())
 	defer cancel()
 	context.AfterFunc(ctx, func() { _ = server.Close() })
 	rpcwire.Splice(conn, server)

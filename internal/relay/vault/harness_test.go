@@ -83,7 +83,7 @@ func (n *host) relay(cluster string, vault http.Handler) *rig {
 		Link: httplink.New(monitor, nomadconfig.Endpoint{URL: address}, nil, nil), Gate: n.Gate, Identities: n, Timeout: time.Minute,
 		Tasks: n.Tasks, Cache: n.Cache, Clock: n.Clock, Adopter: adopt.New(n.Tasks, n.Monitor(upstream.Servers), n.AllocDir),
 		Keeper: tokens.New(tokens.Config{
-			Monitor: monitor, Tasks: n.Tasks, Cache: n.Cache, Identities: n, Stopping: ctx, File: n.File, Clock: n.Clock,
+			Monitor: monitor, Gate: n.Gate, Tasks: n.Tasks, Cache: n.Cache, Identities: n, Stopping: ctx, File: n.File, Clock: n.Clock,
 		}),
 	})
 	n.Go(r.Run)

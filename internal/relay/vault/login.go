@@ -4,18 +4,23 @@ import (
 	"context"
 	"encoding/json"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/claims"
+	"github.com/nomad-holdover/holdover/internal/gate"
 	"github.com/nomad-holdover/holdover/internal/relay/vault/tokens"
 	"github.com/nomad-holdover/holdover/internal/upstream"
 	"github.com/nomad-holdover/holdover/internal/upstream/httplink"
 	"github.com/nomad-holdover/holdover/internal/wait"
 )
 
-// loginTries bounds the tries on a Vault that fails logins without being down.
-const loginTries = 20
+// These bound the tries on a Vault that fails logins without being down.
+const (
+	loginTries    = 20
+	maxLoginPause = 4 * time.Second
+)
 
 type loginRequest struct {
 	JWT  string `json:"jwt"`
@@ -40,59 +45,65 @@ func (r *Relay) login(ctx context.Context, c call) *httplink.Reply {
 		return reply
 	}
 
-	for range loginTries {
-		var reply *httplink.Reply
-		if view := r.Link.View(); !view.Down() {
-			var hopeless bool
-			if reply, hopeless = r.tryLogin(ctx, view, c, asked); r.keep(c, from, reply) {
-				return reply
-			}
-			if _, fromVault := parse(reply); !hopeless && fromVault && r.verdict(ctx, reply) {
-				return reply
-			}
-			if hopeless {
-				// Vault's refusal of an expired JWT is no verdict on the task.
-				if token, ok := r.Keeper.Replay(c.owner, from); ok {
-					return tokenReply(token, tokens.LocalLease)
-				}
-			}
+	for try := range loginTries {
+		reply, hopeless := r.tryLogin(ctx, c, asked, from)
+		if r.keep(c, from, reply) || !hopeless && r.verdict(ctx, c, reply) {
+			return reply
 		}
-		if !r.Link.Confirm(ctx).Down() {
-			if !wait.For(ctx, time.Second) || r.Keeper.Stopping.Err() != nil {
-				break
-			}
-			continue
-		}
-		if token, ok := r.Keeper.Replay(c.owner, from); ok {
+		// Vault's refusal of an expired JWT is no verdict on the task either.
+		token, act := r.Keeper.Replay(c.owner, from)
+		if act == gate.Serve {
 			return tokenReply(token, tokens.LocalLease)
 		}
-		if !r.Keeper.MayHoldLogin(c.owner) || !r.Keeper.AwaitVault(ctx, c.owner) {
+		if r.Keeper.Stopping.Err() != nil || act == gate.Pass && r.Tasks.Standing(c.owner, servicecache.Label{}).Started {
+			break
+		}
+		if !r.Link.Confirm(ctx).Down() {
+			pause := max(min(time.Second<<try, maxLoginPause), min(reply.RetryAfter(), time.Minute))
+			if !wait.For(ctx, pause, r.Keeper.Stopping.Done()) {
+				break
+			}
+		} else if !r.Keeper.MayHoldLogin(c.owner) || !r.Keeper.AwaitVault(ctx, c.owner) {
 			break
 		}
 	}
 	// A held login keeps the agent from exiting, and an error would kill the task.
-	if t, ok := r.Keeper.Token(c.owner); ok && t.IsDead() {
-		return tokenReply(t.Value, tokens.LocalLease)
+	if token, ok := r.Keeper.DeadInUse(c.owner); ok {
+		return tokenReply(token, tokens.LocalLease)
 	}
 	return ownError(statusFinal, unreachable)
 }
 
 // tryLogin sends a login, with a newer JWT if Nomad's is spent: it picks one
 // before it waits its turn. hopeless says that there was none to be had.
-func (r *Relay) tryLogin(ctx context.Context, view upstream.View, c call, asked loginRequest) (_ *httplink.Reply, hopeless bool) {
-	ctx, cancel := view.Bind(ctx)
-	defer cancel()
+func (r *Relay) tryLogin(ctx context.Context, c call, asked loginRequest, from string) (_ *httplink.Reply, hopeless bool) {
 	if _, spent := r.Identities.Given(asked.JWT); spent {
 		asked.JWT = r.Identities.ForLogin(ctx, c.owner, r.Link.Name)
 		if hopeless = asked.JWT == ""; !hopeless {
 			c.Body = jsonReply(0, asked).Body
 		}
 	}
-	return r.forward(ctx, c.Request), hopeless
+	call := upstream.Start(r.Link.Monitor, func(ctx context.Context) *httplink.Reply { return r.forward(ctx, c.Request) })
+	defer call.Cancel()
+	// With nothing to replay, the reply is worth waiting for whatever Vault's health.
+	for !call.Await(ctx) {
+		changed := r.Link.Changed()
+		if r.Keeper.CanReplay(c.owner, from) || r.Keeper.Stopping.Err() != nil || r.Link.Doubts(call.Epoch) ||
+			!wait.For(ctx, wait.Forever, call.Done, changed, r.Keeper.Stopping.Done()) {
+			return failure(nil), hopeless
+		}
+	}
+	return call.Result, hopeless
 }
 
-// verdict reports whether a failed login would fail on a healthy Vault too.
-func (r *Relay) verdict(ctx context.Context, reply *httplink.Reply) bool {
+// verdict reports whether a failed login is for Nomad to act on. A new task is
+// also told of a healthy Vault's errors, as on stock Nomad: until its login ends,
+// no other task's token is renewed.
+func (r *Relay) verdict(ctx context.Context, c call, reply *httplink.Reply) bool {
+	s, fromVault := parse(reply)
+	if !fromVault || slices.Contains(s.Errors, unreachable) || busy(reply) && r.Tasks.Standing(c.owner, servicecache.Label{}).Started {
+		return false
+	}
 	return reply.Status == http.StatusBadRequest || r.Link.Confirm(ctx).Up()
 }
 

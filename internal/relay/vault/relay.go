@@ -5,12 +5,14 @@
 package vault
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"net/http"
 	"net/url"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -20,12 +22,9 @@ import (
 	"github.com/nomad-holdover/holdover/internal/gate"
 	"github.com/nomad-holdover/holdover/internal/gate/adopt"
 	"github.com/nomad-holdover/holdover/internal/relay/vault/tokens"
+	"github.com/nomad-holdover/holdover/internal/upstream"
 	"github.com/nomad-holdover/holdover/internal/upstream/httplink"
 )
-
-// fingerprintTimeout is for Nomad's check of a Vault that is down, which comes
-// before it restores any task.
-const fingerprintTimeout = time.Second
 
 // Identities knows the JWTs that the client was given, and can get new ones.
 type Identities interface {
@@ -53,21 +52,30 @@ type Config struct {
 type Relay struct {
 	Config
 	active  atomic.Pointer[url.URL] // the node that a standby last named
+	plain   atomic.Bool             // the last whole probe found an active node
 	replays lastSecond
+	polls   polls
+	purged  purgedPreflights
 }
 
 // New returns a Relay.
-func New(config Config) *Relay { return &Relay{Config: config} }
+func New(config Config) *Relay {
+	r := &Relay{Config: config}
+	r.polls.next, r.purged.entries = map[servicecache.Key]poll{}, map[servicecache.Owner][]servicecache.Entry{}
+	r.Link.Vouches = vouches
+	r.Tasks.OnRetire(func() {
+		r.polls.keep(func(owner servicecache.Owner, _ bool) bool { return r.Tasks.Protects(owner) })
+		r.purged.keep(r.Tasks.Protects)
+	})
+	return r
+}
 
 // Run probes Vault and keeps tokens until ctx ends.
 func (r *Relay) Run(ctx context.Context) {
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		r.Keeper.Run(ctx, r.renewInTurn)
-	}()
+	var keeping sync.WaitGroup
+	defer keeping.Wait()
+	keeping.Go(func() { r.Keeper.Run(ctx, r.renewInTurn) })
 	r.Link.Run(ctx, r.probe)
-	<-done
 }
 
 // call is one request from Nomad.
@@ -105,7 +113,7 @@ func (r *Relay) answer(ctx context.Context, c call) *httplink.Reply {
 		handle = r.renewLease
 		c.owner, known = r.Adopter.VaultHolder(ctx, r.Keeper, c.token)
 	default:
-		handle = r.query
+		handle = r.templateQuery
 		c.owner, known = r.Adopter.AwaitVaultHolder(ctx, r.Link.Monitor, r.Keeper, c.token)
 	}
 	if !known {
@@ -117,18 +125,20 @@ func (r *Relay) answer(ctx context.Context, c call) *httplink.Reply {
 func (c call) write() bool { return c.Method == http.MethodPut || c.Method == http.MethodPost }
 
 // fingerprint is passed on even in an outage: a sealed Vault answers it, and
-// where Vault does not, failing it keeps new Vault jobs off this node.
+// where Vault does not, failing it keeps new Vault jobs off this node. It must
+// not wait out a silent link, since Nomad restores no task until it has ended.
 func (r *Relay) fingerprint(ctx context.Context, c call) *httplink.Reply {
-	if r.Link.Settled(ctx).Down() {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, fingerprintTimeout)
-		defer cancel()
-	}
-	reply, err := r.send(ctx, c.Request)
-	if err != nil || reply.Status >= http.StatusInternalServerError {
+	reply := r.try(ctx, c.Request)
+	if reply.Status >= http.StatusInternalServerError {
 		return ownError(statusFinal, unreachable)
 	}
 	return reply
+}
+
+// try is forward for a caller that has something to do instead if Vault is away.
+func (r *Relay) try(ctx context.Context, request httplink.Request) *httplink.Reply {
+	reply, _ := upstream.Try(ctx, r.Link.Monitor, func(ctx context.Context) *httplink.Reply { return r.forward(ctx, request) })
+	return cmp.Or(reply, failure(nil))
 }
 
 func (r *Relay) forward(ctx context.Context, request httplink.Request) *httplink.Reply {

@@ -1,11 +1,13 @@
 package vault
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
 	"net/http"
 	"regexp"
+	"sync/atomic"
 	"time"
 
 	"github.com/nomad-holdover/holdover/client/servicecache"
@@ -18,8 +20,7 @@ import (
 var touchyNomad = regexp.MustCompile(`^Nomad/v?2\.0\.5(\D|$)`)
 
 func (r *Relay) renewToken(ctx context.Context, c call) *httplink.Reply {
-	var reply *httplink.Reply
-	var err error
+	var last atomic.Pointer[httplink.Reply] // Send can outlast Renew
 	touchy := touchyNomad.MatchString(c.Header.Get("User-Agent"))
 	local := r.Keeper.Renew(ctx, tokens.Renewal{
 		Owner: c.owner, Value: c.token, Namespace: c.Header.Get("X-Vault-Namespace"), Fatal: touchy,
@@ -28,15 +29,16 @@ func (r *Relay) renewToken(ctx context.Context, c call) *httplink.Reply {
 			if t.Owner == c.owner && !touchy {
 				request.Body = fullTTL(t)
 			}
-			reply, err = r.send(ctx, request)
-			return outcome(reply, err)
+			reply := r.forward(ctx, request)
+			last.Store(reply)
+			return outcome(reply)
 		},
 	})
 	switch {
-	case local == 0 && err == nil:
-		return reply
-	case local == 0 || touchy:
-		return failure(err)
+	case local == 0:
+		return cmp.Or(last.Load(), failure(nil))
+	case touchy:
+		return failure(nil)
 	}
 	return tokenReply(c.token, local)
 }
@@ -52,12 +54,9 @@ func tokenReply(token string, lease time.Duration) *httplink.Reply {
 	return jsonReply(http.StatusOK, secret{Auth: &auth{ClientToken: token, LeaseDuration: seconds(lease), Renewable: true}})
 }
 
-func outcome(reply *httplink.Reply, err error) (tokens.Outcome, time.Duration) {
-	if err != nil {
-		return tokens.NoAnswer, 0
-	}
+func outcome(reply *httplink.Reply) (tokens.Outcome, time.Duration) {
 	switch s, fromVault := parse(reply); {
-	case !fromVault:
+	case !fromVault || busy(reply) || reply.Status == statusFinal:
 		return tokens.NoAnswer, 0
 	case reply.Status == http.StatusOK && s.Auth != nil:
 		return tokens.Renewed, time.Duration(s.Auth.LeaseDuration) * time.Second
@@ -70,14 +69,14 @@ func outcome(reply *httplink.Reply, err error) (tokens.Outcome, time.Duration) {
 // renewInTurn renews a token at its turn in a recovery, and those of its leases
 // that might not last until their template's next renewal.
 func (r *Relay) renewInTurn(ctx context.Context, t tokens.Token) (tokens.Outcome, time.Duration) {
-	put := func(path string, body []byte) (*httplink.Reply, error) {
+	put := func(path string, body []byte) *httplink.Reply {
 		request := r.Link.Request(http.MethodPut, path, "")
 		request.Body = body
 		request.Header.Set("X-Vault-Token", t.Value)
 		if t.Namespace != "" {
 			request.Header.Set("X-Vault-Namespace", t.Namespace)
 		}
-		return r.send(ctx, request)
+		return r.forward(ctx, request)
 	}
 	result, granted := outcome(put("/v1/auth/token/renew-self", fullTTL(t)))
 	if result != tokens.Renewed {
@@ -86,9 +85,7 @@ func (r *Relay) renewInTurn(ctx context.Context, t tokens.Token) (tokens.Outcome
 	for _, entry := range r.leases(t.Owner) {
 		s, _ := parse(&httplink.Reply{Body: entry.Body})
 		if left := entry.Expires.Sub(r.Clock.Now()); s.Renewable && left > 0 && left < tokens.LeaseMargin {
-			if reply, err := put("/v1/sys/leases/renew", jsonReply(0, leaseRenewal{entry.Lease}).Body); err == nil {
-				r.extend(t.Owner, entry.Lease, reply)
-			}
+			r.extend(t.Owner, entry.Lease, put("/v1/sys/leases/renew", jsonReply(0, leaseRenewal{entry.Lease}).Body))
 		}
 	}
 	return result, granted
@@ -108,18 +105,16 @@ func (r *Relay) renewLease(ctx context.Context, c call) *httplink.Reply {
 		return r.forward(ctx, c.Request)
 	}
 
-	healthy, _ := r.deferred(c, entry.Key)
+	healthy, _ := r.withheld(c, entry.Key, false)
 	if healthy == 0 {
-		bound, cancel := r.Link.View().Bind(ctx)
-		defer cancel()
-		reply := r.forward(bound, c.Request)
+		reply := r.try(ctx, c.Request)
 		if r.extend(c.owner, asked.LeaseID, reply) {
 			return reply
 		}
 		// A short renewal makes the template read again. Unless that read will be
 		// served from the cache, it would mint a new credential for nothing.
 		r.Link.Confirm(ctx)
-		if healthy, _ = r.deferred(c, entry.Key); healthy == 0 {
+		if healthy, _ = r.withheld(c, entry.Key, false); healthy == 0 {
 			return reply
 		}
 	}

@@ -40,7 +40,7 @@ func New(t testing.TB, p policy.Policy) *Node {
 	n.Clock = Clock(n.File, func() time.Time { return time.Now().Add(time.Duration(n.WallStep.Load())) })
 	n.Cache = servicecache.Open(n.File, n.Clock)
 	n.Tasks = allocrunner.Open(n.File, n.AllocDir, p, hclog.NewNullLogger())
-	n.Gate = gate.New(n.Cache, n.Tasks, n.Clock)
+	n.Gate = gate.New(n.Cache, n.Tasks, n.Clock, hclog.NewNullLogger())
 	return n
 }
 
@@ -58,9 +58,14 @@ func (n *Node) Go(worker func(context.Context)) {
 	n.t.Cleanup(running.Wait)
 }
 
+// ProbeInterval is short, so that tests need not wait for a quiet outage to show.
+const ProbeInterval = time.Second
+
 // Monitor returns a Monitor that nothing probes yet.
 func (n *Node) Monitor(id upstream.ID) *upstream.Monitor {
-	return upstream.New(id, n.File, n.Clock, hclog.NewNullLogger())
+	m := upstream.New(id, n.File, n.Clock, hclog.NewNullLogger())
+	m.SetInterval(ProbeInterval)
+	return m
 }
 
 // Upstream is a Monitor whose probes say what the test tells them to.
@@ -73,7 +78,7 @@ type Upstream struct {
 func (n *Node) Upstream(id upstream.ID) *Upstream {
 	u := &Upstream{Monitor: n.Monitor(id)}
 	u.failure.Store(new(error))
-	n.Go(func(ctx context.Context) { u.Run(ctx, func(context.Context) error { return u.Failure() }) })
+	n.Go(func(ctx context.Context) { u.Run(ctx, func(context.Context, bool) error { return u.Failure() }) })
 	u.Settled(n.t.Context())
 	return u
 }

@@ -117,6 +117,7 @@ func (c *Cluster) RestartAfter(off time.Duration) {
 func (c *Cluster) start() {
 	c.ctx, c.stop = context.WithCancel(context.Background())
 	c.config.Monitor = upstream.New(upstream.Servers, c.config.File, c.config.Clock, c.config.Log)
+	c.config.SetInterval(node.ProbeInterval)
 	c.Link = nomadlink.New(c.config)
 	c.Tasks = allocrunner.Open(c.config.File, c.AllocDir, policy.Policy{StaleOK: true}, c.config.Log)
 	c.Go(c.Link.Run)

@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/hashicorp/go-hclog"
+
 	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/gate"
@@ -65,25 +67,32 @@ func (n *Node) Place(allocID, template string, edits ...func(*allocrunner.Task))
 	return servicecache.Owner{AllocID: allocID, Task: task.Name}
 }
 
+// Query is one whose reply says nothing.
+type Query = gate.Query[struct{}]
+
 // Query names a query, which gets no reply from its upstream.
-func (n *Node) Query(owner servicecache.Owner, kind structs.Kind, function, arg string) *gate.Query {
-	return &gate.Query{
+func (n *Node) Query(owner servicecache.Owner, kind structs.Kind, function, arg string) *Query {
+	return &Query{
 		Upstream: n.links[kind].Monitor, Owner: owner, Digest: servicecache.Sum(function, arg), Label: servicecache.Label{Func: function, Arg: arg},
-		Fetch: func(context.Context, gate.Mode) gate.Result { return gate.Result{Verdict: gate.Unreachable} },
+		Fetch: func(context.Context, gate.Mode) (_ struct{}, failed gate.Result) {
+			return struct{}{}, gate.Result{Cause: "HTTP 500"}
+		},
+		Replay:  func(servicecache.Answer) (struct{}, bool) { return struct{}{}, true },
+		Failure: func() (none struct{}) { return none },
 	}
 }
 
 // Store caches an answer to a query.
-func (n *Node) Store(owner servicecache.Owner, kind structs.Kind, function, arg string) *gate.Query {
+func (n *Node) Store(owner servicecache.Owner, kind structs.Kind, function, arg string) *Query {
 	q := n.Query(owner, kind, function, arg)
 	n.Cache.Put(q.Key(), q.Label, servicecache.Answer{Body: []byte("value")})
 	return q
 }
 
 // Ask sends a query through the gate, in the background.
-func (n *Node) Ask(q *gate.Query) {
+func (n *Node) Ask(q *Query) {
 	g := n.Gate
-	n.Base.Go(func(ctx context.Context) { g.Resolve(ctx, q) })
+	n.Base.Go(func(ctx context.Context) { gate.Resolve(ctx, g, q) })
 }
 
 // ReopenCache leaves the cache and the gate as an agent restart does.
@@ -93,7 +102,7 @@ func (n *Node) ReopenCache() {
 	for _, a := range n.Tasks.Allocs() {
 		n.Cache.Each(servicecache.Owner{AllocID: a.ID, Task: a.Tasks[0].Name}, forgetDelivery)
 	}
-	n.Gate = gate.New(n.Cache, n.Tasks, n.Clock)
+	n.Gate = gate.New(n.Cache, n.Tasks, n.Clock, hclog.NewNullLogger())
 }
 
 // forgetDelivery does what encoding would, which a File in memory skips.

@@ -1,75 +1,152 @@
-// Package httplink is the connection to an HTTP upstream, Consul or Vault.
+// Package httplink is the connection to an HTTP upstream, Consul or Vault. It
+// tells the upstream's Monitor what it sees.
 package httplink
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
+	"net/http/httptrace"
 	"net/url"
 	"strings"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nomad-holdover/holdover/internal/nomadconfig"
 	"github.com/nomad-holdover/holdover/internal/upstream"
 	"github.com/nomad-holdover/holdover/internal/upstream/nodetls"
+	"github.com/nomad-holdover/holdover/internal/wait"
 )
 
-var errDrill = errors.New("cut by a drill")
+// asideConns keeps our own requests far from Consul's limit of 200 connections
+// from one address, which parked watches may have nearly used up.
+const asideConns = 8
 
 // Link is safe for concurrent use.
 type Link struct {
 	*upstream.Monitor
-	// Traffic carries Nomad's requests. Probes have connections of their own, so
-	// that they do not queue behind any that hang.
-	Traffic, Probes http.RoundTripper
+	// Vouches, if set before use, picks the replies that only a working cluster gives.
+	Vouches func(Request, *Reply) bool
 
-	endpoint   nomadconfig.Endpoint
-	transports []*http.Transport
+	endpoint nomadconfig.Endpoint
+	node     *nodetls.Client
+	proxy    *url.URL
+	route    route
+
+	traffic, aside *http.Transport
+	unfit          atomic.Bool // the last probe on a connection in use failed
 }
 
 // New returns a Link. node is nil without TLS, and proxy is nil to follow the
 // usual environment variables.
 func New(monitor *upstream.Monitor, endpoint nomadconfig.Endpoint, node *nodetls.Client, proxy *url.URL) *Link {
-	traffic, probes := NewTransport(endpoint, node, proxy), NewTransport(endpoint, node, proxy)
-	return &Link{
-		Monitor:    monitor,
-		Traffic:    drillable{traffic, monitor},
-		Probes:     probes,
-		endpoint:   endpoint,
-		transports: []*http.Transport{traffic, probes},
-	}
+	l := &Link{Monitor: monitor, endpoint: endpoint, node: node, proxy: proxy}
+	l.traffic, l.aside = l.newTransport(l.route.dial), l.newTransport(l.route.dial)
+	l.aside.MaxConnsPerHost, l.aside.IdleConnTimeout = asideConns, time.Second
+	return l
 }
 
-// Run probes the upstream until ctx ends.
-func (l *Link) Run(ctx context.Context, probe upstream.Probe) {
-	var wg sync.WaitGroup
-	defer wg.Wait()
+// Sender sends a whole request, and reads the whole reply.
+type Sender func(context.Context, Request) (*Reply, error)
+
+// Send is the Sender for all but probes. It follows no redirect, and its errors
+// name no path.
+func (l *Link) Send(ctx context.Context, request Request) (*Reply, error) {
+	uncut := l.View().Uncut()
+	if uncut.Err() != nil {
+		return nil, upstream.ErrDrill
+	}
+	ctx, cancel := wait.Within(ctx, uncut)
+	defer cancel()
+	via := l.traffic
+	if request.Aside {
+		via = l.aside
+	}
+	if !request.Blocks {
+		defer l.Expect().Stop()
+	}
+	reply, err := l.sendVia(ctx, via, request)
+	switch {
+	case errors.Is(err, ErrTooLarge) || errors.Is(ctx.Err(), context.Canceled):
+	case err != nil:
+		l.Poke()
+	case l.Vouches != nil && l.Vouches(request, reply):
+		l.Answered()
+	case reply.Status >= http.StatusInternalServerError:
+		l.Suspect()
+	}
+	return reply, err
+}
+
+// sendVia measures the round trip without the time that connecting takes.
+func (l *Link) sendVia(ctx context.Context, via *http.Transport, request Request) (*Reply, error) {
+	if request.Blocks {
+		return request.send(ctx, via)
+	}
+	var connected time.Time
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected = time.Now() }})
+	reply, err := request.send(ctx, via)
+	if err == nil {
+		l.Measure(connected)
+	}
+	return reply, err
+}
+
+// RoundTrip carries a request that is streamed through as it is.
+func (l *Link) RoundTrip(request *http.Request) (*http.Response, error) {
+	if l.View().Drilling() {
+		if request.Body != nil {
+			_ = request.Body.Close()
+		}
+		return nil, upstream.ErrDrill
+	}
+	if request.Header.Get("Accept-Encoding") == "" {
+		request = request.Clone(request.Context())
+		request.Header.Set("Accept-Encoding", "identity") // or Go asks for gzip, which buffers
+	}
+	response, err := l.traffic.RoundTrip(request)
+	if err != nil && request.Context().Err() == nil {
+		l.Poke()
+	}
+	return response, err
+}
+
+// Run keeps the upstream's health current until ctx ends. probe returns nil if
+// the upstream can answer queries.
+func (l *Link) Run(ctx context.Context, probe func(context.Context, Sender) error) {
 	defer l.Reconnect()
-	wg.Go(func() {
-		l.Monitor.Run(ctx, func(ctx context.Context) error { return describe(probe(ctx)) })
-	})
-	for ctx.Err() == nil {
-		view := l.View()
-		if view.Down() {
+	l.Monitor.Run(ctx, func(ctx context.Context, fresh bool) error {
+		via, reached := l.traffic, func() {}
+		if fresh {
+			var dial dialFunc
+			dial, reached = l.route.explore(ctx)
+			via = l.newTransport(dial)
+			via.DisableKeepAlives = true
+		}
+		err := probe(ctx, func(ctx context.Context, request Request) (*Reply, error) {
+			request.Header.Set("User-Agent", "") // every byte counts on a metered link
+			return l.sendVia(ctx, via, request)
+		})
+		switch {
+		case !fresh && ctx.Err() == nil:
+			l.unfit.Store(err != nil)
+		case fresh && err == nil && (l.unfit.Swap(false) || l.LastChance(ctx, l.OldAreSilent)):
+			reached()
 			l.Reconnect()
 		}
-		select {
-		case <-view.Changed:
-		case <-ctx.Done():
+		if err != nil && nodetls.IsFailure(err) {
+			return fmt.Errorf("TLS failure: %w", err) // which no waiting will cure
 		}
-	}
+		return err
+	})
 }
 
-// Reconnect drops idle connections. After an outage they may be dead without
-// knowing it, and after a reload they hold the old certificate.
+// Reconnect drops idle connections. They may be dead without knowing it, lead to
+// a bad node, or hold an old certificate.
 func (l *Link) Reconnect() {
-	for _, t := range l.transports {
-		t.CloseIdleConnections()
-	}
+	l.traffic.CloseIdleConnections()
+	l.aside.CloseIdleConnections()
 }
 
 // Address is the upstream's, for display.
@@ -89,77 +166,4 @@ func (l *Link) URL(in *url.URL) *url.URL {
 	out.Path = strings.TrimSuffix(out.Path, "/") + in.Path
 	out.RawQuery = in.RawQuery
 	return &out
-}
-
-// NewTransport returns a way to reach an endpoint, with the arguments of New.
-func NewTransport(endpoint nomadconfig.Endpoint, node *nodetls.Client, proxy *url.URL) *http.Transport {
-	dialer := &net.Dialer{Timeout: 30 * time.Second}
-	// HTTP/2 stays off: it would put every request on one connection, to hang
-	// together when packets are dropped.
-	t := &http.Transport{
-		Proxy:               http.ProxyFromEnvironment,
-		DialContext:         dialer.DialContext,
-		TLSHandshakeTimeout: 10 * time.Second,
-		MaxIdleConnsPerHost: 16,
-		IdleConnTimeout:     90 * time.Second,
-		DisableCompression:  true,
-		// Each parked query has a connection, and larger bodies go around these.
-		ReadBufferSize:  1024,
-		WriteBufferSize: 1024,
-	}
-	if proxy != nil {
-		t.Proxy = http.ProxyURL(proxy)
-	}
-	if endpoint.Socket != "" {
-		t.Proxy = nil
-		t.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
-			return dialer.DialContext(ctx, "unix", endpoint.Socket)
-		}
-	}
-	if node != nil {
-		t.TLSClientConfig = node.ConfigFor(endpoint.URL.Hostname()) // for tunnels through a proxy
-		t.DialTLSContext = func(ctx context.Context, network, address string) (net.Conn, error) {
-			raw, err := t.DialContext(ctx, network, address)
-			if err != nil {
-				return nil, err
-			}
-			config := node.Config()
-			if config.ServerName == "" {
-				config.ServerName, _, _ = net.SplitHostPort(address)
-			}
-			ctx, cancel := context.WithTimeout(ctx, t.TLSHandshakeTimeout)
-			defer cancel()
-			conn := tls.Client(raw, config)
-			if err := conn.HandshakeContext(ctx); err != nil {
-				_ = raw.Close()
-				return nil, err
-			}
-			return conn, nil
-		}
-	}
-	return t
-}
-
-// drillable refuses requests during a drill, as a cut link would.
-type drillable struct {
-	next    http.RoundTripper
-	monitor *upstream.Monitor
-}
-
-func (d drillable) RoundTrip(r *http.Request) (*http.Response, error) {
-	if !d.monitor.View().Drilling() {
-		return d.next.RoundTrip(r)
-	}
-	if r.Body != nil {
-		_ = r.Body.Close()
-	}
-	return nil, errDrill
-}
-
-// describe tells a TLS failure, which no waiting will cure, from an outage.
-func describe(err error) error {
-	if err != nil && nodetls.IsFailure(err) {
-		return fmt.Errorf("TLS failure: %w", err)
-	}
-	return err
 }

@@ -19,12 +19,15 @@ func (e RemoteError) Error() string { return string(e) }
 // errLost ends in "EOF" because on that word Nomad repeats a read.
 var errLost = errors.New("holdover: the connection to the server was lost: EOF")
 
+// Lost reports whether a call's connection ended under it.
+func Lost(err error) bool { return errors.Is(err, errLost) }
+
 // Unreachable is the error for a call during an outage. It must never say "No
 // cluster leader", on which Nomad repeats a blocking call without end.
 func (l *Link) Unreachable() error {
 	length := time.Duration(0)
 	if view := l.View(); view.Down() {
-		length = l.Clock.Since(view.Since).Round(time.Second)
+		length = view.Age().Round(time.Second)
 	}
 	return fmt.Errorf("holdover: Nomad servers unreachable for %s; on this node, `holdover alloc status <id>` and `holdover status` still answer", length)
 }

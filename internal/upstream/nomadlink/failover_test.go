@@ -12,22 +12,23 @@ import (
 	"github.com/nomad-holdover/holdover/internal/upstream"
 	"github.com/nomad-holdover/holdover/internal/upstream/nomadlink"
 	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
+	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
 func insist(c *servers.Cluster) *servers.Pending {
 	return c.Begin(func(ctx context.Context, request rpcwire.Value) (rpcwire.Value, error) {
-		return c.Link.Insist(ctx, "Test.Call", func(upstream.View) (_, reply rpcwire.Value) { return request, nil })
+		reply, _, err := c.Link.Insist(ctx, nomadlink.Insistence{Method: "Test.Call", Request: func(upstream.View) rpcwire.Value { return request }})
+		return reply, err
 	}, rpcwire.Map{}.Value())
 }
 
-// noOutage fails if the state changes at all within the period.
-func noOutage(t *testing.T, before upstream.View, period time.Duration) {
+// noOutage fails if the servers are not up all through the period.
+func noOutage(t *testing.T, c *servers.Cluster, before upstream.View, period time.Duration) {
 	t.Helper()
-	select {
-	case <-before.Changed:
-		t.Fatal("the servers did not stay up")
-	case <-time.After(period):
-	}
+	servers.Pass(period)
+	after := c.Link.View()
+	must.Eq(t, structs.UpstreamUp, after.State)
+	must.Eq(t, before.Since, after.Since)
 }
 
 func TestOneBadServerIsAFailover(t *testing.T) {
@@ -39,7 +40,7 @@ func TestOneBadServerIsAFailover(t *testing.T) {
 					view, bad := c.Link.View(), c.Server(c.Link.Address())
 					bad.Set(mode)
 					call := insist(c)
-					noOutage(t, view, 5*time.Second)
+					noOutage(t, c, view, 5*time.Second)
 					must.NotEq(t, bad.Address, c.Link.Address())
 					must.True(t, call.Done())
 					must.NoError(t, call.Err)
@@ -54,10 +55,10 @@ func TestAnElectionIsNoOutage(t *testing.T) {
 		view := c.Link.View()
 		c.Set(servers.Leaderless)
 		call := insist(c)
-		noOutage(t, view, 3*time.Second)
+		noOutage(t, c, view, 3*time.Second)
 		must.False(t, call.Done())
 		c.Set(servers.Healthy)
-		noOutage(t, view, time.Minute)
+		noOutage(t, c, view, time.Minute)
 		must.True(t, call.Done())
 		must.NoError(t, call.Err)
 	})
@@ -73,10 +74,11 @@ func TestOutagesAreNoticedAndEndInTime(t *testing.T) {
 			must.True(t, c.Link.View().Down(), must.Sprint("mode ", mode))
 			must.False(t, c.Link.Node.Joined())
 
-			// On "No cluster leader" Nomad would repeat a blocking call without end.
+			// A call is still tried, and ends as it would on stock Nomad.
+			began := time.Now()
 			_, err := c.Link.Call(t.Context(), "Test.Call", rpcwire.Map{}.Value())
-			must.ErrorContains(t, err, "unreachable")
-			must.StrNotContains(t, err.Error(), "No cluster leader")
+			must.ErrorContains(t, err, map[servers.Mode]string{servers.Dead: "unreachable", servers.Stalled: "EOF", servers.Leaderless: "No cluster leader"}[mode])
+			must.Less(t, 41*time.Second, time.Since(began))
 
 			servers.Pass(time.Minute)
 			c.Servers[1].Set(servers.Healthy)

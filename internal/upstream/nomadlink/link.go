@@ -1,4 +1,4 @@
-// Package nomadlink is the connection to the Nomad servers. It finds one that
+// Package nomadlink is the connection to the Nomad servers. It prefers one that
 // knows a leader, fails over, makes calls, and holds the node's credentials.
 package nomadlink
 
@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"strings"
 	"sync"
 	"time"
 
@@ -50,17 +51,18 @@ type Link struct {
 
 	remembered *durable.Table[[]string]
 	switched   wait.Signal
-	accepting  sync.WaitGroup
+	workers    sync.WaitGroup
 
 	mu      sync.Mutex
 	current *session
 	found   []string
+	search  *upstream.Call[error] // for a server, on behalf of calls
 }
 
 // New returns a Link that connects once it runs.
 func New(config Config) *Link {
 	if config.Dial == nil {
-		config.Dial = new(net.Dialer).DialContext
+		config.Dial = (&net.Dialer{Timeout: dialTimeout, KeepAlive: time.Minute}).DialContext
 	}
 	return &Link{
 		Config:     config,
@@ -74,20 +76,19 @@ func (l *Link) Run(ctx context.Context) {
 	var wg sync.WaitGroup
 	wg.Go(func() { l.Monitor.Run(ctx, l.probe) })
 	wg.Go(func() { l.find(ctx) })
-	for ctx.Err() == nil {
+	wait.Loop(ctx, wait.Forever, func(context.Context) bool {
 		view := l.View()
 		if view.Down() {
 			l.Node.HeartbeatFailed()
+		}
+		if view.Drilling() {
 			l.use(nil)
 		}
-		select {
-		case <-view.Changed:
-		case <-ctx.Done():
-		}
-	}
+		return true
+	}, l.Changed)
 	wg.Wait()
 	l.use(nil)
-	l.accepting.Wait()
+	l.workers.Wait()
 }
 
 // Reconnect replaces the connection, as after a change of certificates.
@@ -112,13 +113,51 @@ func (l *Link) Call(ctx context.Context, method string, body rpcwire.Value) (rpc
 	if err != nil {
 		return nil, err
 	}
+	// The token check carries its query's index, but is answered at once.
+	blocks, sent := Blocks(body) && method != "ACL.WhoAmI", time.Now()
+	if !blocks {
+		defer l.Expect().Stop()
+	}
 	reply, err := s.call(ctx, method, body)
-	if _, remote := errors.AsType[RemoteError](err); err != nil && !remote && !errors.Is(err, rpcwire.ErrTooLarge) {
-		l.Poke()
+	_, remote := errors.AsType[RemoteError](err)
+	switch {
+	case err == nil && !blocks:
+		l.Measure(sent)
+		fallthrough
+	case err == nil:
+		// A server with no leader still answers stale reads, and questions about itself.
+		if !strings.HasPrefix(method, "Status.") && (!body.Get("AllowStale").Bool() || reply.Get("KnownLeader").Bool()) {
+			l.Answered()
+		}
+	case remote && Unanswered(err):
+		l.Suspect()
+	case !remote && !errors.Is(err, rpcwire.ErrTooLarge):
 		return nil, errLost
 	}
 	return reply, err
 }
+
+// Blocks reports whether a server may hold a request.
+func Blocks(request rpcwire.Value) bool { return request.Get("MinQueryIndex").Uint() > 0 }
+
+// Try makes a call for a caller that has something to do instead if the servers
+// are away. It then returns Unreachable, though the call may yet arrive.
+func (l *Link) Try(ctx context.Context, call func(context.Context) (rpcwire.Value, error)) (rpcwire.Value, error) {
+	r, ended := upstream.Try(ctx, l.Monitor, func(ctx context.Context) Reply { return NewReply(call(ctx)) })
+	if !ended {
+		return nil, l.Unreachable()
+	}
+	return r.Body, r.Err
+}
+
+// Reply is the result of a call.
+type Reply struct {
+	Body rpcwire.Value
+	Err  error
+}
+
+// NewReply packs the result of a call.
+func NewReply(body rpcwire.Value, err error) Reply { return Reply{body, err} }
 
 // Stream opens a streaming call on a connection of its own.
 func (l *Link) Stream(ctx context.Context) (net.Conn, error) {
@@ -126,32 +165,48 @@ func (l *Link) Stream(ctx context.Context) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
-	return l.dial(ctx, s.address, rpcwire.TypeStreaming)
+	conn, _, err := l.dial(ctx, s.address, rpcwire.TypeStreaming)
+	return conn, err
 }
 
-// session waits out a failover, but not an outage.
+// session returns the open session, and failing that looks for a server,
+// whatever their health. Calls share one search, and in an outage its failure
+// stands for a moment.
 func (l *Link) session(ctx context.Context) (*session, error) {
-	for {
-		view := l.View()
-		if view.Down() {
-			return nil, l.Unreachable()
-		}
-		switched := l.switched.Next()
+	view, switched := l.View(), l.switched.Next()
+	if view.Drilling() {
+		return nil, l.Unreachable()
+	}
+	if s := l.open(); s != nil {
+		return s, nil
+	}
+	search := l.searching(view.Down())
+	for wait.For(ctx, wait.Forever, switched, search.Done) {
+		switched = l.switched.Next()
 		if s := l.open(); s != nil {
 			return s, nil
 		}
-		l.Poke()
-		select {
-		case <-switched:
-		case <-view.Changed:
-		case <-time.After(failoverWait):
-			return nil, errLost
-		case <-ctx.Done():
-			return nil, ctx.Err()
+		if search.Ended() {
+			l.Poke()
+			break
 		}
 	}
+	return nil, l.Unreachable()
+}
+
+func (l *Link) searching(down bool) *upstream.Call[error] {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if s := l.search; s == nil || s.Ended() && (!down || s.Result == nil || time.Since(s.Began) > time.Second) {
+		l.search = upstream.Start(l.Monitor, func(ctx context.Context) error {
+			ctx, cancel := context.WithTimeout(ctx, connectTimeout)
+			defer cancel()
+			return l.race(ctx)
+		})
+	}
+	return l.search
 }
 
 func (l *Link) open() *session {
@@ -164,27 +219,39 @@ func (l *Link) open() *session {
 }
 
 // use replaces the session. Closing the old one fails the calls parked on it.
-func (l *Link) use(s *session) {
+func (l *Link) use(s *session) { l.useIf(s, func(*session) bool { return true }) }
+
+// useIf is use, if s is better than the current session, which may be nil.
+func (l *Link) useIf(s *session, better func(current *session) bool) (used bool) {
 	l.mu.Lock()
 	old := l.current
-	l.current = s
+	if used = better(old); used {
+		l.current = s
+		if s != nil {
+			l.workers.Go(func() { l.accept(s) })
+		}
+	}
 	l.mu.Unlock()
-	if old != nil {
+	if used && old != nil {
 		_ = old.Close()
 	}
-	if s == nil {
-		return
+	if used && s != nil {
+		l.Log.Info("connected to a Nomad server", "address", s.address)
+		l.switched.Broadcast()
 	}
-	l.Log.Info("connected to a Nomad server", "address", s.address)
-	l.switched.Broadcast()
-	l.accepting.Go(func() {
-		for {
-			stream, err := s.Accept()
-			if err != nil {
+	return used
+}
+
+// accept takes a server's calls until its session ends.
+func (l *Link) accept(s *session) {
+	for {
+		stream, err := s.Accept()
+		if err != nil {
+			if l.open() == nil {
 				l.Poke()
-				return
 			}
-			l.accepting.Go(func() { l.Reverse(stream) })
+			return
 		}
-	})
+		l.workers.Go(func() { l.Reverse(stream) })
+	}
 }

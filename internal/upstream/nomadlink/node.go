@@ -37,6 +37,7 @@ type Node struct {
 	mu      sync.Mutex
 	creds   credentials
 	joined  bool
+	stay    uint64
 	contact time.Time
 }
 
@@ -94,7 +95,7 @@ func (n *Node) HeartbeatAccepted(token string) {
 		n.saveLocked(creds)
 	}
 	if !n.joined {
-		n.joined = true
+		n.joined, n.stay = true, n.stay+1
 		n.changed.Broadcast()
 	}
 }
@@ -111,6 +112,17 @@ func (n *Node) Joined() bool {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	return n.joined
+}
+
+// Stay numbers the present stretch of heartbeats that were all on time. It is
+// zero when the node is not Joined.
+func (n *Node) Stay() uint64 {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if !n.joined {
+		return 0
+	}
+	return n.stay
 }
 
 // Changed returns a channel that is closed when the node joins, or its

@@ -6,9 +6,11 @@ import (
 
 	"github.com/nomad-holdover/holdover/internal/upstream"
 	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
+	"github.com/nomad-holdover/holdover/internal/wait"
 )
 
-// rejoinWait is how long a call waits for the servers to take the node back.
+// rejoinWait is how long a call waits for the servers to take the node back,
+// beside the round trips of the call and of a heartbeat.
 const rejoinWait = 3 * time.Second
 
 // CallAsNode makes a call under the node's present token.
@@ -17,7 +19,7 @@ const rejoinWait = 3 * time.Second
 // heartbeat, even if it has registered, and do not call it ready until they have
 // had one. Nomad would take up to 10 s to try again, so we wait for the heartbeat.
 func (l *Link) CallAsNode(ctx context.Context, method string, body rpcwire.Value) (rpcwire.Value, error) {
-	giveUp := time.After(rejoinWait)
+	giveUp := time.After(rejoinWait + 3*l.View().RoundTrip)
 	for {
 		heartbeat := l.Node.heartbeats.Next()
 		reply, err := l.callWithEachToken(ctx, method, body)
@@ -46,41 +48,75 @@ func (l *Link) callWithEachToken(ctx context.Context, method string, body rpcwir
 	return reply, err
 }
 
+// Bounded is for work of our own, which will be tried again, and must not wait
+// for ever on a server that hangs. It allows for several slow round trips.
+func (l *Link) Bounded(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(ctx, 10*l.View().Patience())
+}
+
 // Inconclusive reports whether a call is worth making again. A server that has
 // just started denies valid tokens for a moment.
 func (l *Link) Inconclusive(ctx context.Context, err error) bool {
 	return Unanswered(err) || Denied(err) && !l.Confirm(ctx).Up()
 }
 
-// Insist makes one of the client's calls until the servers give a verdict. A
-// held call completes as soon as they are back, where a failed one would leave
-// Nomad in a backoff of up to an hour.
-//
-// next is asked before each try. It returns the request to send, which is
-// ignored while the servers are down, or a reply that ends the call.
-func (l *Link) Insist(ctx context.Context, method string, next func(upstream.View) (request, reply rpcwire.Value)) (rpcwire.Value, error) {
-	for tries := 0; ctx.Err() == nil; tries++ {
+// Insistence is one of the client's calls that must not fail for want of servers.
+type Insistence struct {
+	Method string
+	// Request is asked before each try.
+	Request func(upstream.View) rpcwire.Value
+	// StandIn, if set, is asked while the servers are down, and may end the call
+	// with a reply.
+	StandIn func(upstream.View) rpcwire.Value
+}
+
+// Insist makes a call until the servers give a verdict. A held call completes as
+// soon as they are back, where a failed one would leave Nomad in a backoff of up
+// to an hour. stoodIn says that the reply is StandIn's.
+func (l *Link) Insist(ctx context.Context, in Insistence) (_ rpcwire.Value, stoodIn bool, _ error) {
+	var call *upstream.Call[Reply]
+	var blocks bool
+	defer func() { call.Cancel() }()
+	for tries := 0; ; tries++ {
 		view := l.Settled(ctx)
-		request, reply := next(view)
-		if reply != nil {
-			return reply, nil
+		// A watch that was parked through an outage is renewed, for Request's sake.
+		if call != nil && blocks && !call.Ended() && call.Epoch < view.Epoch {
+			call.Cancel()
+			call = nil
 		}
-		var again <-chan time.Time
-		if !view.Down() {
-			reply, err := l.CallAsNode(ctx, method, request)
-			if !l.Inconclusive(ctx, err) {
-				return reply, err
+		if call == nil || call.Ended() {
+			request := in.Request(view)
+			blocks = Blocks(request)
+			call = upstream.Start(l.Monitor, func(ctx context.Context) Reply { return NewReply(l.CallAsNode(ctx, in.Method, request)) })
+		}
+		ended := call.Await(ctx)
+		if ended && !l.Inconclusive(ctx, call.Result.Err) {
+			return call.Result.Body, false, call.Result.Err
+		}
+
+		view = l.View()
+		pause, done := min(time.Duration(tries)*250*time.Millisecond, time.Second), call.Done
+		if view.Down() {
+			if pause = heldRetry; in.StandIn != nil {
+				if reply := in.StandIn(view); reply != nil {
+					return reply, true, nil
+				}
 			}
-			again = time.After(min(time.Duration(tries)*250*time.Millisecond, time.Second))
 		}
-		select {
-		case <-view.Changed:
-		case <-again:
-		case <-ctx.Done():
+		if ended {
+			done = nil
+		}
+		if !wait.For(ctx, pause, view.Changed, done) {
+			return nil, false, l.Unreachable()
+		}
+		if !ended && call.Ended() && !l.Inconclusive(ctx, call.Result.Err) {
+			return call.Result.Body, false, call.Result.Err
 		}
 	}
-	return nil, l.Unreachable()
 }
+
+// heldRetry is how often a held call is tried though the servers are down.
+const heldRetry = 3 * time.Minute
 
 // FetchAlloc asks the leader for one allocation, and returns nil if there is
 // none. Asking for several at once would let one unknown ID empty the reply.

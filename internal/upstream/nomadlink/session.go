@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"fmt"
 	"net"
+	"sync/atomic"
 
 	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
 )
@@ -18,6 +19,7 @@ type session struct {
 	address string
 	traffic *meter
 	idle    chan *stream
+	unfit   atomic.Bool // its server knew no leader when last asked
 }
 
 // stream carries one call at a time.
@@ -27,11 +29,11 @@ type stream struct {
 }
 
 func (l *Link) connect(ctx context.Context, address string) (*session, error) {
-	conn, err := l.dial(ctx, address, rpcwire.TypeMultiplex)
+	conn, socket, err := l.dial(ctx, address, rpcwire.TypeMultiplex)
 	if err != nil {
 		return nil, err
 	}
-	traffic := &meter{Conn: conn}
+	traffic := &meter{Conn: conn, socket: socket}
 	mux, err := rpcwire.Multiplex(traffic, true)
 	if err != nil {
 		_ = conn.Close()
@@ -40,17 +42,17 @@ func (l *Link) connect(ctx context.Context, address string) (*session, error) {
 	return &session{Session: mux, address: address, traffic: traffic, idle: make(chan *stream, idleStreams)}, nil
 }
 
-func (l *Link) dial(ctx context.Context, address string, kind byte) (net.Conn, error) {
-	raw, err := l.Dial(ctx, "tcp", address)
-	if err != nil {
-		return nil, err
+func (l *Link) dial(ctx context.Context, address string, kind byte) (conn, socket net.Conn, err error) {
+	if socket, err = l.Dial(ctx, "tcp", address); err != nil {
+		return nil, nil, err
 	}
-	if tcp, ok := raw.(*net.TCPConn); ok && kind == rpcwire.TypeMultiplex {
+	if tcp, ok := socket.(*net.TCPConn); ok && kind == rpcwire.TypeMultiplex {
 		// Once we give up on a connection, the kernel must not deliver its
 		// unsent writes later, after newer ones have gone another way.
 		_ = tcp.SetLinger(0)
 	}
-	conn := raw
+	raw := l.Listen(socket)
+	conn = raw
 	if l.TLS != nil {
 		config := l.TLS.Config()
 		config.ServerName = "server." + l.Region + ".nomad"
@@ -68,9 +70,9 @@ func (l *Link) dial(ctx context.Context, address string, kind byte) (net.Conn, e
 	}
 	if err != nil {
 		_ = raw.Close()
-		return nil, err
+		return nil, nil, err
 	}
-	return conn, nil
+	return conn, socket, nil
 }
 
 // abruptTLS closes without a farewell, which takes 5 s on a stalled link.
@@ -87,6 +89,9 @@ func (s *session) call(ctx context.Context, method string, body rpcwire.Value) (
 	reply := rpcwire.Frame{Method: method, Body: body}
 	if err = reply.Write(st); err == nil {
 		reply, err = rpcwire.ReadFrame(st.reader)
+	}
+	if err == nil {
+		s.traffic.answered()
 	}
 	if !stop() || err != nil || reply.Error != "" {
 		_ = st.Close()
@@ -108,25 +113,30 @@ func (s *session) take(ctx context.Context) (*stream, error) {
 
 	// Opening blocks while a stalled server leaves many streams unanswered. It
 	// ends at the latest with the session, and the caller need not wait for that.
-	opened := make(chan error, 1)
-	var conn net.Conn
+	opened, failed := make(chan net.Conn), make(chan error, 1)
 	go func() {
-		var err error
-		if conn, err = s.Open(); err == nil {
-			// The server accepts no other stream until it has this byte.
-			_, err = conn.Write([]byte{rpcwire.TypeCalls})
+		conn, err := s.Open()
+		if err != nil {
+			failed <- err
+			return
 		}
-		if err == nil && ctx.Err() != nil {
-			_, err = conn.Close(), ctx.Err()
+		// The server accepts no other stream until it has this byte.
+		if _, err = conn.Write([]byte{rpcwire.TypeCalls}); err == nil {
+			select {
+			case opened <- conn:
+				return
+			case <-ctx.Done():
+			}
+		} else {
+			failed <- err
 		}
-		opened <- err
+		_ = conn.Close()
 	}()
 	select {
-	case err := <-opened:
-		if err != nil {
-			return nil, err
-		}
+	case conn := <-opened:
 		return &stream{conn, bufio.NewReaderSize(conn, 1024)}, nil
+	case err := <-failed:
+		return nil, err
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}

@@ -4,18 +4,28 @@ import (
 	"net"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
 
-// busyBytes is more than probes and the server's keepalives move.
+// busyBytes is more than probes and heartbeats move.
 const busyBytes = 4096
 
-// meter measures a connection's traffic. On a slow link a probe queues behind a
-// large message, and only the bytes that move show that the server is there.
+// meter tells a session that is silent from one that is slow. On a narrow link
+// a probe queues behind a large message, and only the bytes that move show that
+// the server is there.
 type meter struct {
 	net.Conn
+	socket   net.Conn // beneath TLS
 	received atomic.Uint64
+	question atomic.Pointer[question]
+}
+
+// question is the first probe since the server's last reply.
+type question struct {
+	at              time.Time
+	received, acked uint64
 }
 
 func (m *meter) Read(p []byte) (int, error) {
@@ -24,23 +34,31 @@ func (m *meter) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// watch returns a function that reports whether much has moved since.
-func (m *meter) watch() (busy func() bool) {
-	received, before := m.received.Load(), m.info()
-	return func() bool {
-		now := m.info()
-		// A stalled peer's kernel also takes what we send, but leaves no backlog.
-		sending := now.Bytes_acked > before.Bytes_acked+busyBytes && now.Unacked > 0
-		return sending || m.received.Load() > received+busyBytes
+func (m *meter) now() *question {
+	return &question{time.Now(), m.received.Load(), m.info().Bytes_acked}
+}
+
+func (m *meter) asked() { m.question.CompareAndSwap(nil, m.now()) }
+
+func (m *meter) answered() { m.question.Store(nil) }
+
+// silence is how long a probe has gone unanswered with little moving, or zero.
+func (m *meter) silence() time.Duration {
+	q := m.question.Load()
+	if q == nil {
+		return 0
 	}
+	// A stalled peer's kernel also takes what we send, but leaves no backlog.
+	now := m.now()
+	if now.received > q.received+busyBytes || now.acked > q.acked+busyBytes && m.info().Unacked > 0 {
+		m.question.CompareAndSwap(q, now)
+		return 0
+	}
+	return time.Since(q.at)
 }
 
 func (m *meter) info() (info unix.TCPInfo) {
-	conn := m.Conn
-	if secured, ok := conn.(abruptTLS); ok {
-		conn = secured.NetConn()
-	}
-	socket, ok := conn.(syscall.Conn)
+	socket, ok := m.socket.(syscall.Conn)
 	if !ok {
 		return info
 	}

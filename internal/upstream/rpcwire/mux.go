@@ -29,6 +29,8 @@ func Multiplex(conn net.Conn, dialled bool) (_ *Session, err error) {
 	config.LogOutput = io.Discard
 	// A server is watched by our probes, and the client is on this machine.
 	config.EnableKeepAlive = false
+	// On these two yamux would close a session that is only slow.
+	config.ConnectionWriteTimeout, config.StreamOpenTimeout = 10*time.Minute, 0
 	start := yamux.Server
 	if dialled {
 		start = yamux.Client

@@ -4,7 +4,10 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"sync"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/nomad-holdover/holdover/internal/upstream/nomadlink"
 	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
@@ -13,32 +16,33 @@ import (
 
 const (
 	retryEvery = 2 * time.Second
-	// callTimeout bounds how long an update of ours keeps the client's waiting.
-	callTimeout = 5 * time.Second
+	// gather lets the events of one change of state go in one update.
+	gather        = 100 * time.Millisecond
+	fetchesAtOnce = 8
 	// doubtFor outlasts the 30 s for which a server may queue a write.
 	doubtFor = time.Minute
 )
 
 // Run sends what no update of the client has carried, until ctx ends.
 func (u *Updates) Run(ctx context.Context) {
-	wait.Loop(ctx, retryEvery, func(ctx context.Context) bool { return !u.link.Node.Joined() || u.deliver(ctx) }, u.work.Next, u.link.Node.Changed)
+	wait.Loop(ctx, retryEvery, func(ctx context.Context) bool {
+		return !u.link.Node.Joined() || !wait.For(ctx, gather) || u.deliver(ctx)
+	}, u.work.Next, u.link.Node.Changed)
 }
 
 func (u *Updates) deliver(ctx context.Context) (done bool) {
 	done = u.inTurn(ctx, u.resend)
-	for id, h := range u.history.All() {
-		if a := u.tasks.Alloc(id); h.Delivered < h.Added && a != nil && !a.Ended {
-			done = u.inTurn(ctx, func(ctx context.Context) bool { return u.publish(ctx, id) }) && done
-		}
-	}
-	done = u.settleDoubts(ctx) && done
+	done = u.publish(ctx) && done
+	done = u.inTurn(ctx, u.settleDoubts) && done
 	return u.emitNodeEvents(ctx) && done
 }
 
 func (u *Updates) inTurn(ctx context.Context, send func(context.Context) (done bool)) bool {
-	u.turn.Lock()
-	defer u.turn.Unlock()
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	if !u.takeTurn(ctx) {
+		return false
+	}
+	defer u.endTurn()
+	ctx, cancel := u.link.Bounded(ctx)
 	defer cancel()
 	return u.link.Node.Joined() && send(ctx)
 }
@@ -50,8 +54,7 @@ func (u *Updates) inTurn(ctx context.Context, send func(context.Context) (done b
 // the servers replace a pending allocation if its node misses a heartbeat. Such
 // updates are left to the client, except for one if the node may need it.
 func (u *Updates) resend(ctx context.Context) (done bool) {
-	unsent := u.unsent
-	u.unsent = nil
+	unsent := u.setUnsent(nil)
 	batch := slices.DeleteFunc(slices.Clone(unsent), func(update rpcwire.Value) bool {
 		return update.Get("ClientStatus").Text() == "pending"
 	})
@@ -67,31 +70,70 @@ func (u *Updates) resend(ctx context.Context) (done bool) {
 	return true
 }
 
-// publish sends an allocation back to the servers as they have it, with our
-// events. Its deployment health is theirs too, so it does not change.
-func (u *Updates) publish(ctx context.Context, id string) (done bool) {
-	alloc, err := u.link.FetchAlloc(ctx, id)
-	if err != nil || alloc == nil {
-		return err == nil
+// publish sends, in one update, each allocation that has new events of ours. It
+// goes back as the servers have it, so that nothing else changes.
+func (u *Updates) publish(ctx context.Context) (done bool) {
+	var ids []string
+	for id, h := range u.history.All() {
+		if a := u.tasks.Alloc(id); h.Delivered < h.Added && a != nil && !a.Ended {
+			ids = append(ids, id)
+		}
 	}
-	if Finished(alloc) || alloc.Get("DesiredStatus").Text() != "run" {
-		return true // the client's last update will carry them
-	}
-	if !live(alloc.Get("ClientStatus").Text()) {
-		return false
-	}
-	if latest, ok := u.latest.Get(id); ok && Finished(latest) {
-		return true
-	}
-	if h, _ := u.history.Get(id); !h.fits(alloc) {
-		return true // the client's first update will
-	}
+	return len(ids) == 0 || u.inTurn(ctx, func(ctx context.Context) bool {
+		known, done := u.asOnServers(ctx, ids)
+		var batch []rpcwire.Value
+		for id, alloc := range known {
+			latest, _ := u.latest.Get(id)
+			h, _ := u.history.Get(id)
+			switch {
+			case Finished(alloc) || Finished(latest) || !h.fits(alloc):
+				// The client's last update will carry them, or its first.
+			case live(alloc.Get("ClientStatus").Text()):
+				batch = append(batch, bare(alloc))
+			default:
+				done = false
+			}
+		}
+		return (len(batch) == 0 || u.link.Node.Joined() && u.sendOwn(ctx, batch...)) && done
+	})
+}
 
+// asOnServers returns those of the allocations that the servers want running.
+// The last update that they accepted is as good as a fetch of the whole, unless
+// they have since missed a heartbeat or changed the allocation.
+func (u *Updates) asOnServers(ctx context.Context, ids []string) (known map[string]rpcwire.Value, done bool) {
+	known = map[string]rpcwire.Value{}
+	var mu sync.Mutex
+	var fetches errgroup.Group
+	fetches.SetLimit(fetchesAtOnce)
+	for _, id := range ids {
+		a, agreed := u.tasks.Alloc(id), u.agreed[id]
+		certain := a != nil && !a.Stopping && agreed.stay != 0 && agreed.stay == u.link.Node.Stay() && u.Unchanged != nil && u.Unchanged(a)
+		fetches.Go(func() (err error) {
+			alloc := agreed.update
+			if !certain {
+				if alloc, err = u.link.FetchAlloc(ctx, id); alloc.Get("DesiredStatus").Text() != "run" {
+					return err
+				}
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			known[id] = alloc
+			return nil
+		})
+	}
+	return known, fetches.Wait() == nil
+}
+
+// bare is an allocation as an update. It leaves out the deployment's health,
+// which an operator can change too, and the servers then keep what they have.
+func bare(alloc rpcwire.Value) rpcwire.Value {
 	update := rpcwire.Map{"ID": alloc.Get("ID"), "NodeID": alloc.Get("NodeID")}
 	for _, field := range reported {
 		update[field] = alloc.Get(field)
 	}
-	return u.link.Node.Joined() && u.sendOwn(ctx, update.Value())
+	delete(update, "DeploymentStatus")
+	return update.Value()
 }
 
 func (u *Updates) sendOwn(ctx context.Context, batch ...rpcwire.Value) (accepted bool) {
@@ -107,19 +149,14 @@ func (u *Updates) sendOwn(ctx context.Context, batch ...rpcwire.Value) (accepted
 // settleDoubts watches for an update of ours that got no reply. A slow server
 // may yet apply it, after a newer one of the client's, and we then undo that.
 func (u *Updates) settleDoubts(ctx context.Context) (done bool) {
-	u.turn.Lock()
-	doubts := maps.Clone(u.doubts)
-	u.turn.Unlock()
-	for id, until := range doubts {
+	done = len(u.doubts) == 0
+	for id, until := range maps.Clone(u.doubts) {
 		last := time.Now().After(until) && u.link.View().Up()
-		u.inTurn(ctx, func(ctx context.Context) bool {
-			if u.repair(ctx, id) && last && u.doubts[id].Equal(until) {
-				delete(u.doubts, id)
-			}
-			return true
-		})
+		if u.repair(ctx, id) && last && u.doubts[id].Equal(until) {
+			delete(u.doubts, id)
+		}
 	}
-	return len(doubts) == 0
+	return done
 }
 
 // repair repeats the client's last word if the servers say otherwise.
@@ -149,7 +186,7 @@ func (u *Updates) emitNodeEvents(ctx context.Context) (done bool) {
 		return true
 	}
 
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	ctx, cancel := u.link.Bounded(ctx)
 	defer cancel()
 	byNode := rpcwire.Map{u.link.Node.ID(): rpcwire.Array(events...)}
 	_, err := u.link.CallAsNode(ctx, "Node.EmitEvents", rpcwire.Map{"NodeEvents": byNode.Value()}.Value())

@@ -33,6 +33,8 @@ func (a *Offline) Run(ctx context.Context) {
 }
 
 func (a *Offline) askAboutACLs(ctx context.Context) (answered bool) {
+	ctx, cancel := a.link.Bounded(ctx)
+	defer cancel()
 	reply, err := a.link.Call(ctx, "ACL.WhoAmI", rpcwire.Map{"Region": rpcwire.Text(a.link.Region)}.Value())
 	if nomadlink.Unanswered(err) {
 		return false
@@ -46,7 +48,7 @@ func (a *Offline) askAboutACLs(ctx context.Context) (answered bool) {
 
 // Get handles Alloc.GetAlloc.
 func (a *Offline) Get(ctx context.Context, request rpcwire.Value) (rpcwire.Value, error) {
-	reply, err := a.link.Call(ctx, "Alloc.GetAlloc", request)
+	reply, err := a.call(ctx, "Alloc.GetAlloc", request)
 	if alloc, ok := a.local(request, err)[request.Get("AllocID").Text()]; ok {
 		return rpcwire.Map{"Index": alloc.Get("ModifyIndex"), "Alloc": a.updates.Current(alloc)}.Value(), nil
 	}
@@ -56,7 +58,7 @@ func (a *Offline) Get(ctx context.Context, request rpcwire.Value) (rpcwire.Value
 // List handles Alloc.List, when it looks up an ID. Any other list would pass
 // this node's allocations off as the cluster's.
 func (a *Offline) List(ctx context.Context, request rpcwire.Value) (rpcwire.Value, error) {
-	reply, err := a.link.Call(ctx, "Alloc.List", request)
+	reply, err := a.call(ctx, "Alloc.List", request)
 	prefix, namespace := request.Get("Prefix").Text(), request.Get("Namespace").Text()
 	var stubs []rpcwire.Value
 	for id, alloc := range a.local(request, err) {
@@ -71,10 +73,25 @@ func (a *Offline) List(ctx context.Context, request rpcwire.Value) (rpcwire.Valu
 	return rpcwire.Map{"Index": rpcwire.Uint(1), "Allocations": rpcwire.Array(stubs...)}.Value(), nil
 }
 
-// local returns the allocations that may stand in for a failed call. A blocking
-// query gets none, since an instant answer would make its caller spin.
+// call does not wait out a silent link if there could be a local answer.
+func (a *Offline) call(ctx context.Context, method string, request rpcwire.Value) (rpcwire.Value, error) {
+	call := func(ctx context.Context) (rpcwire.Value, error) { return a.link.Call(ctx, method, request) }
+	if a.mayAnswer(request) {
+		return a.link.Try(ctx, call)
+	}
+	return call(ctx)
+}
+
+// mayAnswer rules out a blocking query, since an instant answer would make its
+// caller spin.
+func (a *Offline) mayAnswer(request rpcwire.Value) bool {
+	open, _ := a.noACLs.Get("")
+	return open && !nomadlink.Blocks(request)
+}
+
+// local returns the allocations that may stand in for a failed call.
 func (a *Offline) local(request rpcwire.Value, err error) map[string]rpcwire.Value {
-	if open, _ := a.noACLs.Get(""); !open || !nomadlink.Unanswered(err) || request.Get("MinQueryIndex").Uint() != 0 {
+	if !nomadlink.Unanswered(err) || !a.mayAnswer(request) {
 		return nil
 	}
 	return a.watch.Stored()

@@ -2,6 +2,7 @@ package allocs
 
 import (
 	"context"
+	"maps"
 	"sync"
 	"time"
 
@@ -31,13 +32,23 @@ type Updates struct {
 	history *durable.Table[history]
 	work    wait.Signal
 
-	// turn is held from deciding on an update until its reply.
-	turn   sync.Mutex
-	unsent []rpcwire.Value      // the client's last batch, if it failed
+	// Unchanged, if set before Run, is Watch.Unchanged.
+	Unchanged func(*allocrunner.Alloc) bool
+
+	// turn is held from deciding on an update until its reply, however late.
+	turn   chan struct{}
+	agreed map[string]agreement
 	doubts map[string]time.Time // until when an update of ours may be on its way
 
 	mu         sync.Mutex
+	unsent     []rpcwire.Value // the client's last batch, if it failed
 	nodeEvents []rpcwire.Value
+}
+
+// agreement is an allocation's state as the servers are known to have it.
+type agreement struct {
+	update rpcwire.Value
+	stay   uint64 // see nomadlink.Node.Stay
 }
 
 // NewUpdates returns Updates.
@@ -47,6 +58,8 @@ func NewUpdates(link *nomadlink.Link, tasks *allocrunner.Registry) *Updates {
 		tasks:   tasks,
 		latest:  durable.NewTable[rpcwire.Value](link.File, durable.AllocUpdates),
 		history: durable.NewTable[history](link.File, durable.TaskEvents),
+		turn:    make(chan struct{}, 1),
+		agreed:  map[string]agreement{},
 		doubts:  map[string]time.Time{},
 	}
 	tasks.OnRetire(func() {
@@ -66,15 +79,42 @@ func (u *Updates) FromClient(ctx context.Context, request rpcwire.Value) (rpcwir
 	}
 	u.tasks.Sync()
 
-	u.turn.Lock()
-	defer u.turn.Unlock()
-	reply, err := u.send(ctx, request, batch...)
-	u.unsent = nil
+	// Two updates on their way at once could be applied in either order. So one
+	// that is overtaken by an outage keeps the turn, and later ones are not sent.
+	u.setUnsent(nil)
+	waiting, stop := context.WithCancel(ctx)
+	defer stop()
+	reply, err := u.link.Try(ctx, func(ctx context.Context) (rpcwire.Value, error) {
+		if !u.takeTurn(waiting) {
+			return nil, u.link.Unreachable()
+		}
+		defer u.endTurn()
+		return u.send(ctx, request, batch...)
+	})
 	if err != nil {
-		u.unsent = batch
+		u.setUnsent(batch)
 		u.work.Broadcast()
 	}
 	return reply, err
+}
+
+func (u *Updates) takeTurn(ctx context.Context) (taken bool) {
+	select {
+	case u.turn <- struct{}{}:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+func (u *Updates) endTurn() { <-u.turn }
+
+// setUnsent returns what was unsent before.
+func (u *Updates) setUnsent(batch []rpcwire.Value) (before []rpcwire.Value) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	before, u.unsent = u.unsent, batch
+	return before
 }
 
 func (u *Updates) record(update rpcwire.Value) {
@@ -103,10 +143,18 @@ func (u *Updates) send(ctx context.Context, request rpcwire.Value, batch ...rpcw
 			carried[id] = h.Added
 		}
 	}
+	stay := u.link.Node.Stay()
 	reply, err := u.link.CallAsNode(ctx, updateMethod, request.With("Alloc", rpcwire.Array(decorated...)))
 	if err == nil {
 		u.markDelivered(carried)
 	}
+	for _, update := range batch {
+		id := update.Get("ID").Text()
+		if delete(u.agreed, id); err == nil && !Finished(update) {
+			u.agreed[id] = agreement{update, stay}
+		}
+	}
+	maps.DeleteFunc(u.agreed, func(id string, _ agreement) bool { return u.tasks.Alloc(id) == nil })
 	return reply, err
 }
 

@@ -3,6 +3,7 @@ package allocs
 import (
 	"context"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
@@ -29,6 +30,7 @@ type Watch struct {
 	replay  *Replay
 	stored  *durable.Table[rpcwire.Value]
 	adopter *adopt.Adopter
+	listed  atomic.Pointer[map[string]uint64] // the servers' last word in this run
 }
 
 // NewWatch returns a Watch.
@@ -42,23 +44,23 @@ func NewWatch(link *nomadlink.Link, tasks *allocrunner.Registry, replay *Replay,
 
 // List handles Node.GetClientAllocs.
 func (w *Watch) List(ctx context.Context, request rpcwire.Value) (rpcwire.Value, error) {
-	after, replayed := request.Get("MinQueryIndex").Uint(), false
-	reply, err := w.link.Insist(ctx, "Node.GetClientAllocs", func(view upstream.View) (_, reply rpcwire.Value) {
-		if view.Down() && after == 0 {
-			reply = w.replay.List(view)
-			replayed = reply != nil
-		}
+	after := request.Get("MinQueryIndex").Uint()
+	call := nomadlink.Insistence{Method: "Node.GetClientAllocs", Request: func(view upstream.View) rpcwire.Value {
 		ask := request
 		if after <= ReplayedIndex || !view.Up() {
 			// The client would take any list now, and it destroys what a list
 			// lacks. Only the leader's is sure to be whole.
 			ask = ask.Without("AllowStale")
 		}
-		if view.Recovering() && view.Age() < wakeFor {
+		if view.Recovering() && view.Age() < wakeFor+2*view.RoundTrip {
 			ask = ask.With("MaxQueryTime", rpcwire.Uint(uint64(wakeEvery)))
 		}
-		return ask, reply
-	})
+		return ask
+	}}
+	if after == 0 {
+		call.StandIn = w.replay.List
+	}
+	reply, replayed, err := w.link.Insist(ctx, call)
 	if err != nil || replayed || reply.Get("Index").Uint() <= after {
 		return reply, err // the client ignores a list that is not newer
 	}
@@ -67,6 +69,7 @@ func (w *Watch) List(ctx context.Context, request rpcwire.Value) (rpcwire.Value,
 	for id, index := range reply.Get("Allocs").Fields() {
 		listed[id] = index.Uint()
 	}
+	w.listed.Store(&listed)
 	w.replay.Save(listed)
 	w.tasks.Assign(listed)
 	if after <= ReplayedIndex {
@@ -78,9 +81,10 @@ func (w *Watch) List(ctx context.Context, request rpcwire.Value) (rpcwire.Value,
 
 // Fetch handles Alloc.GetAllocs.
 func (w *Watch) Fetch(ctx context.Context, request rpcwire.Value) (rpcwire.Value, error) {
-	reply, err := w.link.Insist(ctx, "Alloc.GetAllocs", func(upstream.View) (_, reply rpcwire.Value) {
-		return request, w.replay.Fetch(request)
-	})
+	if reply := w.replay.Fetch(request); reply != nil {
+		return reply, nil
+	}
+	reply, _, err := w.link.Insist(ctx, nomadlink.Insistence{Method: "Alloc.GetAllocs", Request: func(upstream.View) rpcwire.Value { return request }})
 	for alloc := range reply.Get("Allocs").Items() {
 		w.learn(alloc)
 	}
@@ -108,6 +112,13 @@ func withEarlyReconnects(reply rpcwire.Value) rpcwire.Value {
 	return reply.With("Allocs", rpcwire.Array(allocs...))
 }
 
+// Unchanged reports whether the servers' list has an allocation as we last saw
+// it. Whenever they stop it, or take it for lost, its index rises.
+func (w *Watch) Unchanged(a *allocrunner.Alloc) bool {
+	listed := w.listed.Load()
+	return listed != nil && (*listed)[a.ID] == a.ModifyIndex
+}
+
 // Stored returns each allocation as the servers last sent it, by ID.
 func (w *Watch) Stored() map[string]rpcwire.Value { return w.stored.All() }
 
@@ -131,6 +142,8 @@ func (w *Watch) Describe(ctx context.Context, id string) (done bool) {
 	if node == "" {
 		return false
 	}
+	ctx, cancel := w.link.Bounded(ctx)
+	defer cancel()
 	alloc, err := w.link.FetchAlloc(ctx, id)
 	if alloc.Get("NodeID").Text() == node {
 		w.learn(alloc)

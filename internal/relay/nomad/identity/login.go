@@ -63,7 +63,9 @@ func (s *Signer) ForLogin(ctx context.Context, task servicecache.Owner, cluster 
 		"WorkloadIdentifier": rpcwire.Text(task.Task),
 		"IdentityName":       rpcwire.Text(vaultPrefix + cluster),
 	}
-	reply, _ := s.link.CallAsNode(ctx, method, rpcwire.Map{"Identities": rpcwire.Array(want.Value())}.Value())
+	reply, _ := s.link.Try(ctx, func(ctx context.Context) (rpcwire.Value, error) {
+		return s.link.CallAsNode(ctx, method, rpcwire.Map{"Identities": rpcwire.Array(want.Value())}.Value())
+	})
 	if signed := slices.Collect(reply.Get("SignedIdentities").Items()); len(signed) == 1 {
 		return signed[0].Get("JWT").Text()
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/client/servicecache"
+	"github.com/nomad-holdover/holdover/internal/gate"
 	"github.com/nomad-holdover/holdover/internal/relay/nomad/allocs"
 	"github.com/nomad-holdover/holdover/internal/test/servers"
 	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
@@ -48,7 +49,8 @@ func run(t *testing.T, test func(*testing.T, *harness)) {
 
 func (h *harness) open() {
 	stopping, stop := context.WithCancel(context.Background())
-	h.Signer, h.stop = New(stopping, h.Link, h.Tasks, allocs.NewWatch(h.Link, h.Tasks, nil, nil)), stop
+	h.Signer, h.stop = New(stopping, h.Link, h.Tasks, allocs.NewWatch(h.Link, h.Tasks, nil, nil),
+		gate.New(servicecache.Open(h.Link.File, h.Link.Clock), h.Tasks, h.Link.Clock, h.Link.Log)), stop
 }
 
 func (h *harness) restart() {

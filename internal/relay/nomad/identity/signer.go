@@ -15,6 +15,7 @@ import (
 	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/durable"
+	"github.com/nomad-holdover/holdover/internal/gate"
 	"github.com/nomad-holdover/holdover/internal/relay/nomad/allocs"
 	"github.com/nomad-holdover/holdover/internal/upstream"
 	"github.com/nomad-holdover/holdover/internal/upstream/nomadlink"
@@ -33,6 +34,7 @@ type Signer struct {
 	link     *nomadlink.Link
 	tasks    *allocrunner.Registry
 	watch    *allocs.Watch
+	gate     *gate.Gate
 	table    *durable.Table[record]
 	stopping context.Context
 
@@ -45,9 +47,9 @@ type Signer struct {
 }
 
 // New returns a Signer. stopping ends when Nomad has been told to stop.
-func New(stopping context.Context, link *nomadlink.Link, tasks *allocrunner.Registry, watch *allocs.Watch) *Signer {
+func New(stopping context.Context, link *nomadlink.Link, tasks *allocrunner.Registry, watch *allocs.Watch, g *gate.Gate) *Signer {
 	s := &Signer{
-		link: link, tasks: tasks, watch: watch, stopping: stopping,
+		link: link, tasks: tasks, watch: watch, gate: g, stopping: stopping,
 		table: durable.NewTable[record](link.File, durable.Identities),
 		asked: map[string]bool{},
 	}
@@ -97,17 +99,17 @@ func (s *Signer) Sign(ctx context.Context, request rpcwire.Value) (rpcwire.Value
 		})()
 	}
 
-	var replay rpcwire.Value
+	call := nomadlink.Insistence{Method: method, Request: func(upstream.View) rpcwire.Value { return request }}
 	if first && alloc.Started() {
-		replay = s.replay(id, wanted)
-	}
-	replayed := false
-	reply, err := s.link.Insist(ctx, method, func(view upstream.View) (_, reply rpcwire.Value) {
-		if replayed = view.Down() && replay != nil; replayed {
-			reply = replay
+		restoring := s.restoring(id, wanted)
+		call.StandIn = func(view upstream.View) rpcwire.Value {
+			if !restoring || !s.gate.ServesAlloc(id, "identities", view.Healthy) {
+				return nil
+			}
+			return s.replay(id, wanted)
 		}
-		return request, reply
-	})
+	}
+	reply, replayed, err := s.link.Insist(ctx, call)
 	if err != nil {
 		return nil, err
 	}
@@ -129,25 +131,42 @@ func (s *Signer) admit(ctx context.Context, id string) (stopping bool) {
 	return s.stopping.Err() != nil
 }
 
-// replay assembles a reply from the stored identities, or returns nil. It does
-// not answer a renewal, which would fire the identities' change_mode for nothing.
-func (s *Signer) replay(id string, wanted []rpcwire.Value) rpcwire.Value {
+// restoring tells a restore from a renewal. Replaying for that would fire the
+// identities' change_mode for nothing.
+func (s *Signer) restoring(id string, wanted []rpcwire.Value) bool {
 	stored, _ := s.table.Get(id)
 	contact := s.link.Node.FirstContact()
-	restoring := time.Since(contact) < earliestRenewal
+	return time.Since(contact) < earliestRenewal || slices.ContainsFunc(wanted, func(want rpcwire.Value) bool {
+		last := stored.Latest[handleOf(want)]
+		return last.Expiration != 0 && time.Unix(last.Expiration, 0).Before(contact)
+	})
+}
+
+// replay assembles a reply from the stored identities, or returns nil.
+func (s *Signer) replay(id string, wanted []rpcwire.Value) rpcwire.Value {
+	stored, _ := s.table.Get(id)
 	var signed []rpcwire.Value
 	for _, want := range wanted {
 		last, ok := stored.Latest[handleOf(want)]
 		if !ok {
 			return nil
 		}
-		restoring = restoring || last.Expiration != 0 && time.Unix(last.Expiration, 0).Before(contact)
 		signed = append(signed, want.With("JWT", rpcwire.Text(last.JWT)).With("Expiration", last.expiration()))
 	}
-	if !restoring {
-		return nil
-	}
 	return rpcwire.Map{"SignedIdentities": rpcwire.Array(signed...), "Index": rpcwire.Uint(1)}.Value()
+}
+
+// Purge drops the identities of the allocations that unwanted picks. They are
+// signed again as for a stranger, once the servers are there.
+func (s *Signer) Purge(unwanted func(allocID string) bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for id, r := range s.table.All() {
+		if unwanted(id) {
+			r.Latest, r.Whole = nil, false
+			s.table.Set(id, r)
+		}
+	}
 }
 
 // expired backdates a reply, so that the client asks again at its next start
@@ -172,6 +191,8 @@ func (s *Signer) SignOnce(ctx context.Context, id string) (done bool) {
 	}
 	var reply rpcwire.Value
 	if wanted := allocs.Identities(alloc); len(wanted) > 0 {
+		ctx, cancel := s.link.Bounded(ctx)
+		defer cancel()
 		var err error
 		if reply, err = s.link.CallAsNode(ctx, method, rpcwire.Map{"Identities": rpcwire.Array(wanted...)}.Value()); err != nil {
 			return false

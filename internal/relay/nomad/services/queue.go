@@ -85,8 +85,11 @@ func (q *Queue) Delete(ctx context.Context, request rpcwire.Value) (rpcwire.Valu
 func (q *Queue) handle(ctx context.Context, method string, request rpcwire.Value, writes []Write) (rpcwire.Value, error) {
 	// A write must not overtake a queued one for the same service.
 	if !slices.ContainsFunc(writes, q.waiting) {
-		reply, err := q.link.CallAsNode(ctx, method, request)
-		if !slices.ContainsFunc(writes, q.protected) || !q.link.Inconclusive(ctx, err) {
+		call := func(ctx context.Context) (rpcwire.Value, error) { return q.link.CallAsNode(ctx, method, request) }
+		if !slices.ContainsFunc(writes, q.protected) {
+			return call(ctx)
+		}
+		if reply, err := q.link.Try(ctx, call); !q.link.Inconclusive(ctx, err) {
 			return reply, err
 		}
 	}
@@ -165,6 +168,8 @@ func (q *Queue) drain(ctx context.Context) (done bool) {
 }
 
 func (q *Queue) deliver(ctx context.Context, w Write) error {
+	ctx, cancel := q.link.Bounded(ctx)
+	defer cancel()
 	if w.Service != nil {
 		// The servers would register a service of a finished allocation, and
 		// nothing would ever remove it.

@@ -15,6 +15,7 @@ import (
 	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/durable"
+	"github.com/nomad-holdover/holdover/internal/gate"
 	"github.com/nomad-holdover/holdover/internal/policy"
 	"github.com/nomad-holdover/holdover/internal/test/node"
 	"github.com/nomad-holdover/holdover/internal/upstream"
@@ -127,14 +128,16 @@ func (w *world) addNode(chance float64) *host {
 	file := durable.Open(durable.Options{Log: log})
 	clk := node.Clock(file, time.Now)
 	n := &host{world: w}
+	tasks, cache := allocrunner.Open(file, "", policy.Policy{StaleOK: true}, log), servicecache.Open(file, clk)
 	n.Keeper = New(Config{
 		Monitor: upstream.New(upstream.ID{Kind: structs.KindVault, Name: "default"}, file, clk, log),
-		Tasks:   allocrunner.Open(file, "", policy.Policy{StaleOK: true}, log), Cache: servicecache.Open(file, clk),
+		Tasks:   tasks, Cache: cache, Gate: gate.New(cache, tasks, clk, log),
 		Identities: n, Stopping: w.ctx, File: file, Clock: clk,
 	})
+	n.Monitor.SetInterval(node.ProbeInterval)
 	n.chance = func() float64 { return chance }
 	w.wg.Go(func() {
-		n.Monitor.Run(w.ctx, func(context.Context) error {
+		n.Monitor.Run(w.ctx, func(context.Context, bool) error {
 			if w.down.Load() {
 				return errors.New("sealed")
 			}

@@ -2,8 +2,8 @@
 // them back to Vault afterwards without a herd.
 //
 // A token whose renewal or read could not reach Vault starts waiting. While it
-// waits, Nomad is told that it was renewed, and its reads stay on the cache.
-// When Vault is back, each waiting token gets a turn. A live one is renewed and
+// waits, Nomad is told that it was renewed, and its leases are left as they are.
+// When Vault is back, each waiting token that needs a renewal gets a turn. A live one is renewed and
 // carries on. A dead one stays on the cache until its task can log in again;
 // then Nomad gets Vault's refusal, and restarts the task once.
 package tokens
@@ -18,6 +18,7 @@ import (
 	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/clock"
 	"github.com/nomad-holdover/holdover/internal/durable"
+	"github.com/nomad-holdover/holdover/internal/gate"
 	"github.com/nomad-holdover/holdover/internal/upstream"
 	"github.com/nomad-holdover/holdover/internal/wait"
 	"github.com/nomad-holdover/holdover/nomad/structs"
@@ -31,6 +32,7 @@ type Identities interface {
 // Config is what a Keeper is made from.
 type Config struct {
 	Monitor    *upstream.Monitor
+	Gate       *gate.Gate
 	Tasks      *allocrunner.Registry
 	Cache      *servicecache.Cache
 	Identities Identities
@@ -138,7 +140,7 @@ func (k *Keeper) LoggedIn(t Token) {
 }
 
 // edit changes a token, if it is still its task's present one. Only a change of
-// WaitingSince, or its death, is worth a write of its own.
+// state that a restart must know of is worth a write of its own.
 func (k *Keeper) edit(owner servicecache.Owner, value string, change func(*Token)) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -148,7 +150,7 @@ func (k *Keeper) edit(owner servicecache.Owner, value string, change func(*Token
 	}
 	t := old
 	switch change(&t); {
-	case t.WaitingSince != old.WaitingSince || t.IsDead() != old.IsDead():
+	case t.WaitingSince != old.WaitingSince || t.IsDead() != old.IsDead() || t.Purged != old.Purged || t.State == Missed && old.State == Waiting:
 		k.table.Set(row(owner), t.stored())
 		k.changed.Broadcast()
 	case t != old:
@@ -156,8 +158,8 @@ func (k *Keeper) edit(owner servicecache.Owner, value string, change func(*Token
 	}
 }
 
-// Deferred is the gate's question: whether a token's reads must stay on the
-// cache, and since when. A read during an outage makes the token wait.
+// Deferred returns since when a token has waited for its turn, or zero. A read
+// during an outage makes the token wait.
 func (k *Keeper) Deferred(owner servicecache.Owner, value string) (since clock.Instant, changed <-chan struct{}) {
 	changed = k.changed.Next()
 	view := k.Monitor.View()
@@ -170,6 +172,12 @@ func (k *Keeper) Deferred(owner servicecache.Owner, value string) (since clock.I
 		return view.Healthy, k.changed.Next()
 	}
 	return t.WaitingSince, changed
+}
+
+// Lapsed reports whether Vault would refuse a task's token.
+func (k *Keeper) Lapsed(owner servicecache.Owner) bool {
+	t, _ := k.Token(owner)
+	return t.IsDead() || k.expired(t)
 }
 
 func (k *Keeper) expired(t Token) bool { return t.Expires != 0 && t.Expires <= k.Clock.Now() }

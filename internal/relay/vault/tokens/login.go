@@ -1,6 +1,7 @@
 package tokens
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -14,26 +15,55 @@ import (
 // restoreTime is by when every restored task has asked for its first renewal.
 const restoreTime = 30 * time.Second
 
-// Replay returns the token of a task that has lost it in a reboot, for a login
-// that Vault cannot grant. It does so once, and only for the login that the
-// token came from.
-func (k *Keeper) Replay(owner servicecache.Owner, login string) (token string, ok bool) {
-	t, ok := k.Token(owner)
-	task := k.Tasks.Alloc(owner.AllocID).Task(owner.Task)
-	if !ok || task == nil || !task.Started || t.Login != "" && t.Login != login {
-		return "", false
+// Replay decides on a login that Vault cannot grant. With gate.Serve it returns
+// the token that the task lost in a reboot. It does so once, and only for the
+// login that the token came from.
+func (k *Keeper) Replay(owner servicecache.Owner, login string) (token string, _ gate.Action) {
+	t, act := k.decideReplay(owner, login)
+	if act != gate.Serve {
+		return "", act
 	}
 	k.mu.Lock()
-	// A task that has renewed since the start has been refused, and wants another.
-	ok = !k.heard[owner] && !k.replayed[owner]
 	k.replayed[owner] = true
 	k.mu.Unlock()
-	if !ok {
-		return "", false
+	healthy := k.Monitor.View().Healthy
+	k.edit(owner, t.Value, func(t *Token) { t.wait(Waiting, healthy) })
+	return t.Value, act
+}
+
+// CanReplay reports whether Replay would return a token.
+func (k *Keeper) CanReplay(owner servicecache.Owner, login string) bool {
+	_, act := k.decideReplay(owner, login)
+	return act == gate.Serve
+}
+
+func (k *Keeper) decideReplay(owner servicecache.Owner, login string) (Token, gate.Action) {
+	t, stored := k.Token(owner)
+	k.mu.Lock()
+	// A task that has renewed since the start has been refused, and wants another.
+	stored = stored && !t.Purged && (t.Login == "" || t.Login == login) && !k.heard[owner] && !k.replayed[owner]
+	k.mu.Unlock()
+	healthy := k.Monitor.View().Healthy
+	return t, k.Gate.Decide(owner, "Vault token", stored, min(healthy, cmp.Or(t.WaitingSince, healthy)))
+}
+
+// DeadInUse returns a task's token if it is dead, and Nomad has it anyway.
+func (k *Keeper) DeadInUse(owner servicecache.Owner) (token string, ok bool) {
+	t, _ := k.Token(owner)
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return t.Value, t.IsDead() && k.heard[owner]
+}
+
+// Purge keeps the tokens of the allocations that unwanted picks from being
+// replayed, until Vault next renews them. They stay stored, since their tasks
+// still use them and they need upkeep.
+func (k *Keeper) Purge(unwanted func(allocID string) bool) {
+	for _, t := range k.all() {
+		if unwanted(t.Owner.AllocID) {
+			k.edit(t.Owner, t.Value, func(t *Token) { t.Purged = true })
+		}
 	}
-	view := k.Monitor.View()
-	k.edit(owner, t.Value, func(t *Token) { t.wait(Waiting, view.Healthy) })
-	return t.Value, true
 }
 
 // MayHoldLogin reports whether a login can be made to wait. Nomad before 2.0.5
@@ -84,7 +114,7 @@ func (k *Keeper) AwaitVault(ctx context.Context, owner servicecache.Owner) (back
 		defer time.AfterFunc(k.Patience-k.Clock.Since(k.firstWaited[owner.AllocID]), cancel).Stop()
 		k.mu.Unlock()
 	}
-	return gate.Await(ctx, k.Monitor, k.Tasks, owner.AllocID)
+	return k.Gate.Await(ctx, k.Monitor, owner.AllocID)
 }
 
 func (k *Keeper) uses(t allocrunner.Task) bool {

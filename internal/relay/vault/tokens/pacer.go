@@ -14,8 +14,9 @@ const (
 	easyGap = time.Second
 	spread  = 20 * time.Second
 	minGap  = 40 * time.Millisecond
-	// headroom is how long before its deadline a token should have its turn.
-	headroom = 2 * time.Second
+	// headroom is how long before its deadline a token should have its turn. On a
+	// link that comes and goes, the next window may be that far off.
+	headroom = 35 * time.Second
 	// restartGap separates dead tokens, since each costs a login and a restart.
 	restartGap = 2 * time.Second
 )

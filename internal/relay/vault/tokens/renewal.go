@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/nomad-holdover/holdover/client/servicecache"
+	"github.com/nomad-holdover/holdover/internal/upstream"
 	"github.com/nomad-holdover/holdover/internal/wait"
 )
 
@@ -26,7 +27,7 @@ type Outcome int
 
 // The outcomes.
 const (
-	NoAnswer Outcome = iota
+	NoAnswer Outcome = iota // or an error that says to try later
 	Renewed
 	Refused // the token is expired or revoked
 	Other   // an error that says nothing of the token's life
@@ -74,7 +75,7 @@ func (k *Keeper) Renew(ctx context.Context, r Renewal) (local time.Duration) {
 	released := queued && !first && k.takeRestartTurn()
 
 	outcome := NoAnswer
-	if released || t.State < Waiting && !view.Down() {
+	if released || t.State < Missed && !view.Down() {
 		ctx, cancel := k.hurried(ctx)
 		defer cancel()
 		var granted time.Duration
@@ -86,11 +87,10 @@ func (k *Keeper) Renew(ctx context.Context, r Renewal) (local time.Duration) {
 		if outcome == Refused && released {
 			return 0 // at once: waiting for a probe would bunch up restarts
 		}
-		up := k.Monitor.Confirm(ctx).Up()
 		// A Nomad for which this is fatal backs off for minutes in an outage, and
 		// so can sleep through the whole life that the token's turn gave it.
 		lapsed := k.expired(t) && (first || !k.canLogIn(t) || r.Fatal && t.State == Untold)
-		if up && (outcome == Refused && !lapsed || outcome == Other) {
+		if (outcome == Refused && !lapsed || outcome == Other) && k.Monitor.Confirm(ctx).Up() {
 			return 0
 		}
 	}
@@ -126,11 +126,17 @@ func (k *Keeper) hurried(ctx context.Context) (context.Context, context.CancelFu
 	}
 }
 
-// send gives up when Vault is found to be down.
+// send stops waiting when Vault is found to be down.
 func (k *Keeper) send(ctx context.Context, renew Renew, t Token) (Outcome, time.Duration) {
-	ctx, cancel := k.Monitor.View().Bind(ctx)
-	defer cancel()
-	return renew(ctx, t)
+	type result struct {
+		outcome Outcome
+		granted time.Duration
+	}
+	r, _ := upstream.Try(ctx, k.Monitor, func(ctx context.Context) (r result) {
+		r.outcome, r.granted = renew(ctx, t)
+		return r
+	})
+	return r.outcome, r.granted
 }
 
 func (k *Keeper) admit(t Token, granted time.Duration) {

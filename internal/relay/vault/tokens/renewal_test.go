@@ -8,6 +8,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
+	"github.com/nomad-holdover/holdover/internal/gate"
 	"github.com/nomad-holdover/holdover/internal/wait"
 )
 
@@ -95,16 +96,16 @@ func TestALoginIsReplayedOnceAndOnlyForItsRole(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		n := newWorld(t).addNode(0)
 		rebooted, refused := n.addTask(ttl), n.addTask(ttl)
-		_, ok := n.Replay(rebooted.owner, "another role")
-		must.False(t, ok)
+		_, act := n.Replay(rebooted.owner, "another role")
+		must.NotEq(t, gate.Serve, act)
 		token, _ := n.Replay(rebooted.owner, "role")
 		must.Eq(t, rebooted.first, token)
-		_, ok = n.Replay(rebooted.owner, "role")
-		must.False(t, ok)
+		_, act = n.Replay(rebooted.owner, "role")
+		must.NotEq(t, gate.Serve, act)
 
 		refused.renew(refused.first, false)
-		_, ok = n.Replay(refused.owner, "role")
-		must.False(t, ok)
+		_, act = n.Replay(refused.owner, "role")
+		must.NotEq(t, gate.Serve, act)
 	})
 }
 

@@ -10,7 +10,7 @@ import (
 // State is where a token is in its life.
 type State int
 
-// The states. From Waiting on, Nomad's renewals are answered locally.
+// The states. From Missed on, Nomad's renewals are answered locally.
 const (
 	Live     State = iota // Nomad renews it at Vault
 	Untold                // renewed in its turn, which Nomad has yet to hear
@@ -40,6 +40,8 @@ type Token struct {
 	Expires   clock.Instant // zero if unknown
 	// ReplacedDead is set if the token before this one died in an outage.
 	ReplacedDead bool
+	// Purged is set from an operator's purge until Vault next renews it.
+	Purged bool
 }
 
 // IsDead reports whether Vault has refused the token.
@@ -62,7 +64,7 @@ func (t *Token) wait(state State, healthy clock.Instant) {
 func (t *Token) admit(granted time.Duration, now clock.Instant) {
 	t.State, t.WaitingSince = Live, 0
 	if granted > 0 {
-		t.Granted, t.Expires = granted, now.Add(granted)
+		t.Granted, t.Expires, t.Purged = granted, now.Add(granted), false
 	}
 }
 

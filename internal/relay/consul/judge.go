@@ -1,0 +1,83 @@
+package consul
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"strconv"
+	"strings"
+
+	"github.com/nomad-holdover/holdover/client/servicecache"
+	"github.com/nomad-holdover/holdover/internal/gate"
+	"github.com/nomad-holdover/holdover/internal/upstream/httplink"
+)
+
+// keptHeaders are replayed as recorded. An index of our own invention would be
+// sent to Consul later, and hide real changes.
+var keptHeaders = []string{"Content-Type", "X-Consul-Index", "X-Consul-Knownleader", "X-Consul-Lastcontact"}
+
+// judge reads Consul's reply.
+func judge(path string, reply *httplink.Reply, err error) gate.Result {
+	if errors.Is(err, httplink.ErrTooLarge) {
+		return gate.Result{Verdict: gate.Unstorable}
+	}
+	failed := gate.Result{Verdict: gate.Failed, Cause: httplink.Cause(reply, err)}
+	if err != nil {
+		return failed
+	}
+	failed.RetryAfter = reply.RetryAfter()
+	// Consul's API sends no pages; balancers do.
+	page := reply.Status/100 != 3 && strings.HasPrefix(reply.Header.Get("Content-Type"), "text/html")
+	index, _ := strconv.ParseUint(reply.Header.Get("X-Consul-Index"), 10, 64)
+	noSuchKey := reply.Status == http.StatusNotFound && index > 0 && strings.HasPrefix(path, "/v1/kv/")
+	switch {
+	case page || reply.Busy():
+		return failed
+	case reply.Status == http.StatusForbidden:
+		return gate.Result{Verdict: gate.Denied}
+	case reply.Status != http.StatusOK && !noSuchKey:
+		return gate.Result{Verdict: gate.Rejected}
+	case !noSuchKey && !json.Valid(reply.Body):
+		return failed
+	}
+
+	answer := servicecache.Answer{Status: reply.Status, Body: reply.Body, Index: index, Content: content(path, reply.Body)}
+	switch string(bytes.TrimSpace(reply.Body)) {
+	case "", "[]", "{}", "null":
+		answer.Empty = true
+	}
+	for _, name := range keptHeaders {
+		if value := reply.Header.Get(name); value != "" {
+			answer.Header = append(answer.Header, name, value)
+		}
+	}
+	if reply.Header.Get("X-Consul-Knownleader") == "false" && namesLeader(path) {
+		return gate.Result{Verdict: gate.Leaderless, Answer: answer}
+	}
+	return gate.Result{Verdict: gate.Answered, Answer: answer}
+}
+
+// namesLeader reports whether a path's replies say truly that there is no leader.
+// The agent's own never have one, nor do health queries since Consul 1.10 streams them.
+func namesLeader(path string) bool {
+	return strings.HasPrefix(path, "/v1/kv/") || strings.HasPrefix(path, "/v1/catalog/")
+}
+
+// content leaves out the agent's statistics, which change at every request.
+func content(path string, body []byte) servicecache.Digest {
+	var self struct{ Config json.RawMessage }
+	if path == "/v1/agent/self" && json.Unmarshal(body, &self) == nil {
+		body = self.Config
+	}
+	return servicecache.Sum(body)
+}
+
+// replay is the reverse of judge.
+func replay(a servicecache.Answer) (_ *httplink.Reply, usable bool) {
+	reply := &httplink.Reply{Status: a.Status, Header: http.Header{}, Body: a.Body}
+	for i := 0; i+1 < len(a.Header); i += 2 {
+		reply.Header.Set(a.Header[i], a.Header[i+1])
+	}
+	return reply, true
+}

@@ -1,0 +1,168 @@
+package httplink
+
+import (
+	"context"
+	"crypto/tls"
+	"net"
+	"net/http"
+	"net/url"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/nomad-holdover/holdover/internal/nomadconfig"
+	"github.com/nomad-holdover/holdover/internal/upstream/nodetls"
+	"github.com/nomad-holdover/holdover/internal/wait"
+)
+
+// dialer has the times of Nomad's own clients.
+var dialer = net.Dialer{Timeout: 30 * time.Second, KeepAlive: 30 * time.Second}
+
+type dialFunc = func(ctx context.Context, network, address string) (net.Conn, error)
+
+// NewTransport returns a way to reach an endpoint that has no Link.
+func NewTransport(endpoint nomadconfig.Endpoint, node *nodetls.Client) *http.Transport {
+	return newTransport(endpoint, node, nil, dialer.DialContext)
+}
+
+func (l *Link) newTransport(dial dialFunc) *http.Transport {
+	return newTransport(l.endpoint, l.node, l.proxy, func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := dial(ctx, network, address)
+		if err != nil {
+			return nil, err
+		}
+		return l.Listen(conn), nil
+	})
+}
+
+func newTransport(endpoint nomadconfig.Endpoint, node *nodetls.Client, proxy *url.URL, dial dialFunc) *http.Transport {
+	// HTTP/2 stays off: it would put every request on one connection, to hang
+	// together when packets are dropped.
+	t := &http.Transport{
+		Proxy:               http.ProxyFromEnvironment,
+		DialContext:         dial,
+		TLSHandshakeTimeout: time.Minute,
+		// Watches that return together are sent again at once, and need their connections.
+		MaxIdleConnsPerHost: 1024,
+		IdleConnTimeout:     90 * time.Second,
+		// Each parked query has a connection, and larger bodies go around these.
+		ReadBufferSize:  1024,
+		WriteBufferSize: 1024,
+	}
+	if proxy != nil {
+		t.Proxy = http.ProxyURL(proxy)
+	}
+	if endpoint.Socket != "" {
+		t.Proxy = nil
+		t.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return dial(ctx, "unix", endpoint.Socket)
+		}
+	}
+	if node != nil {
+		t.TLSClientConfig = node.ConfigFor(endpoint.URL.Hostname()) // for tunnels through a proxy
+		t.DialTLSContext = func(ctx context.Context, network, address string) (net.Conn, error) {
+			raw, err := t.DialContext(ctx, network, address)
+			if err != nil {
+				return nil, err
+			}
+			config := node.Config()
+			if config.ServerName == "" {
+				config.ServerName, _, _ = net.SplitHostPort(address)
+			}
+			ctx, cancel := context.WithTimeout(ctx, t.TLSHandshakeTimeout)
+			defer cancel()
+			conn := tls.Client(raw, config)
+			if err := conn.HandshakeContext(ctx); err != nil {
+				_ = raw.Close()
+				return nil, err
+			}
+			return conn, nil
+		}
+	}
+	return t
+}
+
+// route chooses among the addresses of a name. Go always tries them in the same
+// order, and would stay with a node that takes connections but cannot serve.
+type route struct {
+	// lookup, if set, replaces the system's resolver.
+	lookup func(ctx context.Context, host string) ([]string, error)
+
+	mu          sync.Mutex
+	best, tried string
+}
+
+// dial prefers the address at which a fresh probe last succeeded.
+func (r *route) dial(ctx context.Context, network, address string) (net.Conn, error) {
+	return r.dialFirst(ctx, network, address, func(addresses []string) int { return slices.Index(addresses, r.best) })
+}
+
+// explore returns a way to dial the next address, for as long as probe lasts.
+// reached makes the one that it connected to the preferred one.
+func (r *route) explore(probe context.Context) (dial dialFunc, reached func()) {
+	var found string
+	dial = func(ctx context.Context, network, address string) (net.Conn, error) {
+		ctx, cancel := wait.Within(ctx, probe) // Go goes on dialling for a request that has ended
+		defer cancel()
+		conn, err := r.dialFirst(ctx, network, address, func(addresses []string) int {
+			return (slices.Index(addresses, r.tried) + 1) % len(addresses)
+		})
+		if err == nil {
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			found = hostOf(conn)
+		}
+		return conn, err
+	}
+	return dial, func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.best = found
+	}
+}
+
+// dialFirst dials the address that pick names, and then the usual way.
+func (r *route) dialFirst(ctx context.Context, network, address string, pick func([]string) int) (net.Conn, error) {
+	lookup := r.lookup
+	if lookup == nil {
+		lookup = net.DefaultResolver.LookupHost
+	}
+	var addresses []string
+	host, port, err := net.SplitHostPort(address)
+	if err == nil && network != "unix" {
+		if addresses, err = lookup(ctx, host); err != nil {
+			return nil, err
+		}
+	}
+	switch len(addresses) {
+	case 0:
+		return dialer.DialContext(ctx, network, address)
+	case 1:
+		return dialer.DialContext(ctx, network, net.JoinHostPort(addresses[0], port))
+	}
+
+	slices.Sort(addresses)
+	r.mu.Lock()
+	i := pick(addresses)
+	if i >= 0 {
+		r.tried = addresses[i]
+	}
+	r.mu.Unlock()
+	if i >= 0 {
+		if conn, err := dialer.DialContext(ctx, network, net.JoinHostPort(addresses[i], port)); err == nil {
+			return conn, nil
+		}
+	}
+	conn, err := dialer.DialContext(ctx, network, address)
+	if err == nil && i < 0 {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.tried = hostOf(conn)
+	}
+	return conn, err
+}
+
+func hostOf(conn net.Conn) string {
+	host, _, _ := net.SplitHostPort(conn.RemoteAddr().String())
+	return host
+}
