@@ -24,15 +24,15 @@ func TestStockStatusShowsVaultAndConsulOutages(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t, cluster.Options{Vault: true, Consul: true, ACLs: true})
 	putEverywhere(t, c, "app", "one")
-	client := startHoldover(t, c, cluster.ClientOptions{})
+	client := startHoldover(t, c, cluster.ClientOptions{Template: quickProbes})
 	tasks := runJobs(t, client, readers("app", "app")...)
 	unaffected, consul, vault := tasks[0], tasks[1], tasks[2]
 
 	// A stall is the kind of outage that takes longest to notice.
 	c.Vault.Link.Stall()
-	eventually(t, 10*time.Second, serversHaveEvent(t, structs.EventStale, vault))
+	eventually(t, blip+10*time.Second, serversHaveEvent(t, structs.EventStale, vault))
 	c.Consul.Link.Stall()
-	eventually(t, 10*time.Second, serversHaveEvent(t, structs.EventStale, consul))
+	eventually(t, blip+10*time.Second, serversHaveEvent(t, structs.EventStale, consul))
 	stale := []condition{allocStatusShows(t, c.Nomad, vault, vaultStaleEvent), allocStatusShows(t, c.Nomad, consul, consulStaleEvent)}
 	must.NoError(t, firstBroken(stale))
 

@@ -20,6 +20,12 @@ const patience = 90 * time.Second
 // slow run misses a heartbeat, and the servers then replace failed allocations.
 const longGrace = `server { heartbeat_grace = "2m" }`
 
+// quickProbes has a link that merely goes quiet noticed within 5 s.
+const quickProbes = `stale_probe_interval = "1s"`
+
+// blip is the staleness that sends no event.
+const blip = 10 * time.Second
+
 // startCluster starts a cluster that ends with the test.
 func startCluster(t *testing.T, options cluster.Options) *cluster.Cluster {
 	t.Helper()

@@ -58,7 +58,7 @@ func TestEveryKindOfOutageIsNoticed(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t, cluster.Options{Vault: true, Consul: true})
 	putEverywhere(t, c, "app", "one")
-	client := startHoldover(t, c, cluster.ClientOptions{})
+	client := startHoldover(t, c, cluster.ClientOptions{Template: quickProbes})
 	tasks := runJobs(t, client, readers("app", "app")...)
 
 	rideOut := func(cut, mend func(), kinds ...structs.Kind) {

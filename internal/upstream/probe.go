@@ -89,7 +89,7 @@ func (m *Monitor) Confirm(ctx context.Context) View {
 // connections a moment, and reports whether silent still holds then.
 func (m *Monitor) LastChance(ctx context.Context, silent func() bool) bool {
 	if silent() && !m.View().Down() {
-		wait.For(ctx, lastChance)
+		wait.For(ctx, min(lastChance, m.View().Patience()/3))
 	}
 	return silent()
 }

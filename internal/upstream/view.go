@@ -89,7 +89,7 @@ func (v View) Patience() time.Duration {
 	if !v.Seen {
 		return firstPatience
 	}
-	floor := min(max(v.interval/2, leastPatience/2), leastPatience)
+	floor := min(max(v.interval/2, leastPatience/3), leastPatience)
 	return min(max(4*v.RoundTrip, floor), linger)
 }
 
