@@ -27,6 +27,7 @@ type Client struct {
 
 	cluster  *Cluster
 	httpPort int
+	boot     boot
 }
 
 // StartClient adds a client, and waits until jobs can be placed on it.
@@ -76,7 +77,9 @@ func (c *Client) Launch() error {
 		// Nomad 1.11 does not give consul.token to templates.
 		env = append(env, "CONSUL_HTTP_TOKEN="+consul.NodeToken)
 	}
-	return c.launch(append(env, c.Options.Env...), program, append(args, c.Options.Args...)...)
+	command := append(c.boot.enter(), program)
+	command = append(append(command, args...), c.Options.Args...)
+	return c.launch(append(env, c.Options.Env...), command[0], command[1:]...)
 }
 
 // Start starts the agent and waits until its HTTP API answers, which it does
@@ -121,7 +124,7 @@ func (c *Client) Reload() error {
 }
 
 // PowerOff is a power cut: the agent, executors and tasks die at once, and
-// each task's secrets/ and private/ are emptied.
+// each task's secrets/ and private/ are emptied. See also ClientOptions.NewBoots.
 func (c *Client) PowerOff(ctx context.Context) error {
 	if err := errors.Join(killOwned(c.Dir), unmountUnder(c.Dir)); err != nil {
 		return err
@@ -131,6 +134,9 @@ func (c *Client) PowerOff(ctx context.Context) error {
 		for _, path := range glob(c.DataDir(), "alloc/*/*", volatile, "*") {
 			err = errors.Join(err, os.RemoveAll(path))
 		}
+	}
+	if err == nil && c.Options.NewBoots {
+		err = c.boot.end(c.Dir)
 	}
 	return err
 }

@@ -19,6 +19,9 @@ type ClientOptions struct {
 	// UnreachableHTTP advertises a dead HTTP address, which forces `alloc logs`
 	// and `alloc exec` through the servers.
 	UnreachableHTTP bool
+	// NewBoots makes each power cut change the boot ID and restart the uptime
+	// that the agent and its children see. It needs root.
+	NewBoots bool
 
 	HCL  string   // a second configuration file, merged over the first
 	Args []string // more arguments for `agent`
