@@ -173,4 +173,5 @@ func TestFullPrefixedUpstreamsWithoutRoot(t *testing.T) {
 	must.NoError(t, err)
 	must.NotEq(t, 0, info.Sys().(*syscall.Stat_t).Uid)
 	mustServeFromTheCache(t, c, client)
+	must.StrContains(t, client.Log(), "only root can mount a tmpfs")
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/nomad-holdover/holdover/internal/agent/child"
 	"github.com/nomad-holdover/holdover/internal/nomadconfig"
+	"github.com/nomad-holdover/holdover/internal/secretdirs"
 	"github.com/nomad-holdover/holdover/internal/upstream/discovery"
 	"github.com/nomad-holdover/holdover/internal/version"
 )
@@ -70,6 +71,9 @@ func Run(opts Options) (exitCode int, err error) {
 	derived, err := n.derive(config)
 	if err != nil {
 		return 1, fmt.Errorf("cannot derive Nomad's configuration: %w", err)
+	}
+	for _, problem := range secretdirs.Restore(config.StateDir, config.AllocDir) {
+		log.Warn("tasks' secrets may be written to the disk", "problem", problem)
 	}
 	tuneRuntime() // only now, since it would slow the loading of the cache
 	n.start()
