@@ -14,8 +14,8 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/nomad-holdover/holdover/internal/agent/child"
+	"github.com/nomad-holdover/holdover/internal/agent/secretdirs"
 	"github.com/nomad-holdover/holdover/internal/nomadconfig"
-	"github.com/nomad-holdover/holdover/internal/secretdirs"
 	"github.com/nomad-holdover/holdover/internal/upstream/discovery"
 	"github.com/nomad-holdover/holdover/internal/version"
 )
