@@ -45,6 +45,8 @@ type node struct {
 
 	rpc     *nomad.Relay
 	adopter *adopt.Adopter
+	replay  *allocs.Replay
+	watch   *allocs.Watch
 	signer  *identity.Signer
 	updates *allocs.Updates
 
@@ -134,6 +136,7 @@ func (n *node) forgetUnrelayed() {
 }
 
 func (n *node) forgetAnswers() {
+	n.replay.Outdate()
 	if dropped := n.cache.Purge(func(servicecache.Key) bool { return true }); dropped > 0 {
 		n.log.Warn("Nomad has run without Holdover, so the cache is out of date and was emptied", "answers", dropped)
 	}

@@ -54,7 +54,7 @@ func (n *node) relayNomad() error {
 	watch := allocs.NewWatch(link, n.tasks, replay, n.adopter)
 	n.updates = allocs.NewUpdates(link, n.tasks)
 	n.signer = identity.New(n.stopping, link, n.tasks, watch, n.gate)
-	n.updates.Unchanged = watch.Unchanged
+	n.updates.Unchanged, watch.Reconnect = watch.Unchanged, n.updates.Reconnect
 	n.purgers = append(n.purgers, n.signer.Purge)
 	queue := services.New(link, n.tasks, n.disk.queue)
 	local := allocs.NewOffline(link, watch, n.updates)
@@ -71,7 +71,7 @@ func (n *node) relayNomad() error {
 	n.run(link.Run, n.rpc.Run, replay.Run, n.updates.Run, queue.Run, local.Run)
 	n.run(func(ctx context.Context) { n.adopter.Run(ctx, watch.Describe, n.signer.SignOnce, link.Node.Changed) })
 
-	n.reader.Withheld = replay.Withheld
+	n.replay, n.watch, n.reader.Withheld = replay, watch, replay.Withheld
 	n.addresses.RPC = listener.Addr().String()
 	u.listen, u.address, u.reconnect = n.addresses.RPC, link.Address, link.Reconnect
 	n.upstreams = append(n.upstreams, u)

@@ -11,6 +11,7 @@ const (
 	Allocs       Name = "allocs"        // tasks, their progress and the hashes of their tokens
 	AllocBodies  Name = "alloc-bodies"  // allocations as the servers last sent them
 	AllocUpdates Name = "alloc-updates" // the client's last report on each
+	Reconnects   Name = "reconnects"    // allocations whose report the servers wait for
 	TaskEvents   Name = "task-events"   // our own, to be added to every report
 	Identities   Name = "identities"    // each allocation's signed JWTs
 	Reboot       Name = "reboot"        // the last list of allocations

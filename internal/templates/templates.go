@@ -34,6 +34,9 @@ type Call struct {
 	Text     string
 }
 
+// IsPKICert tells pkiCert from secret, whose requests are alike.
+func (c Call) IsPKICert() bool { return strings.HasPrefix(c.Text, "pkiCert") }
+
 var sameRequest = map[string]string{
 	"keyExists": "key", "keyOrDefault": "key",
 	"safeLs": "ls", "tree": "ls", "safeTree": "ls",

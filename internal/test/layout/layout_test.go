@@ -28,7 +28,7 @@ var tiers = [][]string{
 	{"internal/agent", "internal/jobcheck", "internal/fleet"},
 	{"internal/api", "internal/status", "internal/relay"},
 	{"internal/site", "internal/gate"},
-	{"client", "internal/upstream", "internal/templates"},
+	{"client", "internal/upstream", "internal/templates", "internal/workload"},
 	{
 		"internal/claims", "internal/clock", "internal/durable", "internal/nomadconfig", "internal/plaintext",
 		"internal/policy", "internal/rundir", "internal/version", "internal/wait", "nomad/structs",

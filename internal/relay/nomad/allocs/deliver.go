@@ -32,6 +32,7 @@ func (u *Updates) Run(ctx context.Context) {
 
 func (u *Updates) deliver(ctx context.Context) (done bool) {
 	done = u.inTurn(ctx, u.resend)
+	done = u.inTurn(ctx, u.payDebts) && done
 	done = u.publish(ctx) && done
 	done = u.inTurn(ctx, u.settleDoubts) && done
 	return u.emitNodeEvents(ctx) && done

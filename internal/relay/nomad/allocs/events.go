@@ -16,7 +16,10 @@ const (
 	maxNodeEvents = 5
 )
 
-var ourTypes = []string{structs.EventStale, structs.EventFresh, structs.EventExpired, structs.EventBlocked}
+// eventReconnected is Nomad's own, which we add in the client's place.
+const eventReconnected = "Reconnected"
+
+var ourTypes = []string{eventReconnected, structs.EventStale, structs.EventFresh, structs.EventExpired, structs.EventBlocked}
 
 // event is one of our task events.
 type event struct {
@@ -27,22 +30,30 @@ type event struct {
 
 // history is our events for one allocation.
 type history struct {
-	Events    map[string][]event // by task
-	Added     int
-	Delivered int // how many of those added the servers have had
+	Events map[string][]event // by task
+	// Reconnected is when the servers last took it back, in Unix nanoseconds.
+	Reconnected int64
+	Added       int
+	Delivered   int // how many of those added the servers have had
 }
 
 // TaskEvent adds an event to a task. The servers get it as soon as is safe.
 func (u *Updates) TaskEvent(allocID, task, eventType, message string) {
+	u.editHistory(allocID, func(h *history) {
+		events := append(slices.Clone(h.Events[task]), event{eventType, message, time.Now().UnixNano()})
+		all := map[string][]event{}
+		maps.Copy(all, h.Events)
+		all[task] = events[max(len(events)-maxTaskEvents, 0):]
+		h.Events, h.Added = all, h.Added+1
+	})
+}
+
+func (u *Updates) editHistory(allocID string, change func(*history)) {
 	defer u.work.Broadcast()
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	h, _ := u.history.Get(allocID)
-	events := append(slices.Clone(h.Events[task]), event{eventType, message, time.Now().UnixNano()})
-	all := map[string][]event{}
-	maps.Copy(all, h.Events)
-	all[task] = events[max(len(events)-maxTaskEvents, 0):]
-	h.Events, h.Added = all, h.Added+1
+	change(&h)
 	u.history.Set(allocID, h)
 }
 
@@ -87,9 +98,12 @@ func (h history) fits(update rpcwire.Value) bool {
 
 // addTo returns an allocation or update with our events among Nomad's.
 func (h history) addTo(update rpcwire.Value) rpcwire.Value {
-	for task, ours := range h.Events {
-		state := update.Get("TaskStates", task)
-		if state.Absent() {
+	for task, state := range update.Get("TaskStates").Fields() {
+		ours := h.Events[task]
+		if h.Reconnected != 0 {
+			ours = append(slices.Clip(ours), event{eventReconnected, "Client reconnected", h.Reconnected})
+		}
+		if state.Absent() || len(ours) == 0 {
 			continue
 		}
 		events := slices.DeleteFunc(slices.Collect(state.Get("Events").Items()), func(e rpcwire.Value) bool {

@@ -8,7 +8,9 @@ import (
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/internal/policy"
+	"github.com/nomad-holdover/holdover/internal/templates"
 	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
+	"github.com/nomad-holdover/holdover/internal/workload"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
@@ -43,7 +45,7 @@ func readAlloc(alloc rpcwire.Value) *allocrunner.Alloc {
 		t := allocrunner.Task{Name: name, Meta: readMeta(alloc.Get("Job"), group, task), Progress: readProgress(alloc.Get("TaskStates", name))}
 		t.Poststop = task.Get("Lifecycle", "Hook").Text() == "poststop"
 		for template := range task.Get("Templates").Items() {
-			t.Templates.Add(template.Get("EmbeddedTmpl").Text(), template.Get("LeftDelim").Text(), template.Get("RightDelim").Text())
+			addTemplate(&t.Templates, template)
 		}
 		if vault := task.Get("Vault"); !vault.Absent() {
 			t.Vault = &allocrunner.Vault{
@@ -137,4 +139,25 @@ func Identities(alloc rpcwire.Value) (wanted []rpcwire.Value) {
 		add(WorkloadService, service, service.Get("Identity"))
 	}
 	return wanted
+}
+
+func addTemplate(use *templates.Use, template rpcwire.Value) {
+	use.Add(template.Get("EmbeddedTmpl").Text(), template.Get("LeftDelim").Text(), template.Get("RightDelim").Text())
+}
+
+func readWorkload(alloc rpcwire.Value) (w workload.Workload) {
+	for task := range groupOf(alloc).Get("Tasks").Items() {
+		t := workload.Task{Name: task.Get("Name").Text()}
+		for template := range task.Get("Templates").Items() {
+			before := len(t.Templates.Calls)
+			addTemplate(&t.Templates, template)
+			for _, call := range t.Templates.Calls[before:] {
+				if call.IsPKICert() {
+					t.Certificates = append(t.Certificates, workload.Certificate{File: template.Get("DestPath").Text(), Path: call.Arg})
+				}
+			}
+		}
+		w.Tasks = append(w.Tasks, t)
+	}
+	return w
 }

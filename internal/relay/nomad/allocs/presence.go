@@ -26,8 +26,9 @@ type sighting struct {
 // Presence notices that Nomad has run without Holdover. Its tasks may then have
 // rendered newer values than the cache has, and would be restarted on the old.
 //
-// A Replay asks the same and errs towards yes, which costs it a replay. Here a
-// wrong yes would empty the cache in an outage, so it takes proof.
+// A wrong yes would empty the cache in an outage, and keep tasks from starting
+// after a power cut, which can come just after any of Nomad's writes. So it takes
+// proof: a write after we saw Nomad exit, or well after we were last alive.
 type Presence struct {
 	table *durable.Table[sighting]
 	state stateFile

@@ -25,25 +25,17 @@ import (
 // real list wins.
 const ReplayedIndex = 1
 
-const (
-	// Nomad writes to its state file at every start. A write that we did not see
-	// therefore means that it ran without us. We look every watchEvery; a power
-	// cut can hide the end of a burst of writes, for which there is writeSlack.
-	watchEvery = 200 * time.Millisecond
-	writeSlack = 2 * time.Second
-)
+// watchEvery is how often Nomad's state is looked at while it waits for a list.
+const watchEvery = 200 * time.Millisecond
 
 // record is the last list that the client was given.
 type record struct {
-	IDs     []string
-	Written int64 // when Nomad last wrote its state, in Unix nanoseconds
-	Final   bool  // Written was taken after Nomad had exited
-	// Head stands for the content of that state. Nomad syncs its data but not
-	// the file's time, which a power cut can therefore set back.
-	Head servicecache.Digest
+	IDs []string
 	// Dropped had a directory although the list lacked them. Nomad has been
 	// told to destroy them already, and one that it fails to remove stays for good.
 	Dropped []string
+	// Outdated is set once Nomad has run without us, and may have had a newer list.
+	Outdated bool
 }
 
 // ReplayConfig is what a Replay is made from.
@@ -62,44 +54,33 @@ type ReplayConfig struct {
 // Nomad starts a task that died with the machine only once it has had a list of
 // its allocations, so the last list is replayed. Nomad destroys every
 // allocation that a list lacks, with its data. A list is therefore replayed
-// only if it is known to be the last that Nomad saw, and only if it names every
-// allocation on disk that the servers have not dropped themselves.
+// only if it names every allocation on disk that the servers have not dropped
+// themselves, and not if Nomad is known to have run without us since.
 type Replay struct {
 	ReplayConfig
 	table *durable.Table[record]
 	state stateFile
 
 	mu       sync.Mutex
-	missing  string          // why there is no record
 	withheld string          // why the client waits for a list
 	gone     map[string]bool // listed, but the client has collected them
 }
 
-// NewReplay returns a Replay. It must be called before Nomad starts.
+// NewReplay returns a Replay.
 func NewReplay(config ReplayConfig) *Replay {
 	r := &Replay{ReplayConfig: config, table: durable.NewTable[record](config.File, durable.Reboot), state: stateFileIn(config.StateDir), gone: map[string]bool{}}
-	r.missing = "no list of allocations is stored"
-	last, ok := r.table.Get("")
-	switch {
-	case !r.Enabled:
-		r.missing = "stale_reboot is not set"
-	case ok && r.ranUnseen(last):
-		r.missing = "Nomad has run without Holdover since the list of allocations was stored"
-	case ok:
-		last.Final = false
-		r.table.Set("", last)
-		return r
+	if !r.Enabled {
+		r.table.Delete("")
 	}
-	r.table.Delete("")
 	return r
 }
 
-func (r *Replay) ranUnseen(last record) bool {
-	if head := r.state.head(); head == last.Head && head != (servicecache.Digest{}) {
-		return false
+// Outdate is for when Nomad has run without Holdover; see Presence.
+func (r *Replay) Outdate() {
+	if last, ok := r.table.Get(""); ok {
+		last.Outdated = true
+		r.table.Set("", last)
 	}
-	unseen := time.Duration(r.state.written() - last.Written).Abs()
-	return unseen > writeSlack || last.Final && unseen != 0
 }
 
 // Save stores a list from the servers. The caller syncs before passing it on.
@@ -114,8 +95,8 @@ func (r *Replay) Save(listed map[string]uint64) {
 	ids := slices.Sorted(maps.Keys(listed))
 	onDisk, _ := r.Tasks.OnDisk() // if it stays unreadable, there is no replay
 	dropped := slices.DeleteFunc(onDisk, func(id string) bool { return slices.Contains(ids, id) })
-	if last, ok := r.table.Get(""); !ok || !slices.Equal(last.IDs, ids) || !slices.Equal(last.Dropped, dropped) {
-		r.table.Set("", record{IDs: ids, Dropped: dropped, Written: r.state.written(), Head: r.state.head()})
+	if last, ok := r.table.Get(""); !ok || last.Outdated || !slices.Equal(last.IDs, ids) || !slices.Equal(last.Dropped, dropped) {
+		r.table.Set("", record{IDs: ids, Dropped: dropped})
 	}
 }
 
@@ -125,8 +106,12 @@ func (r *Replay) List(servers upstream.View) rpcwire.Value {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	last, ok := r.table.Get("")
-	r.withheld = r.missing
-	if ok {
+	switch {
+	case !r.Enabled:
+		r.withheld = "stale_reboot is not set"
+	case !ok:
+		r.withheld = "no list of allocations is stored"
+	default:
 		r.withheld = r.objection(last, servers)
 	}
 	if r.withheld != "" {
@@ -162,6 +147,9 @@ func (r *Replay) objection(last record, servers upstream.View) string {
 			return fmt.Sprintf("the stored list lacks allocation %.8s, which Nomad would destroy", id)
 		}
 	}
+	if last.Outdated {
+		return "Nomad has run without Holdover since the list of allocations was stored"
+	}
 	return ""
 }
 
@@ -188,14 +176,10 @@ func (r *Replay) Withheld() string {
 	return r.withheld
 }
 
-// Run follows Nomad's writes. ctx must end only after Nomad has exited.
+// Run follows Nomad's state while it waits for a list, until ctx ends.
 func (r *Replay) Run(ctx context.Context) {
 	var read servicecache.Digest
-	for running := true; running; {
-		running = wait.For(ctx, watchEvery)
-		if r.Enabled {
-			r.noteWrites(!running)
-		}
+	for wait.For(ctx, watchEvery) {
 		if r.Withheld() == "" {
 			continue
 		}
@@ -203,16 +187,6 @@ func (r *Replay) Run(ctx context.Context) {
 			read = head
 			r.noteProgress()
 		}
-	}
-}
-
-func (r *Replay) noteWrites(final bool) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	written, head := r.state.written(), r.state.head()
-	if last, ok := r.table.Get(""); ok && (last.Written != written || last.Head != head || final) {
-		last.Written, last.Head, last.Final = written, head, final
-		r.table.Set("", last)
 	}
 }
 

@@ -33,6 +33,7 @@ type machine struct {
 	allocDir string
 	state    *bbolt.DB // Nomad's, which keeps it locked
 	servers  upstream.View
+	presence *Presence
 }
 
 func run(t *testing.T, test func(*testing.T, *machine)) {
@@ -59,6 +60,7 @@ func run(t *testing.T, test func(*testing.T, *machine)) {
 func (m *machine) boot() {
 	m.Tasks = allocrunner.Open(m.File, m.allocDir, m.Policy, m.Log)
 	m.Replay = NewReplay(m.ReplayConfig)
+	m.presence = NewPresence(m.File, m.StateDir, m.Outdate)
 }
 
 // watch runs Holdover for a second, and ends it in order.
@@ -66,6 +68,7 @@ func (m *machine) watch() {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
 	m.Run(ctx)
+	m.presence.Run(ctx)
 }
 
 func (m *machine) place(id string) {
@@ -120,7 +123,7 @@ func TestRebootsForDaysDoNotExtendTheLimit(t *testing.T) {
 }
 
 func TestARunWithoutHoldoverEndsReplaysUntilTheNextRealList(t *testing.T) {
-	for gap, orderly := range map[time.Duration]bool{time.Millisecond: true, writeSlack + time.Second: false, -time.Hour: false} {
+	for gap, orderly := range map[time.Duration]bool{time.Millisecond: true, unsure + time.Second: false} {
 		run(t, func(t *testing.T, m *machine) {
 			written := time.Now()
 			if orderly {
@@ -132,7 +135,7 @@ func TestARunWithoutHoldoverEndsReplaysUntilTheNextRealList(t *testing.T) {
 			m.mustWithhold("without Holdover")
 			m.watch()
 			m.boot()
-			m.mustWithhold("no list")
+			m.mustWithhold("without Holdover")
 
 			m.Save(map[string]uint64{first: 11})
 			m.boot()
@@ -160,16 +163,17 @@ func TestADirectoryThatNomadLeftBehindDoesNotPreventAReplay(t *testing.T) {
 	})
 }
 
-func TestAFileTimeThatAPowerCutSetBackDoesNotPreventAReplay(t *testing.T) {
-	run(t, func(t *testing.T, m *machine) {
-		before := time.Now()
-		time.Sleep(time.Minute)
-		m.nomadWrites(first, "running", "Restarted")
-		m.noteWrites(false)
-		m.touch(before)
-		m.boot()
-		m.mustReplay(first)
-	})
+// The file's time is not synced, so a power cut can also set it back.
+func TestAPowerCutJustAfterOneOfNomadsWritesDoesNotPreventAReplay(t *testing.T) {
+	for _, setBack := range []time.Duration{0, time.Hour} {
+		run(t, func(t *testing.T, m *machine) {
+			time.Sleep(time.Minute)
+			m.nomadWrites(first, "running", "Restarted")
+			m.touch(time.Now().Add(-setBack))
+			m.boot()
+			m.mustReplay(first)
+		})
+	}
 }
 
 func TestTasksThatWaitForAListAreFoundInNomadsState(t *testing.T) {

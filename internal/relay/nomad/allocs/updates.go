@@ -30,6 +30,7 @@ type Updates struct {
 	tasks   *allocrunner.Registry
 	latest  *durable.Table[rpcwire.Value] // the client's last word, accepted or not
 	history *durable.Table[history]
+	owed    *durable.Table[bool] // see Reconnect
 	work    wait.Signal
 
 	// Unchanged, if set before Run, is Watch.Unchanged.
@@ -58,12 +59,14 @@ func NewUpdates(link *nomadlink.Link, tasks *allocrunner.Registry) *Updates {
 		tasks:   tasks,
 		latest:  durable.NewTable[rpcwire.Value](link.File, durable.AllocUpdates),
 		history: durable.NewTable[history](link.File, durable.TaskEvents),
+		owed:    durable.NewTable[bool](link.File, durable.Reconnects),
 		turn:    make(chan struct{}, 1),
 		agreed:  map[string]agreement{},
 		doubts:  map[string]time.Time{},
 	}
 	tasks.OnRetire(func() {
 		u.latest.Keep(func(id string, _ rpcwire.Value) bool { return tasks.Alloc(id) != nil })
+		u.owed.Keep(func(id string, _ bool) bool { return tasks.Alloc(id) != nil })
 		u.history.Keep(func(id string, _ history) bool { return tasks.Alloc(id) != nil })
 	})
 	return u
@@ -150,7 +153,7 @@ func (u *Updates) send(ctx context.Context, request rpcwire.Value, batch ...rpcw
 	}
 	for _, update := range batch {
 		id := update.Get("ID").Text()
-		if delete(u.agreed, id); err == nil && !Finished(update) {
+		if delete(u.agreed, id); err == nil {
 			u.agreed[id] = agreement{update, stay}
 		}
 	}

@@ -2,7 +2,8 @@ package allocs
 
 import (
 	"context"
-	"slices"
+	"maps"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/nomad-holdover/holdover/internal/upstream"
 	"github.com/nomad-holdover/holdover/internal/upstream/nomadlink"
 	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
+	"github.com/nomad-holdover/holdover/internal/workload"
 )
 
 const (
@@ -25,19 +27,28 @@ const (
 // Watch follows which allocations the servers give this node, and tells the task
 // registry.
 type Watch struct {
+	// Reconnect, if set before use, is Updates.Reconnect.
+	Reconnect func(fetched rpcwire.Value) rpcwire.Value
+
 	link    *nomadlink.Link
 	tasks   *allocrunner.Registry
 	replay  *Replay
 	stored  *durable.Table[rpcwire.Value]
 	adopter *adopt.Adopter
 	listed  atomic.Pointer[map[string]uint64] // the servers' last word in this run
+
+	mu        sync.Mutex
+	workloads map[string]workload.Workload // those that have been asked for
 }
 
 // NewWatch returns a Watch.
 func NewWatch(link *nomadlink.Link, tasks *allocrunner.Registry, replay *Replay, adopter *adopt.Adopter) *Watch {
-	w := &Watch{link: link, tasks: tasks, replay: replay, adopter: adopter, stored: durable.NewTable[rpcwire.Value](link.File, durable.AllocBodies)}
+	w := &Watch{link: link, tasks: tasks, replay: replay, adopter: adopter, workloads: map[string]workload.Workload{}, stored: durable.NewTable[rpcwire.Value](link.File, durable.AllocBodies)}
 	tasks.OnRetire(func() {
 		w.stored.Keep(func(id string, _ rpcwire.Value) bool { return tasks.Alloc(id) != nil })
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		maps.DeleteFunc(w.workloads, func(id string, _ workload.Workload) bool { return tasks.Alloc(id) == nil })
 	})
 	return w
 }
@@ -88,28 +99,11 @@ func (w *Watch) Fetch(ctx context.Context, request rpcwire.Value) (rpcwire.Value
 	for alloc := range reply.Get("Allocs").Items() {
 		w.learn(alloc)
 	}
+	if err == nil && w.Reconnect != nil {
+		reply = w.Reconnect(reply)
+	}
 	w.tasks.Sync()
-	return withEarlyReconnects(reply), err
-}
-
-// withEarlyReconnects dates each allocation that is "unknown" one index back.
-//
-// The client takes such an allocation for a reconnect, and stores it without its
-// job. Until it is stored again, a power cut makes the client forget it for good.
-// Being one index behind, the client fetches it again with the next list, which
-// its own report brings about. Two changes to an allocation never have adjacent
-// indexes, so this one is still news.
-func withEarlyReconnects(reply rpcwire.Value) rpcwire.Value {
-	allocs, changed := slices.Collect(reply.Get("Allocs").Items()), false
-	for i, alloc := range allocs {
-		if index := alloc.Get("AllocModifyIndex").Uint(); index > 0 && alloc.Get("ClientStatus").Text() == "unknown" {
-			allocs[i], changed = alloc.With("AllocModifyIndex", rpcwire.Uint(index-1)), true
-		}
-	}
-	if !changed {
-		return reply
-	}
-	return reply.With("Allocs", rpcwire.Array(allocs...))
+	return reply, err
 }
 
 // Unchanged reports whether the servers' list has an allocation as we last saw
@@ -122,6 +116,18 @@ func (w *Watch) Unchanged(a *allocrunner.Alloc) bool {
 // Stored returns each allocation as the servers last sent it, by ID.
 func (w *Watch) Stored() map[string]rpcwire.Value { return w.stored.All() }
 
+// Workload is the workload.Source.
+func (w *Watch) Workload(id string) workload.Workload {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	known, ok := w.workloads[id]
+	if body, stored := w.stored.Get(id); stored && !ok {
+		known = readWorkload(body)
+		w.workloads[id] = known
+	}
+	return known
+}
+
 func (w *Watch) learn(body rpcwire.Value) {
 	id := body.Get("ID").Text()
 	if id == "" {
@@ -132,7 +138,10 @@ func (w *Watch) learn(body rpcwire.Value) {
 		return
 	}
 	w.tasks.Learn(readAlloc(body))
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	w.stored.Set(id, body.Without("SignedIdentities"))
+	delete(w.workloads, id)
 }
 
 // Describe records an allocation that the client will not fetch. It is a step

@@ -1,0 +1,38 @@
+// Package workload says what an allocation needs of its node in order to run,
+// and to start again after a power cut. It is read from the allocation's stored
+// body, and is not stored itself.
+package workload
+
+import "github.com/nomad-holdover/holdover/internal/templates"
+
+// Workload is one allocation's needs. It is shared, and must not be changed.
+type Workload struct {
+	Tasks []Task
+}
+
+// Task is one task's.
+type Task struct {
+	Name      string
+	Templates templates.Use
+	// Certificates are the files of the templates that call pkiCert.
+	Certificates []Certificate
+}
+
+// Certificate is where a template keeps what pkiCert gave it.
+type Certificate struct {
+	File string // as the job has it, relative to the task's directory
+	Path string // in Vault; empty if it is computed
+}
+
+// Task returns the task of that name, or an empty one.
+func (w Workload) Task(name string) Task {
+	for _, t := range w.Tasks {
+		if t.Name == name {
+			return t
+		}
+	}
+	return Task{}
+}
+
+// Source returns the Workload of an allocation, or an empty one.
+type Source func(allocID string) Workload
