@@ -78,10 +78,13 @@ func (c *allocStatusCommand) printTask(task structs.Task) {
 			row{"Stale Limit", secondsOr(task.Policy.StaleLimitSeconds, "no limit")},
 			row{"Exit On Retry Failure", task.Policy.ExitOnRetryFailure})
 	}
+	if task.CredentialSeconds != nil {
+		rows = append(rows, row{"Credential Left", fmt.Sprintf("%s, for %s", formatCredentialLeft(task), task.Credential)})
+	}
 	if task.State != structs.StateFresh {
 		rows = append(rows,
 			row{"Age", formatAge(task.State, task.AgeSeconds)},
-			row{"Time Left", formatTimeLeft(task.Policy, task.State, task.RemainingSeconds)},
+			row{"Time Left", formatTaskTimeLeft(task)},
 			row{"Reason", task.Reason})
 	}
 	c.out().heading(fmt.Sprintf("Task %q is %q", task.Task, task.State))

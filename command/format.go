@@ -95,6 +95,22 @@ func formatAge(state structs.State, seconds int64) string {
 	return formatSeconds(seconds)
 }
 
+func formatCredentialLeft(task structs.Task) string {
+	if task.CredentialSeconds == nil {
+		return notApplicable
+	}
+	return formatSeconds(*task.CredentialSeconds)
+}
+
+// formatTaskTimeLeft is to the limit, or to the end of a credential that Vault
+// cannot renew meanwhile, if that is sooner.
+func formatTaskTimeLeft(task structs.Task) string {
+	if ends := task.CredentialSeconds; ends != nil && task.CredentialAtRisk && (task.RemainingSeconds == nil || *ends < *task.RemainingSeconds) {
+		return formatSeconds(*ends)
+	}
+	return formatTimeLeft(task.Policy, task.State, task.RemainingSeconds)
+}
+
 // formatTimeLeft promises "no limit" only where the policy does. A task that is
 // not protected has no time left to show either.
 func formatTimeLeft(policy structs.Policy, state structs.State, seconds *int64) string {

@@ -106,13 +106,13 @@ func (c *statusCommand) printTasks(tasks []structs.Task) {
 	slices.SortStableFunc(tasks, func(a, b structs.Task) int {
 		return cmp.Or(stateRank[b.State]-stateRank[a.State], cmp.Compare(a.JobID, b.JobID), cmp.Compare(a.AllocID, b.AllocID))
 	})
-	rows := []row{{"Alloc ID", "Job ID", "Task", "State", "Age", "Time Left", "Protected"}}
+	rows := []row{{"Alloc ID", "Job ID", "Task", "State", "Age", "Time Left", "Protected", "Credential Left"}}
 	if c.verbose {
 		rows[0] = append(rows[0], "Namespace", "Task Group", "Status", "Restarts", "Reason")
 	}
 	for _, t := range tasks {
 		r := row{c.id(t.AllocID), t.JobID, t.Task, stateCell(t.State),
-			formatAge(t.State, t.AgeSeconds), formatTimeLeft(t.Policy, t.State, t.RemainingSeconds), t.Policy.StaleOK}
+			formatAge(t.State, t.AgeSeconds), formatTaskTimeLeft(t), t.Policy.StaleOK, formatCredentialLeft(t)}
 		if c.verbose {
 			r = append(r, t.Namespace, t.Group, t.RunState, t.Restarts, cmp.Or(t.Reason, notApplicable))
 		}

@@ -50,9 +50,9 @@ nomad     up     -      127.0.0.1:4647  -
 vault     up     -      127.0.0.1:8200  -
 
 Tasks
-Alloc ID  Job ID  Task  State    Age    Time Left  Protected
-ab110000  web     app   blocked  -      -          true
-ab220000  api     app   stale    1m33s  2h         true
+Alloc ID  Job ID  Task  State    Age    Time Left  Protected  Credential Left
+ab110000  web     app   blocked  -      -          true       -
+ab220000  api     app   stale    1m33s  2h         true       -
 
 Warnings
 WARNING: allocation ab220000: no lost_after
@@ -60,6 +60,24 @@ WARNING: disk full
 BLOCKED: task "app" of allocation ab110000 waits for an answer (Vault is down). After an agent restart Nomad does not supervise it until it gets one.
 `, node.run("status").stdout)
 	must.StrContains(t, node.run("status", "-verbose").stdout, webAlloc)
+}
+
+func TestTimeLeftEndsWithACredentialThatCannotBeRenewed(t *testing.T) {
+	for want, c := range map[string]struct {
+		limit, credential *int64
+		atRisk            bool
+	}{
+		"1m true 1m": {new(int64(7200)), new(int64(60)), true},
+		"2h true 1m": {new(int64(7200)), new(int64(60)), false},
+		"2h true 3h": {new(int64(7200)), new(int64(10800)), true},
+		"3h true 3h": {nil, new(int64(10800)), true},
+	} {
+		node := newFakeNode()
+		task := &node.status.Tasks[0]
+		task.State, task.AgeSeconds = structs.StateStale, 93
+		task.RemainingSeconds, task.CredentialSeconds, task.CredentialAtRisk = c.limit, c.credential, c.atRisk
+		hasLine(t, node.run("status").stdout, "ab220000 api app stale 1m33s "+want)
+	}
 }
 
 func TestVerboseStatusShowsWhatEachLinkCosts(t *testing.T) {

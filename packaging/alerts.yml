@@ -29,6 +29,16 @@ groups:
           summary: "A task on {{ $labels.instance }} reaches its stale limit in {{ $value | humanizeDuration }}"
           description: "The cache then stops answering it. Bring the upstream back, or raise the limit."
 
+      # With Vault up, a short lease is renewed long before it ends.
+      - alert: HoldoverCredentialNear
+        expr: holdover_least_credential_seconds < 3600 and on (instance) (holdover_upstream_state{kind="vault", state="down"} == 1 or holdover_upstream_failing_queries{kind="vault"} > 0)
+        for: 15s
+        labels:
+          severity: critical
+        annotations:
+          summary: "A credential of a task on {{ $labels.instance }} ends in {{ $value | humanizeDuration }}, and Vault cannot renew it"
+          description: "The task keeps running, but its login or certificate stops working. `holdover status` names it."
+
       - alert: HoldoverTasksExpired
         expr: holdover_tasks{state="expired"} > 0
         labels:

@@ -74,6 +74,7 @@ func (n *node) Status() structs.Status {
 
 	allocs := n.tasks.Allocs()
 	tasks := n.reader.Read(allocs, false)
+	n.reader.WarnOfGaps(tasks)
 	for _, t := range tasks {
 		out.Tasks = append(out.Tasks, t.Task)
 		warn(t.Warnings...)
@@ -105,6 +106,7 @@ func (n *node) describe(u *relayed) structs.Upstream {
 func (n *node) Allocations(prefix string) []structs.Allocation {
 	allocs := slices.DeleteFunc(n.tasks.Allocs(), func(a *allocrunner.Alloc) bool { return !strings.HasPrefix(a.ID, prefix) })
 	tasks := n.reader.Read(allocs, true)
+	n.reader.WarnOfGaps(tasks)
 	found := []structs.Allocation{}
 	for _, a := range allocs {
 		out := structs.Allocation{ID: a.ID, Namespace: a.Namespace, JobID: a.JobID, Group: a.Group, Warnings: []structs.Warning{}}

@@ -72,6 +72,7 @@ func (n *node) relayNomad() error {
 	n.run(func(ctx context.Context) { n.adopter.Run(ctx, watch.Describe, n.signer.SignOnce, link.Node.Changed) })
 
 	n.replay, n.watch, n.reader.Withheld = replay, watch, replay.Withheld
+	n.reader.Workloads, n.reader.Signed = watch.Workload, n.signer.Signed
 	n.addresses.RPC = listener.Addr().String()
 	u.listen, u.address, u.reconnect = n.addresses.RPC, link.Address, link.Reconnect
 	n.upstreams = append(n.upstreams, u)
@@ -159,7 +160,8 @@ func (n *node) relayVault() error {
 		})
 		relay := vault.New(vault.Config{
 			Link: link, Gate: n.gate, Tasks: n.tasks, Cache: n.cache, Clock: n.clock, Keeper: keeper,
-			Identities: n.signer, Timeout: n.config.VaultClientTimeout, Adopter: n.adopter,
+			Identities: n.signer, Workloads: n.watch.Workload, AllocDir: n.config.AllocDir,
+			Timeout: n.config.VaultClientTimeout, Adopter: n.adopter,
 		})
 		n.run(relay.Run, serve(listener, relay))
 		n.purgers = append(n.purgers, relay.Purge)

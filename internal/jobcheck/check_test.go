@@ -107,7 +107,7 @@ func TestFindings(t *testing.T) {
 		"one request, two certificates": {func(f *fixture) {
 			f.vault(`{{ pkiCert "pki/issue/a" "common_name=a" "ttl=1h" }}`)
 			f.vault(`{{ secret "pki/issue/a" "ttl=1h" "common_name=a" }}`)
-		}, "risk pki-cert, risk shared-certificate"},
+		}, "risk pki-cert"},
 		"two requests, two certificates": {func(f *fixture) {
 			f.vault(`{{ pkiCert "pki/issue/a" "common_name=a" "format=pem" }}{{ secret "pki/issue/a" "common_name=a" }}`)
 		}, "risk pki-cert"},

@@ -72,7 +72,6 @@ const (
 	ConsulNoIdentity     Code = "consul-no-identity"
 	ConnectNativeHost    Code = "connect-native-host"
 	PKICert              Code = "pki-cert"
-	SharedCertificate    Code = "shared-certificate"
 	VaultWrite           Code = "vault-write"
 	VaultNoBlock         Code = "vault-no-block"
 	VaultTokenRestart    Code = "vault-token-restart"
@@ -90,7 +89,7 @@ const (
 func Codes() []Code {
 	return []Code{
 		NoLostAfter, StopOnClientAfter, Replaced, RestartRunsOut, ConsulNoIdentity, ConnectNativeHost,
-		PKICert, SharedCertificate, VaultWrite, VaultNoBlock, VaultTokenRestart, AllowTokenExpiration, SecretBlock,
+		PKICert, VaultWrite, VaultNoBlock, VaultTokenRestart, AllowTokenExpiration, SecretBlock,
 		IdentityRestart, BadMeta, OptedOut, ExitOnRetryFailure, TemplateInvalid, TemplateSource,
 	}
 }

@@ -41,7 +41,6 @@ func (s scope) checkTask() {
 			s.checkConsulIdentity()
 		case structs.KindVault:
 			s.checkVaultCall(call)
-			s.checkSharedCertificate(call, calls)
 		}
 	}
 }
@@ -155,21 +154,6 @@ func (s scope) checkVaultCall(call templates.Found) {
 			fmt.Sprintf("%s is a write, and of writes only certificate requests are answered from the cache. "+
 				"The template waits for Vault, and an agent restart leaves the task unsupervised.", call),
 			"Read a stored secret instead, or let the application make the call.")
-	}
-}
-
-// checkSharedCertificate finds two calls that the relay cannot tell apart, since
-// their requests are the same to the byte.
-func (s scope) checkSharedCertificate(call templates.Found, all []templates.Found) {
-	sameRequest := func(other templates.Found) bool {
-		return other.Func == "secret" && other.Write() && !other.Computed &&
-			slices.Equal(slices.Sorted(slices.Values(other.Args)), slices.Sorted(slices.Values(call.Args)))
-	}
-	if call.Func == "pkiCert" && !call.Computed && slices.ContainsFunc(all, sameRequest) {
-		s.add(SharedCertificate, Risk,
-			fmt.Sprintf("%s has the same arguments as a secret call, so only the later of their certificates is cached. "+
-				"After an agent restart in an outage, secret can get the other one, which renders its template again.", call),
-			`Make their arguments differ, such as by adding "format=pem" to one.`)
 	}
 }
 

@@ -32,7 +32,7 @@ type query struct {
 // has the greater age.
 func foldInto(list []query, q query) (folded bool) {
 	for i := range list {
-		if o := &list[i]; o.source == q.source && o.state == q.state && o.cached == q.cached && o.delivered == q.delivered {
+		if o := &list[i]; o.expires == 0 && q.expires == 0 && o.source == q.source && o.state == q.state && o.cached == q.cached && o.delivered == q.delivered {
 			o.alike, o.age, o.trouble = o.alike+1, max(o.age, q.age), earlier(o.trouble, q.trouble)
 			return true
 		}
@@ -57,7 +57,7 @@ func (s *snapshot) troubleOf(key servicecache.Key, from *source) gate.Trouble {
 }
 
 // queriesOf returns an owner's cached and blocked queries. Unless they are to be
-// shown, those that are fresh are left out, and a task's are folded.
+// shown or are credentials, those that are fresh are left out, and a task's are folded.
 func (s *snapshot) queriesOf(owner servicecache.Owner, p policy.Policy, token *tokenState) (queries []query, full bool) {
 	blocked, seen := s.blocked[owner], map[servicecache.Key]bool{}
 	full = s.Cache.Each(owner, func(e *servicecache.Entry) {
@@ -85,7 +85,7 @@ func (s *snapshot) queriesOf(owner servicecache.Owner, p policy.Policy, token *t
 			q.state = structs.StateBlocked
 		}
 		switch {
-		case s.withQueries || q.expires != 0 && q.expires <= s.now:
+		case s.withQueries || q.expires != 0:
 		case q.state == structs.StateFresh:
 			return
 		case owner != servicecache.Owner{} && foldInto(queries, q): // the node's are found by label

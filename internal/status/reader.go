@@ -13,6 +13,7 @@ import (
 	"github.com/nomad-holdover/holdover/internal/policy"
 	"github.com/nomad-holdover/holdover/internal/relay/vault/tokens"
 	"github.com/nomad-holdover/holdover/internal/upstream"
+	"github.com/nomad-holdover/holdover/internal/workload"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
@@ -28,7 +29,10 @@ type Reader struct {
 	Monitors []*upstream.Monitor
 	Keepers  map[string]*tokens.Keeper // by cluster
 	// Withheld says why tasks that died in a reboot are not being started.
-	Withheld func() string
+	Withheld  func() string
+	Workloads workload.Source
+	// Signed reports whether an allocation's identities are stored.
+	Signed func(allocID string) bool
 }
 
 // Task is a task's state, with what lies behind it.

@@ -100,6 +100,12 @@ func (s *snapshot) include(out *Task, t *allocrunner.Task, q query) {
 		out.Causes = append(out.Causes, q.source.ID)
 	}
 
+	if q.expires != 0 {
+		left, name := seconds(max(q.expires.Sub(s.now), 0)), t.Templates.Describe(q.label)
+		if first := out.CredentialSeconds; first == nil || left < *first || left == *first && name < out.Credential {
+			out.CredentialSeconds, out.Credential, out.CredentialAtRisk = &left, name, q.state != structs.StateFresh
+		}
+	}
 	expired := q.expires != 0 && q.expires <= s.now
 	if expired && q.label == tokenLabel {
 		out.warn(tokenExpired)

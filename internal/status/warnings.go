@@ -31,6 +31,7 @@ var (
 	unsupervised      = Warning{"unsupervised", "has been past its limit since the agent started, so Nomad does not supervise it until it gets an answer"}
 	tokenExpired      = Warning{"credential-expired", "runs on a Vault token that has expired"}
 	leaseExpired      = Warning{"credential-expired", "runs on a lease or certificate that has expired: %s"}
+	notCached         = Warning{"not-cached", "could not start again in an outage, since nothing is cached for %s"}
 	badMeta           = Warning{"bad-meta", "follows the node's setting, since %s"}
 	taskLimit         = Warning{"cache-limit", "has answers that are too many or too large to cache"}
 	tokenStranded     = Warning{"token-stranded", "needs a new Vault token, which Nomad 2.0.5 cannot get; replace it with `nomad alloc stop`"}

@@ -2,7 +2,6 @@ package templates
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -61,7 +60,8 @@ type Found struct {
 	// Computed is set when some argument is not a literal.
 	Computed bool
 
-	written []string // every argument, in template syntax
+	written     []string // every argument, in template syntax
+	conditional bool
 }
 
 // String returns the call as the template wrote it, such as nomadVar "app".
@@ -98,8 +98,12 @@ func Scan(text, leftDelim, rightDelim string) ([]Found, error) {
 	}
 
 	var sites []site
-	for tree := range maps.Values(trees) {
-		sites = append(sites, find(tree.Root)...)
+	for name, tree := range trees {
+		found := find(tree.Root)
+		if name != "" {
+			found = conditional(found)
+		}
+		sites = append(sites, found...)
 	}
 	slices.SortFunc(sites, func(a, b site) int { return cmp.Compare(a.name.Pos, b.name.Pos) })
 

@@ -32,6 +32,11 @@ type Call struct {
 	Arg      string // as a Label has it; empty if there is none, or it is computed
 	Computed bool
 	Text     string
+
+	// Always is set if every render makes the call. Write stands for the
+	// arguments of one that sends data to Vault, and is zero for any other.
+	Always bool                `codec:"-"`
+	Write  servicecache.Digest `codec:"-"`
 }
 
 // IsPKICert tells pkiCert from secret, whose requests are alike.
@@ -50,7 +55,10 @@ func (u *Use) Add(text, leftDelim, rightDelim string) {
 	u.Opaque = u.Opaque || text == "" || err != nil
 	u.ShowsLease = u.ShowsLease || strings.Contains(text, ".LeaseDuration")
 	for _, c := range calls {
-		call := Call{Kind: c.Kind, Func: cmp.Or(sameRequest[c.Func], c.Func), Text: c.String(), Computed: c.Computed}
+		call := Call{Kind: c.Kind, Func: cmp.Or(sameRequest[c.Func], c.Func), Text: c.String(), Computed: c.Computed, Always: !c.conditional}
+		if c.Write() {
+			call.Write = servicecache.Sum(slices.Sorted(slices.Values(c.written))...)
+		}
 		if len(c.Args) > 0 {
 			call.Arg, call.Computed = onTheWire(call.Func, c.Args[0]), false
 		}
@@ -73,10 +81,8 @@ func (u Use) MayAsk(label servicecache.Label) bool {
 
 // Describe returns the query as a template wrote it, or as one would.
 func (u Use) Describe(label servicecache.Label) string {
-	// KV version 2 gets a path element put in on the way.
-	kv2 := strings.TrimSuffix(strings.Replace(label.Arg+"/", kv2Element[label.Func], "/", 1), "/")
 	for _, c := range u.Calls {
-		if c.Func == label.Func && !c.Computed && (c.Arg == label.Arg || c.Kind == structs.KindVault && c.Arg == kv2) {
+		if c.sends(label) {
 			return c.Text
 		}
 	}
@@ -84,6 +90,47 @@ func (u Use) Describe(label servicecache.Label) string {
 		return label.Func
 	}
 	return label.Func + " " + strconv.Quote(label.Arg)
+}
+
+// sends reports whether the call is known to be behind a query.
+func (c Call) sends(label servicecache.Label) bool {
+	// KV version 2 gets a path element put in on the way.
+	kv2 := strings.TrimSuffix(strings.Replace(label.Arg+"/", kv2Element[label.Func], "/", 1), "/")
+	return c.Func == label.Func && !c.Computed && (c.Arg == label.Arg || c.Kind == structs.KindVault && c.Arg == kv2)
+}
+
+// Lacking returns the calls that every render makes, and that have no answer
+// among cached. Each write needs one of its own.
+func (u Use) Lacking(cached []servicecache.Label) (calls []Call) {
+	cached, written := slices.Clone(cached), map[Call]bool{}
+	for _, c := range u.Calls {
+		if !c.Always || c.Computed || written[c] {
+			continue
+		}
+		i := slices.IndexFunc(cached, func(label servicecache.Label) bool {
+			return c.sends(label) || c.Func == label.Func && (c.Arg == "" || label.Arg == "")
+		})
+		if written[c] = true; i < 0 {
+			calls = append(calls, c)
+		} else if c.Write != (servicecache.Digest{}) {
+			cached = slices.Delete(cached, i, i+1)
+		}
+	}
+	return calls
+}
+
+// Writes returns the calls that may write to a path in Vault.
+func (u Use) Writes(path string) (bySecret, byPKICert []Call) {
+	for _, c := range u.Calls {
+		switch {
+		case c.Write == servicecache.Digest{} || !c.Computed && c.Arg != path:
+		case c.IsPKICert():
+			byPKICert = append(byPKICert, c)
+		default:
+			bySecret = append(bySecret, c)
+		}
+	}
+	return bySecret, byPKICert
 }
 
 var kv2Element = map[string]string{"secret": "/data/", "secrets": "/metadata/"}

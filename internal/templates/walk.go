@@ -10,8 +10,9 @@ const elided = "..."
 
 // site is a place in the syntax tree where a query function is called.
 type site struct {
-	name *parse.IdentifierNode
-	args []parse.Node
+	name        *parse.IdentifierNode
+	args        []parse.Node
+	conditional bool // a render may not come by
 }
 
 // find returns the sites at and below node.
@@ -30,11 +31,11 @@ func find(node parse.Node) []site {
 	case *parse.TemplateNode:
 		return find(n.Pipe)
 	case *parse.IfNode:
-		return findAll(n.Pipe, n.List, n.ElseList)
+		return findInBranch(n.BranchNode)
 	case *parse.RangeNode:
-		return findAll(n.Pipe, n.List, n.ElseList)
+		return findInBranch(n.BranchNode)
 	case *parse.WithNode:
-		return findAll(n.Pipe, n.List, n.ElseList)
+		return findInBranch(n.BranchNode)
 	case *parse.ChainNode:
 		return find(n.Node)
 	case *parse.IdentifierNode:
@@ -44,6 +45,17 @@ func find(node parse.Node) []site {
 		}
 	}
 	return nil
+}
+
+func findInBranch(branch parse.BranchNode) []site {
+	return append(find(branch.Pipe), conditional(findAll(branch.List, branch.ElseList))...)
+}
+
+func conditional(sites []site) []site {
+	for i := range sites {
+		sites[i].conditional = true
+	}
+	return sites
 }
 
 func findAll(nodes ...parse.Node) []site {
@@ -64,9 +76,13 @@ func findInPipeline(cmds []*parse.CommandNode) []site {
 			if i > 0 {
 				args = append(args, &parse.PipeNode{NodeType: parse.NodePipe, Cmds: cmds[:i]})
 			}
-			sites = append(sites, site{name, args})
+			sites = append(sites, site{name: name, args: args})
 		}
-		sites = append(sites, findAll(operands...)...)
+		nested := findAll(operands...)
+		if first := cmd.Args[0].String(); first == "and" || first == "or" {
+			nested = conditional(nested)
+		}
+		sites = append(sites, nested...)
 	}
 	return sites
 }
@@ -77,7 +93,7 @@ func isQuery(name *parse.IdentifierNode) bool {
 }
 
 func (s site) call() Found {
-	call := Found{Kind: functions[s.name.Ident], Func: s.name.Ident}
+	call := Found{Kind: functions[s.name.Ident], Func: s.name.Ident, conditional: s.conditional}
 	for i, arg := range s.args {
 		switch n := unwrap(arg).(type) {
 		case *parse.StringNode:

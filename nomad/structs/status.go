@@ -90,6 +90,14 @@ type Task struct {
 	RemainingSeconds *int64 `json:",omitempty"`
 	Reason           string `json:",omitempty"` // why it is not fresh
 
+	// CredentialSeconds is the time until the first of its token, leases and
+	// certificates ends unless renewed, and Credential names that one. They are
+	// there before an outage too, and absent for a task that has none.
+	CredentialSeconds *int64 `json:",omitempty"`
+	Credential        string `json:",omitempty"`
+	// CredentialAtRisk is set while Vault cannot renew or replace that one.
+	CredentialAtRisk bool `json:",omitempty"`
+
 	Policy  Policy
 	Started bool // it has run at least once, so the cache may answer it
 

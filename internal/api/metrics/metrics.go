@@ -47,10 +47,11 @@ var (
 	receivedBytes  = counter("upstream_received_bytes_total", "Bytes received from the upstream, with TLS and without TCP/IP headers.", "kind", "name")
 	roundTrip      = gauge("upstream_round_trip_seconds", "Round trip to the upstream; absent until it has been measured.", "kind", "name")
 
-	tasks        = gauge("tasks", "Tasks on this node, by state.", "state")
-	oldestAge    = gauge("oldest_answer_age_seconds", "Age of the oldest answer that a task runs on; 0 when all are fresh.")
-	leastLeft    = gauge("least_time_left_seconds", "Time until the first task reaches its limit; absent when none is heading for one.")
-	heldRequests = gauge("held_requests", "Requests that wait for an upstream.")
+	tasks          = gauge("tasks", "Tasks on this node, by state.", "state")
+	oldestAge      = gauge("oldest_answer_age_seconds", "Age of the oldest answer that a task runs on; 0 when all are fresh.")
+	leastLeft      = gauge("least_time_left_seconds", "Time until the first task reaches its limit; absent when none is heading for one.")
+	credentialLeft = gauge("least_credential_seconds", "Time until the first token, lease or certificate of a task ends unless renewed; absent when there is none.")
+	heldRequests   = gauge("held_requests", "Requests that wait for an upstream.")
 
 	cacheEntries  = gauge("cache_entries", "Answers in the cache.")
 	cacheBytes    = gauge("cache_bytes", "Size of the answers in the cache.")
@@ -103,14 +104,11 @@ func (s samples) upstreams(upstreams []structs.Upstream) {
 func (s samples) tasks(all []structs.Task) {
 	counts := map[structs.State]int{structs.StateFresh: 0, structs.StateStale: 0, structs.StateExpired: 0, structs.StateBlocked: 0}
 	var oldest int64
-	var least *int64
+	var least, credential *int64
 	for _, t := range all {
 		counts[t.State]++
 		oldest = max(oldest, t.AgeSeconds)
-		// A task that is past its limit must not hide the next one to get there.
-		if left := t.RemainingSeconds; left != nil && *left > 0 && (least == nil || *left < *least) {
-			least = left
-		}
+		least, credential = sooner(least, t.RemainingSeconds), sooner(credential, t.CredentialSeconds)
 	}
 	for state, n := range counts {
 		s.add(tasks, float64(n), string(state))
@@ -119,6 +117,17 @@ func (s samples) tasks(all []structs.Task) {
 	if least != nil {
 		s.add(leastLeft, float64(*least))
 	}
+	if credential != nil {
+		s.add(credentialLeft, float64(*credential))
+	}
+}
+
+// sooner passes over what has ended, which must not hide the next thing to end.
+func sooner(least, left *int64) *int64 {
+	if left != nil && *left > 0 && (least == nil || *left < *least) {
+		return left
+	}
+	return least
 }
 
 func (s samples) cache(cache structs.Cache) {

@@ -116,7 +116,7 @@ func (r *Relay) keep(c call, from string, reply *httplink.Reply) (granted bool) 
 	}
 	r.Keeper.LoggedIn(tokens.Token{
 		Owner: c.owner, Value: s.Auth.ClientToken, Login: from, Namespace: c.Header.Get("X-Vault-Namespace"),
-		TTL: time.Duration(s.Auth.LeaseDuration) * time.Second, Renewable: s.Auth.Renewable,
+		TTL: time.Duration(s.Auth.LeaseDuration) * time.Second, Renewable: s.Auth.Renewable, New: true,
 	})
 	return true
 }

@@ -70,6 +70,7 @@ type purgedPreflights struct {
 // unwanted picks are no longer replayed.
 func (r *Relay) Purge(unwanted func(allocID string) bool) {
 	r.Keeper.Purge(unwanted)
+	r.certificates.keep(func(owner servicecache.Owner) bool { return !unwanted(owner.AllocID) })
 	r.purged.mu.Lock()
 	defer r.purged.mu.Unlock()
 	for _, a := range r.Tasks.Allocs() {

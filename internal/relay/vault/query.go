@@ -31,11 +31,19 @@ type resolved struct {
 // templateQuery sends a template's request through the gate.
 func (r *Relay) templateQuery(ctx context.Context, c call) *httplink.Reply {
 	if c.preflight() {
+		defer r.expectWrite(ctx, c)
 		return r.preflight(ctx, c)
 	}
+	c.pkiCert, c.twin = r.issuer(c)
 	q := r.query(c)
 	key := q.Key()
+	if c.pkiCert {
+		r.claimCertificate(c, key, q.Label)
+	}
 	got := gate.Resolve(ctx, r.Gate, q)
+	if c.write() && !c.pkiCert && busy(got.Reply) {
+		r.announceWrite(c.owner, c.path) // its client sends it again, with no preflight
+	}
 	r.replays.pace(ctx, key, got.replayed)
 	if q.Harmless && !got.failed {
 		r.polls.expect(key, c.list(), got.Reply)
@@ -44,7 +52,11 @@ func (r *Relay) templateQuery(ctx context.Context, c call) *httplink.Reply {
 }
 
 func (r *Relay) query(c call) *gate.Query[resolved] {
-	key := r.key(c, c.Method, c.path, c.URL.RawQuery, c.Body)
+	method := c.Method
+	if c.pkiCert && c.twin {
+		method += " pkiCert"
+	}
+	key := r.key(c, method, c.path, c.URL.RawQuery, c.Body)
 	q := &gate.Query[resolved]{
 		Upstream: r.Link.Monitor,
 		Owner:    c.owner,
@@ -72,6 +84,11 @@ func (r *Relay) query(c call) *gate.Query[resolved] {
 		}
 		if since, changed := r.withheld(c, key, q.Harmless); since != 0 {
 			return q.Failure(), gate.Result{Verdict: gate.Withheld, Since: since, Changed: changed}
+		}
+		if !q.Harmless {
+			if reply, result, kept := r.keepAlive(ctx, c, key); kept {
+				return resolved{Reply: reply, failed: result.Verdict == gate.Failed}, result
+			}
 		}
 		reply, err := r.send(ctx, c.Request)
 		result := r.judge(c, reply, err)

@@ -24,6 +24,7 @@ import (
 	"github.com/nomad-holdover/holdover/internal/relay/vault/tokens"
 	"github.com/nomad-holdover/holdover/internal/upstream"
 	"github.com/nomad-holdover/holdover/internal/upstream/httplink"
+	"github.com/nomad-holdover/holdover/internal/workload"
 )
 
 // Identities knows the JWTs that the client was given, and can get new ones.
@@ -42,6 +43,8 @@ type Config struct {
 	Clock      *clock.Clock
 	Keeper     *tokens.Keeper
 	Identities Identities
+	Workloads  workload.Source
+	AllocDir   string
 	// Timeout is Nomad's own limit on a call. Nomad is told to have none, so that
 	// calls can be held, and the relay applies it to those that are not.
 	Timeout time.Duration
@@ -51,21 +54,24 @@ type Config struct {
 // Relay is the http.Handler for one Vault cluster.
 type Relay struct {
 	Config
-	active  atomic.Pointer[url.URL] // the node that a standby last named
-	plain   atomic.Bool             // the last whole probe found an active node
-	replays lastSecond
-	polls   polls
-	purged  purgedPreflights
+	active       atomic.Pointer[url.URL] // the node that a standby last named
+	plain        atomic.Bool             // the last whole probe found an active node
+	replays      lastSecond
+	polls        polls
+	purged       purgedPreflights
+	certificates certificates
 }
 
 // New returns a Relay.
 func New(config Config) *Relay {
 	r := &Relay{Config: config}
 	r.polls.next, r.purged.entries = map[servicecache.Key]poll{}, map[servicecache.Owner][]servicecache.Entry{}
+	r.certificates.writes, r.certificates.adopted = map[taskPath]int{}, map[servicecache.Owner]bool{}
 	r.Link.Vouches = vouches
 	r.Tasks.OnRetire(func() {
 		r.polls.keep(func(owner servicecache.Owner, _ bool) bool { return r.Tasks.Protects(owner) })
 		r.purged.keep(r.Tasks.Protects)
+		r.certificates.keep(r.Tasks.Protects)
 	})
 	return r
 }
@@ -75,6 +81,7 @@ func (r *Relay) Run(ctx context.Context) {
 	var keeping sync.WaitGroup
 	defer keeping.Wait()
 	keeping.Go(func() { r.Keeper.Run(ctx, r.renewInTurn) })
+	keeping.Go(func() { r.adoptCertificates(ctx) })
 	r.Link.Run(ctx, r.probe)
 }
 
@@ -84,6 +91,9 @@ type call struct {
 	path  string // under /v1/
 	token string
 	owner servicecache.Owner
+
+	pkiCert bool // it is from that function, and not from secret
+	twin    bool // the task sends the same request from both
 }
 
 func (r *Relay) ServeHTTP(w http.ResponseWriter, in *http.Request) {

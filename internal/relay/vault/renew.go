@@ -70,22 +70,16 @@ func outcome(reply *httplink.Reply) (tokens.Outcome, time.Duration) {
 // that might not last until their template's next renewal.
 func (r *Relay) renewInTurn(ctx context.Context, t tokens.Token) (tokens.Outcome, time.Duration) {
 	put := func(path string, body []byte) *httplink.Reply {
-		request := r.Link.Request(http.MethodPut, path, "")
-		request.Body = body
-		request.Header.Set("X-Vault-Token", t.Value)
-		if t.Namespace != "" {
-			request.Header.Set("X-Vault-Namespace", t.Namespace)
-		}
-		return r.forward(ctx, request)
+		return r.forward(ctx, r.asTask(t.Value, t.Namespace, http.MethodPut, path, body))
 	}
-	result, granted := outcome(put("/v1/auth/token/renew-self", fullTTL(t)))
+	result, granted := outcome(put("auth/token/renew-self", fullTTL(t)))
 	if result != tokens.Renewed {
 		return result, granted
 	}
 	for _, entry := range r.leases(t.Owner) {
 		s, _ := parse(&httplink.Reply{Body: entry.Body})
 		if left := entry.Expires.Sub(r.Clock.Now()); s.Renewable && left > 0 && left < tokens.LeaseMargin {
-			r.extend(t.Owner, entry.Lease, put("/v1/sys/leases/renew", jsonReply(0, leaseRenewal{entry.Lease}).Body))
+			r.extend(t.Owner, entry.Lease, put("sys/leases/renew", jsonReply(0, leaseRenewal{entry.Lease}).Body))
 		}
 	}
 	return result, granted
@@ -111,10 +105,13 @@ func (r *Relay) renewLease(ctx context.Context, c call) *httplink.Reply {
 		if r.extend(c.owner, asked.LeaseID, reply) {
 			return reply
 		}
-		// A short renewal makes the template read again. Unless that read will be
-		// served from the cache, it would mint a new credential for nothing.
 		r.Link.Confirm(ctx)
 		if healthy, _ = r.withheld(c, entry.Key, false); healthy == 0 {
+			// Its client tries again, and failing that the template reads again.
+			// The mark lets that read keep the lease; see keepAlive.
+			if _, fromVault := parse(reply); busy(reply) || !fromVault || reply.Status == statusFinal {
+				r.Gate.StandsBy(entry.Key, r.Link.View().Healthy)
+			}
 			return reply
 		}
 	}

@@ -3,9 +3,7 @@ package vault
 import (
 	"context"
 	"encoding/json"
-	"slices"
 	"strconv"
-	"strings"
 	"sync"
 	"time"
 
@@ -40,13 +38,7 @@ func (r *Relay) usable(c call, a servicecache.Answer) bool {
 		return false
 	}
 	cert := s.issued()
-	if cert == nil || !c.write() || used(cert) < pkiCertDue {
-		return true
-	}
-	// Only secret sends a preflight, but a task may use both on one path.
-	return r.mountType(c) != "" && !slices.ContainsFunc(r.templatesOf(c).Calls, func(call templates.Call) bool {
-		return strings.HasPrefix(call.Text, "pkiCert") && (call.Computed || call.Arg == c.path)
-	})
+	return cert == nil || !c.pkiCert || used(cert) < pkiCertDue
 }
 
 // replay returns a cached answer, with the lease that makes the template ask
@@ -54,14 +46,13 @@ func (r *Relay) usable(c call, a servicecache.Answer) bool {
 func (r *Relay) replay(c call, a servicecache.Answer) *httplink.Reply {
 	reply := &httplink.Reply{Status: a.Status, Header: jsonHeader, Body: a.Body}
 	s, _ := parse(reply)
-	var fields map[string]json.RawMessage
-	if c.preflight() || c.list() || r.templatesOf(c).ShowsLease || json.Unmarshal(a.Body, &fields) != nil {
+	if c.preflight() || c.list() || r.templatesOf(c).ShowsLease {
 		return reply
 	}
 
 	// A short lease gets the real answer soon after recovery. A renewable one
 	// must equal what local renewals grant, or the template spins.
-	lease := tokens.LocalLease
+	lease, standIn := tokens.LocalLease, false
 	cert, left := s.issued(), a.Expires.Sub(r.Clock.Now())
 	switch rotates, _ := s.rotation(); {
 	case s.Renewable:
@@ -71,9 +62,21 @@ func (r *Relay) replay(c call, a servicecache.Answer) *httplink.Reply {
 	case cert != nil && c.write() && used(cert) < nearlyDue:
 		return reply
 	case cert != nil || rotates:
-		fields["lease_id"] = json.RawMessage(standInLease)
+		standIn = true
 	case s.LeaseDuration > 0:
 		lease = min(lease, s.lease())
+	}
+	return withLease(a, lease, standIn)
+}
+
+// withLease returns an answer with another lease_duration.
+func withLease(a servicecache.Answer, lease time.Duration, standIn bool) *httplink.Reply {
+	var fields map[string]json.RawMessage
+	if json.Unmarshal(a.Body, &fields) != nil || fields == nil {
+		return &httplink.Reply{Status: a.Status, Header: jsonHeader, Body: a.Body}
+	}
+	if standIn {
+		fields["lease_id"] = json.RawMessage(standInLease)
 	}
 	fields["lease_duration"] = strconv.AppendInt(nil, seconds(lease), 10)
 	return jsonReply(a.Status, fields)

@@ -18,6 +18,7 @@ import (
 	"github.com/nomad-holdover/holdover/internal/gate"
 	"github.com/nomad-holdover/holdover/internal/policy"
 	"github.com/nomad-holdover/holdover/internal/upstream"
+	"github.com/nomad-holdover/holdover/internal/workload"
 )
 
 // Node is a node with no relays, whose storage is in memory.
@@ -100,3 +101,20 @@ func (n *Node) AddTask(allocID string, task allocrunner.Task) servicecache.Owner
 
 // Running is the progress of a task that has started.
 var Running = allocrunner.Progress{Started: true, State: "running"}
+
+// Workload is a workload.Source that follows the registry. Each pkiCert renders
+// to secrets/cert.pem.
+func (n *Node) Workload(allocID string) (w workload.Workload) {
+	if a := n.Tasks.Alloc(allocID); a != nil {
+		for _, t := range a.Tasks {
+			task := workload.Task{Name: t.Name, Templates: t.Templates}
+			for _, call := range t.Templates.Calls {
+				if call.IsPKICert() {
+					task.Certificates = append(task.Certificates, workload.Certificate{File: "secrets/cert.pem", Path: call.Arg})
+				}
+			}
+			w.Tasks = append(w.Tasks, task)
+		}
+	}
+	return w
+}

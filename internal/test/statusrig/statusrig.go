@@ -36,6 +36,7 @@ func New(tb testing.TB) *Node {
 	n := &Node{Base: base, tb: tb, links: map[structs.Kind]*node.Upstream{}}
 	n.Reader = status.Reader{
 		Node: p, Clock: base.Clock, Tasks: base.Tasks, Cache: base.Cache, Gate: base.Gate, Withheld: func() string { return "" },
+		Workloads: base.Workload, Signed: func(string) bool { return true },
 	}
 	for _, kind := range []structs.Kind{structs.KindNomad, structs.KindConsul, structs.KindVault} {
 		n.links[kind] = base.Upstream(upstream.ID{Kind: kind, Name: "default"})

@@ -47,6 +47,12 @@ func (s *Signer) Adopted(allocID string) bool {
 	return r.Adopted
 }
 
+// Signed reports whether an allocation's identities are there to be replayed.
+func (s *Signer) Signed(allocID string) bool {
+	r, _ := s.table.Get(allocID)
+	return r.Whole
+}
+
 // CanLogIn reports whether a task could log in to a Vault cluster now.
 func (s *Signer) CanLogIn(task servicecache.Owner, cluster string) bool {
 	return s.link.Node.Joined() || s.live(task, cluster) != ""

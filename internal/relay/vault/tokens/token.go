@@ -40,6 +40,8 @@ type Token struct {
 	Expires   clock.Instant // zero if unknown
 	// ReplacedDead is set if the token before this one died in an outage.
 	ReplacedDead bool
+	// New is set if its login was in this run of the agent.
+	New bool `codec:"-"`
 	// Purged is set from an operator's purge until Vault next renews it.
 	Purged bool
 }
