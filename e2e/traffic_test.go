@@ -1,0 +1,54 @@
+package e2e
+
+import (
+	"crypto/rand"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nomad-holdover/holdover/internal/test/cluster"
+	"github.com/nomad-holdover/holdover/nomad/structs"
+)
+
+func TestStatusShowsBytesAndRoundTrips(t *testing.T) {
+	t.Parallel()
+	const roundTrip, size = 400 * time.Millisecond, 16 << 10
+	c := startCluster(t, cluster.Options{Vault: true, Consul: true})
+	putEverywhere(t, c, "app", "one")
+	c.Links().Delay(roundTrip)
+	client := startHoldover(t, c, cluster.ClientOptions{})
+	tasks := runJobs(t, client, followers("app", "app")...)
+	before := map[structs.Kind]structs.Upstream{}
+	for _, kind := range allKinds {
+		before[kind] = upstreamOfKind(t, client, kind)
+	}
+
+	// Random, since Consul and Vault may compress their answers.
+	var large strings.Builder
+	for large.Len() < 2*size {
+		large.WriteString(rand.Text())
+	}
+	value := large.String()
+	putEverywhere(t, c, "app", value)
+	eventually(t, patience, eachTask(tasks, func(task *cluster.Task) error {
+		if task.Rendered(0) != value {
+			return fmt.Errorf("has rendered %d bytes", len(task.Rendered(0)))
+		}
+		return nil
+	}))
+	for _, kind := range allKinds {
+		eventually(t, patience, func() error {
+			u := upstreamOfKind(t, client, kind)
+			sent, received := u.BytesSent-before[kind].BytesSent, u.BytesReceived-before[kind].BytesReceived
+			if sent == 0 || sent >= size || received < size {
+				return fmt.Errorf("%s: sent %d bytes and received %d, for a value of over %d", kind, sent, received, size)
+			}
+			// A first call also pays for its connection; a blocking one must not count.
+			if u.RoundTripSeconds < 0.9*roundTrip.Seconds() || u.RoundTripSeconds > 4*roundTrip.Seconds() {
+				return fmt.Errorf("%s has a round trip of %g s, on a link of %s", kind, u.RoundTripSeconds, roundTrip)
+			}
+			return nil
+		})
+	}
+}
