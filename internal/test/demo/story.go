@@ -21,6 +21,8 @@ const (
 	newLogin = "app:two@db1"
 )
 
+const slowRoundTrip = 4 * time.Second
+
 // settings are both clients'. Vault's retries stay as they are, since they are
 // also how long Holdover lets a new job wait.
 const settings = `stale_reboot = true
@@ -33,7 +35,7 @@ var (
 		Text: `{{ with nomadVar "db" }}{{ .user }}{{ end }}:{{ with secret "kv1/db" }}{{ .Data.password }}{{ end }}@{{ key "db/host" }}`,
 	}}}
 	worker = cluster.Job{Name: "worker", Templates: []cluster.Template{{
-		Text: `{{ with nomadVar "db" }}{{ .user }}{{ end }}`, ChangeMode: "noop",
+		Text: `{{ with nomadVar "queue" }}{{ .user }}{{ end }}`, ChangeMode: "noop",
 	}}}
 	plain  = cluster.Job{Name: "plain"}
 	report = cluster.Job{Name: "report", Vault: true, Templates: []cluster.Template{{
@@ -54,6 +56,7 @@ func (d *demo) play(ctx context.Context) error {
 		play  func(context.Context) error
 	}{
 		{"Two clients, the same jobs", d.start},
+		{"The link is slow", d.slowLink},
 		{"Consul and Vault go away", d.cutUpstreams},
 		{"A new job arrives", d.submitNewJob},
 		{"The servers go away too, and both agents restart", d.restartAgents},
@@ -62,7 +65,7 @@ func (d *demo) play(ctx context.Context) error {
 		{"Everything comes back, with a new password", d.mend},
 	}
 	d.title("Holdover: the same outage, with and without it")
-	d.say("This runs real Nomad, Consul and Vault on loopback for about 90 seconds. Every PID, value and " +
+	d.say("This runs real Nomad, Consul and Vault on loopback for about two minutes. Every PID, value and " +
 		"status below is read from that cluster. Ctrl-C stops it and cleans up.")
 	d.say("Both clients have the same configuration. Their templates' retries for Nomad and Consul are " +
 		"shortened from 5 minutes to 2 seconds, and failed tasks are not rescheduled.")
@@ -100,6 +103,7 @@ func (d *demo) start(ctx context.Context) error {
 		}
 		return errors.Join(
 			d.cluster.PutVariable(ctx, "db", map[string]string{"user": "app"}),
+			d.setWorkerUser(ctx, "app"),
 			d.cluster.Consul.Put(ctx, "db/host", "db1"),
 			d.setPassword(ctx, "one"),
 		)
@@ -126,9 +130,29 @@ func (d *demo) start(ctx context.Context) error {
 	}
 	d.blank()
 	d.say("web renders a login from a Nomad variable, a Vault secret and a Consul key. worker renders " +
-		`the variable, with change_mode = "noop". plain has no template.`)
+		`another variable, with change_mode = "noop". plain has no template.`)
 	d.compare()
 	return d.untouched()
+}
+
+func (d *demo) slowLink(ctx context.Context) error {
+	d.cluster.Links().Delay(slowRoundTrip)
+	defer d.cluster.Links().Delay(0)
+	d.say(fmt.Sprintf("Every round trip now takes %.0f seconds, as on a busy satellite link. Slow is not down: "+
+		"whatever reaches stock Nomad must reach Holdover. worker's variable changes, and then changes back.", slowRoundTrip.Seconds()))
+	for _, user := range []string{"slow", "app"} {
+		if err := d.setWorkerUser(ctx, user); err != nil {
+			return err
+		}
+		h := &d.holdover
+		promise := all(h.running(web, 1, oldLogin), h.running(plain, 1, ""))
+		if err := d.watch(ctx, fmt.Sprintf("Waiting for %q to reach both", user), promise,
+			d.stock.running(worker, 1, user), h.running(worker, 1, user), h.fresh(ctx)); err != nil {
+			return err
+		}
+		d.compare()
+	}
+	return nil
 }
 
 func (d *demo) cutUpstreams(ctx context.Context) error {
@@ -239,6 +263,10 @@ func (d *demo) mend(ctx context.Context) error {
 
 func (d *demo) setPassword(ctx context.Context, password string) error {
 	return d.cluster.Vault.PutKV1(ctx, "db", map[string]string{"password": password})
+}
+
+func (d *demo) setWorkerUser(ctx context.Context, user string) error {
+	return d.cluster.PutVariable(ctx, "queue", map[string]string{"user": user})
 }
 
 // untouched holds while Holdover's first three tasks have their first PIDs.
