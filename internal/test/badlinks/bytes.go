@@ -11,23 +11,27 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"github.com/nomad-holdover/holdover/internal/test/cluster"
+	"github.com/nomad-holdover/holdover/internal/test/wire"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
 // settling lets the traffic of a start die down before bytes are counted.
 const settling = 20 * time.Second
 
-// bytesDuring returns what crossed the link while the work ran.
-func (s *side) bytesDuring(work func()) tally {
-	bytes := tally{}
+func bytes(c wire.Counts) int { return c.Bytes }
+func dials(c wire.Counts) int { return c.Dials }
+
+// countDuring returns what was put on the link while the work ran.
+func (s *side) countDuring(what func(wire.Counts) int, work func()) tally {
+	counted := tally{}
 	for kind, routes := range s.routes {
-		bytes[kind] = -routes.Counts().Bytes
+		counted[kind] = -what(routes.Counts())
 	}
 	work()
 	for kind, routes := range s.routes {
-		bytes[kind] += routes.Counts().Bytes
+		counted[kind] += what(routes.Counts())
 	}
-	return bytes
+	return counted
 }
 
 // scaled returns each number times the factor, rounded.
@@ -65,8 +69,8 @@ func AtRest(period time.Duration) Row {
 		prepare: withReaders(variable, key, quietSecret),
 		measure: func(ctx context.Context, s *side) (restFigures, error) {
 			pause(ctx, settling)
-			bytes := s.bytesDuring(func() { pause(ctx, period) })
-			return restFigures{bytes, period}, unless(s.disturbed() == 0, "a task restarted at rest")
+			used := s.countDuring(bytes, func() { pause(ctx, period) })
+			return restFigures{used, period}, unless(s.disturbed() == 0, "a task restarted at rest")
 		},
 		judge: func(holdover, stock restFigures) error {
 			return atMost(1.25, holdover.bytes.total(), stock.bytes.total())
@@ -95,7 +99,7 @@ func Stalling(period time.Duration) Row {
 		prepare: withReaders(append(slices.Repeat([]source{variable, key, quietSecret}, 3), variable)...),
 		measure: func(ctx context.Context, s *side) (f stallFigures, err error) {
 			pause(ctx, settling)
-			f.bytes = s.bytesDuring(func() {
+			f.bytes = s.countDuring(bytes, func() {
 				for range period / cycle {
 					s.link.Lose()
 					pause(ctx, stall)
@@ -175,7 +179,7 @@ func SharedKey() Row {
 		},
 		measure: func(ctx context.Context, s *side) (f sharedFigures, err error) {
 			pause(ctx, settling)
-			f.bytes = s.bytesDuring(func() {
+			f.bytes = s.countDuring(bytes, func() {
 				for i := range changes {
 					value, next := fmt.Sprint("change ", i), time.Now().Add(4*time.Second)
 					err = errors.Join(err, s.change(ctx, value))

@@ -19,12 +19,13 @@ import (
 const stockReturn = delay(heartbeatPause / 3 * 3 / 5)
 
 type outageFigures struct {
-	ready            delay
-	dials, disturbed int
+	ready     delay
+	dials     tally
+	disturbed int
 }
 
 func (f outageFigures) String() string {
-	return fmt.Sprintf("Ready: %s; %d dials; %d restarted", f.ready, f.dials, f.disturbed)
+	return fmt.Sprintf("Ready: %s; %d dials (%s); %d restarted", f.ready, f.dials.total(), f.dials, f.disturbed)
 }
 
 // LongOutage is a link that loses all packets for that long, and then returns.
@@ -51,20 +52,20 @@ func LongOutage(length time.Duration) Row {
 			return s.waitStarted(ctx)
 		},
 		measure: func(ctx context.Context, s *side) (f outageFigures, err error) {
-			before := s.link.Counts()
-			if err := s.loseNode(ctx, length); err != nil {
+			f.dials = s.countDuring(dials, func() { err = s.loseNode(ctx, length) })
+			if err != nil {
 				return f, err
 			}
-			f.dials = s.link.Counts().Since(before).Dials
 			s.link.Flow()
 			f.ready = timeUntil(ctx, 3*heartbeatPause, s.nodeIs(ctx, api.NodeStatusReady))
 			f.disturbed = s.disturbed()
 			return f, nil
 		},
 		judge: func(holdover, stock outageFigures) error {
+			ours, theirs := holdover.dials.total(), stock.dials.total()
 			return errors.Join(
 				unless(holdover.ready < stockReturn, "the node was not ready within %s", stockReturn),
-				unless(holdover.dials <= 2*stock.dials, "%.1f times stock's dials", float64(holdover.dials)/float64(stock.dials)),
+				unless(ours <= 2*theirs, "%.1f times stock's dials", float64(ours)/float64(theirs)),
 				unless(holdover.disturbed <= stock.disturbed, "tasks were restarted"),
 			)
 		},
