@@ -47,8 +47,7 @@ type chaosTask struct {
 	// interrupted is set if the agent stopped between a cause and the start that
 	// it leads to. Stock Nomad may then forget that start, or repeat it.
 	interrupted bool
-	// These two are faults of stock Nomad; see chaos_stock_test.go.
-	forgotten, lateToken bool
+	lateToken   bool // see startedOnOldToken
 
 	reported string // ClientStatus, as the servers last had it
 	ending   bool   // it has a reason to stop for good
@@ -112,8 +111,6 @@ func (c *chaos) checkAllocations() {
 		task := c.tasks[alloc.ID]
 		switch {
 		case task.ending:
-		case task.forgotten:
-			c.replace(task)
 		case alloc.ClientStatus == api.AllocClientStatusFailed:
 			c.checkFailure(task)
 			task.ending = true
@@ -121,7 +118,11 @@ func (c *chaos) checkAllocations() {
 			task.ending = alloc.DesiredStatus != api.AllocDesiredStatusRun
 		case alloc.ClientStatus == api.AllocClientStatusLost && task.reported == api.AllocClientStatusPending:
 			// lost_after covers only what the servers last knew to be running.
-			c.allow(task, "lost while pending")
+			if state := alloc.TaskStates[task.Name]; state != nil && !state.StartedAt.IsZero() {
+				c.allow(task, "lost while pending between two starts")
+			} else {
+				c.allow(task, "lost while pending its first start")
+			}
 			task.ending = true
 		case alloc.DesiredStatus != api.AllocDesiredStatusRun || alloc.ClientStatus == api.AllocClientStatusComplete:
 			c.broken(task, "went from %s to %s and %s: %s", task.reported, alloc.ClientStatus, alloc.DesiredStatus, alloc.DesiredDescription)
@@ -231,8 +232,6 @@ func (c *chaos) checkStart(task *chaosTask, start cluster.TaskStart) {
 		c.tally["starts with a cause"]++
 	case task.interrupted:
 		c.allow(task, "start repeated by a stopped agent")
-	case task.forgotten:
-		c.allow(task, "started anew by an agent that stopped just after a reconnect")
 	default:
 		c.broken(task, "has restarted with no cause, as PID %d on %v", start.PID, versions)
 	}
@@ -283,7 +282,7 @@ func (task *chaosTask) interrupt(reboot bool) {
 // checkAlive demands that a task which has once started is not left dead,
 // whatever is cut.
 func (c *chaos) checkAlive(task *chaosTask) {
-	excused := len(task.starts) == 0 || task.ending || task.forgotten || task.job.stopped || task.release < task.job.release
+	excused := len(task.starts) == 0 || task.ending || task.job.stopped || task.release < task.job.release
 	if excused || task.Alive() || c.sharesConsulWithNewTask(task) {
 		task.seenAlive = time.Now()
 	}

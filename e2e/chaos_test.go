@@ -235,7 +235,7 @@ func (c *chaos) restartAgent(step chaosStep, stop func() error) {
 	logged := len(c.client.Log())
 	must.NoError(c.t, c.client.Start(c.t.Context()))
 	c.agentSince = time.Now()
-	c.noteForgotten(c.client.Log()[logged:])
+	c.mustHaveForgottenNothing(c.client.Log()[logged:])
 }
 
 // templateSettings give nomad_retry 7 s where cluster.ShortRetries gives 2.
