@@ -7,8 +7,10 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"os/signal"
 	"runtime"
 	"runtime/debug"
+	"syscall"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -77,6 +79,13 @@ func Run(opts Options) (exitCode int, err error) {
 	}
 	tuneRuntime() // only now, since it would slow the loading of the cache
 	n.start()
+
+	waiting, release := signal.NotifyContext(stopping, syscall.SIGINT, syscall.SIGTERM)
+	n.awaitDocker(waiting)
+	stopped := waiting.Err() != nil
+	if release(); stopped {
+		return 0, nil
+	}
 
 	log.Info("starting Nomad behind the relays", "version", version.String(), "nomad", nomad)
 	return child.Process{

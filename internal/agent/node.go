@@ -3,6 +3,7 @@ package agent
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -13,6 +14,7 @@ import (
 	"github.com/nomad-holdover/holdover/internal/durable"
 	"github.com/nomad-holdover/holdover/internal/gate"
 	"github.com/nomad-holdover/holdover/internal/gate/adopt"
+	"github.com/nomad-holdover/holdover/internal/gate/fingerprint"
 	"github.com/nomad-holdover/holdover/internal/nomadconfig"
 	"github.com/nomad-holdover/holdover/internal/policy"
 	"github.com/nomad-holdover/holdover/internal/relay/nomad"
@@ -45,10 +47,14 @@ type node struct {
 
 	rpc     *nomad.Relay
 	adopter *adopt.Adopter
+	host    *allocs.Host
 	replay  *allocs.Replay
 	watch   *allocs.Watch
 	signer  *identity.Signer
 	updates *allocs.Updates
+
+	fingerprints *fingerprint.Keeper
+	unstarted    atomic.Pointer[string] // why Nomad is being held back
 
 	upstreams []*relayed
 	// purgers drop what is kept beside the cache, for the allocations picked.
@@ -85,6 +91,7 @@ func openNode(stopping context.Context, config *nomadconfig.Config, log hclog.Lo
 	n.journal = status.NewJournal(d.journal, n.clock, n.tasks)
 	n.reader = &status.Reader{
 		Node: nodePolicy, Tasks: n.tasks, Cache: n.cache, Gate: n.gate, Clock: n.clock, Keepers: map[string]*tokens.Keeper{},
+		Withheld: n.withheld, KeepsImages: config.Docker.KeepsImages,
 	}
 	for _, open := range []func() error{n.openAuthority, n.relayNomad, n.relayConsul, n.relayVault} {
 		if err := open(); err != nil {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/nomad-holdover/holdover/internal/gate/adopt"
+	"github.com/nomad-holdover/holdover/internal/gate/fingerprint"
 	"github.com/nomad-holdover/holdover/internal/nomadconfig"
 	"github.com/nomad-holdover/holdover/internal/relay/consul"
 	"github.com/nomad-holdover/holdover/internal/relay/nomad"
@@ -46,12 +47,17 @@ func (n *node) relayNomad() error {
 		Monitor: u.Monitor, Finder: finder, FindEvery: max(n.config.Join.RetryInterval, time.Second), TLS: u.tls,
 		Region: n.config.Region, StateDir: n.config.StateDir, File: n.disk.cache, Clock: n.clock, Log: n.log,
 	})
+	n.host = &allocs.Host{Tasks: n.tasks}
 	replay := allocs.NewReplay(allocs.ReplayConfig{
 		Enabled: n.config.Settings.StaleReboot, Policy: n.reader.Node, StateDir: n.config.StateDir,
-		Tasks: n.tasks, File: n.disk.cache, Clock: n.clock, Log: n.log,
+		Tasks: n.tasks, Host: n.host, File: n.disk.cache, Clock: n.clock, Log: n.log,
 	})
 	n.adopter = adopt.New(n.tasks, u.Monitor, n.config.AllocDir)
 	watch := allocs.NewWatch(link, n.tasks, replay, n.adopter)
+	n.host.Workloads = watch.Workload
+	n.fingerprints = fingerprint.New(fingerprint.Config{
+		Gate: n.gate, Tasks: n.tasks, Workloads: watch.Workload, File: n.disk.cache, FirstContact: link.Node.FirstContact,
+	})
 	n.updates = allocs.NewUpdates(link, n.tasks)
 	n.signer = identity.New(n.stopping, link, n.tasks, watch, n.gate)
 	n.updates.Unchanged, watch.Reconnect = watch.Unchanged, n.updates.Reconnect
@@ -59,7 +65,9 @@ func (n *node) relayNomad() error {
 	queue := services.New(link, n.tasks, n.disk.queue)
 	local := allocs.NewOffline(link, watch, n.updates)
 
-	n.rpc = nomad.New(nomad.Config{Listener: listener, TLS: serverTLS, Link: link, Gate: n.gate, Tasks: n.tasks, Adopter: n.adopter})
+	n.rpc = nomad.New(nomad.Config{
+		Listener: listener, TLS: serverTLS, Link: link, Gate: n.gate, Tasks: n.tasks, Adopter: n.adopter, Registers: n.host.Registers,
+	})
 	n.rpc.HandleNode("Node.GetClientAllocs", watch.List)
 	n.rpc.HandleNode("Alloc.GetAllocs", watch.Fetch)
 	n.rpc.HandleNode("Node.UpdateAlloc", n.updates.FromClient)
@@ -71,8 +79,8 @@ func (n *node) relayNomad() error {
 	n.run(link.Run, n.rpc.Run, replay.Run, n.updates.Run, queue.Run, local.Run)
 	n.run(func(ctx context.Context) { n.adopter.Run(ctx, watch.Describe, n.signer.SignOnce, link.Node.Changed) })
 
-	n.replay, n.watch, n.reader.Withheld = replay, watch, replay.Withheld
-	n.reader.Workloads, n.reader.Signed = watch.Workload, n.signer.Signed
+	n.replay, n.watch = replay, watch
+	n.reader.Workloads, n.reader.Signed, n.reader.Attribute = watch.Workload, n.signer.Signed, n.host.Attribute
 	n.addresses.RPC = listener.Addr().String()
 	u.listen, u.address, u.reconnect = n.addresses.RPC, link.Address, link.Reconnect
 	n.upstreams = append(n.upstreams, u)
@@ -128,6 +136,7 @@ func (n *node) relayConsul() error {
 		}
 		relay := consul.New(consul.Config{
 			Link: link, Auth: cluster.Auth, Gate: n.gate, Tasks: n.tasks, Identities: n.signer, File: n.disk.cache,
+			Fingerprints: n.fingerprints,
 		})
 		n.run(relay.Run, serve(listener, relay))
 		n.purgers = append(n.purgers, relay.Purge)
@@ -161,7 +170,7 @@ func (n *node) relayVault() error {
 		relay := vault.New(vault.Config{
 			Link: link, Gate: n.gate, Tasks: n.tasks, Cache: n.cache, Clock: n.clock, Keeper: keeper,
 			Identities: n.signer, Workloads: n.watch.Workload, AllocDir: n.config.AllocDir,
-			Timeout: n.config.VaultClientTimeout, Adopter: n.adopter,
+			Timeout: n.config.VaultClientTimeout, Adopter: n.adopter, Fingerprints: n.fingerprints,
 		})
 		n.run(relay.Run, serve(listener, relay))
 		n.purgers = append(n.purgers, relay.Purge)

@@ -29,6 +29,7 @@ type Config struct {
 	RPCTLS   *TLS     // nil unless tls.rpc is on
 	Consuls  []Consul // the default cluster first; it always exists
 	Vaults   []Vault  // enabled clusters only
+	Docker   Docker
 
 	// VaultRetryWindow is how long client.template.vault_retry lets a template
 	// fail before Nomad gives up. Zero means for ever.

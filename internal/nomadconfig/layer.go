@@ -23,6 +23,7 @@ type layer struct {
 	vaultRetry          retryBlock
 	settings            settingsBlock
 	tls                 tlsBlock
+	docker              *dockerBlock
 	consuls             []consulBlock
 	vaults              []vaultBlock
 }
@@ -57,6 +58,7 @@ func decodeFile(path string, src []byte) (*file, error) {
 	for _, tls := range d.blocks(root, "tls") {
 		l.tls.decode(d, tls)
 	}
+	l.docker = decodeDocker(root)
 	for _, it := range root.named("consul") {
 		l.consuls = addCluster(l.consuls, decodeConsul(d, d.body(it)), consulBlock{})
 	}
@@ -122,6 +124,7 @@ func merge(a, b layer, env environment) layer {
 		vaultRetry: b.vaultRetry.over(a.vaultRetry),
 		settings:   b.settings.over(a.settings),
 		tls:        b.tls.over(a.tls),
+		docker:     cmp.Or(b.docker, a.docker),
 	}
 
 	// Nomad fills in a cluster's defaults when it merges two files of a

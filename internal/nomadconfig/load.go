@@ -53,7 +53,7 @@ func Load(args, environ []string) (*Config, error) {
 	}
 	c.noteCredentials()
 	c.VaultRetryWindow = l.vaultRetry.window()
-	for _, step := range []func() error{c.checkRole, c.checkDirs, c.resolveJoin, c.resolveRPCTLS, c.resolveConsuls, c.resolveVaults} {
+	for _, step := range []func() error{c.checkRole, c.checkDirs, c.resolveJoin, c.resolveRPCTLS, c.resolveConsuls, c.resolveVaults, c.resolveDocker} {
 		if err := step(); err != nil {
 			return nil, err
 		}

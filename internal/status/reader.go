@@ -28,11 +28,15 @@ type Reader struct {
 	Clock    *clock.Clock
 	Monitors []*upstream.Monitor
 	Keepers  map[string]*tokens.Keeper // by cluster
-	// Withheld says why tasks that died in a reboot are not being started.
-	Withheld  func() string
+	// Withheld says why tasks that died in a reboot are not being started, and
+	// whether Nomad has yet to start, and so to say which those are.
+	Withheld  func() (why string, unstarted bool)
 	Workloads workload.Source
 	// Signed reports whether an allocation's identities are stored.
 	Signed func(allocID string) bool
+	// Attribute returns one of the node's, once the client has named them.
+	Attribute   func(name string) string
+	KeepsImages bool // Docker's driver collects none
 }
 
 // Task is a task's state, with what lies behind it.

@@ -4,8 +4,12 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/hashicorp/go-version"
+
+	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/upstream"
+	"github.com/nomad-holdover/holdover/internal/workload"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
@@ -20,29 +24,51 @@ func (r *Reader) WarnOfGaps(tasks []Task) {
 		if t == nil || !t.Policy.StaleOK || !t.Started || t.Dead() {
 			continue
 		}
-		owner := ownerOf(*out)
-		cached := r.labels(owner)
-		if t.Shares() && (t.Templates.Opaque || t.Templates.Asks(structs.KindConsul)) {
-			cached = append(cached, shared...)
-		}
-		var gaps []string
-		for _, call := range r.Workloads(owner.AllocID).Task(t.Name).Templates.Lacking(cached) {
-			relayed := slices.ContainsFunc(r.Monitors, func(m *upstream.Monitor) bool { return m.Kind == call.Kind })
-			if relayed && (call.Kind != structs.KindConsul || !t.Shares() || r.Node.StaleOK) {
-				gaps = append(gaps, call.Text)
-			}
-		}
-		if t.Vault != nil && r.Keepers[t.Vault.Cluster] != nil {
-			if token, kept := r.Keepers[t.Vault.Cluster].Token(owner); !kept || token.Purged {
-				gaps = append(gaps, "its Vault token")
-			}
-		}
-		if !r.Signed(owner.AllocID) {
-			gaps = append(gaps, "its identities")
-		}
-		if len(gaps) > 0 {
+		if gaps := r.uncached(ownerOf(*out), t, shared); len(gaps) > 0 {
 			out.warn(notCached, strings.Join(gaps, ", "))
 		}
+		r.warnOfDocker(out, r.Workloads(out.AllocID))
+	}
+}
+
+func (r *Reader) uncached(owner servicecache.Owner, t *allocrunner.Task, shared []servicecache.Label) (gaps []string) {
+	cached := r.labels(owner)
+	if t.Shares() && (t.Templates.Opaque || t.Templates.Asks(structs.KindConsul)) {
+		cached = append(cached, shared...)
+	}
+	for _, call := range r.Workloads(owner.AllocID).Task(t.Name).Templates.Lacking(cached) {
+		relayed := slices.ContainsFunc(r.Monitors, func(m *upstream.Monitor) bool { return m.Kind == call.Kind })
+		if relayed && (call.Kind != structs.KindConsul || !t.Shares() || r.Node.StaleOK) {
+			gaps = append(gaps, call.Text)
+		}
+	}
+	if t.Vault != nil && r.Keepers[t.Vault.Cluster] != nil {
+		if token, kept := r.Keepers[t.Vault.Cluster].Token(owner); !kept || token.Purged {
+			gaps = append(gaps, "its Vault token")
+		}
+	}
+	if !r.Signed(owner.AllocID) {
+		gaps = append(gaps, "its identities")
+	}
+	return gaps
+}
+
+// repairingCNI is the first version with which Nomad sets a network up again.
+var repairingCNI = version.Must(version.NewVersion("1.3.0"))
+
+// warnOfDocker is for what is Nomad's, and cannot be mended from outside.
+func (r *Reader) warnOfDocker(out *Task, w workload.Workload) {
+	task := w.Task(out.Task.Task)
+	switch {
+	case task.Driver != workload.Docker:
+		return
+	case task.Pulls != "":
+		out.warn(imagePulled, task.Pulls)
+	case !r.KeepsImages:
+		out.warn(imageCollected)
+	}
+	if cni, err := version.NewSemver(r.Attribute("plugins.cni.version.bridge")); w.Bridge && err == nil && cni.LessThan(repairingCNI) {
+		out.warn(cniTooOld, cni)
 	}
 }
 

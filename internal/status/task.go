@@ -45,7 +45,7 @@ func (s *snapshot) task(a *allocrunner.Alloc, t *allocrunner.Task) Task {
 
 	// Nomad calls a task pending again when it finds it dead after a reboot.
 	servers := s.sources[upstream.Servers.String()]
-	if why := s.Withheld(); why != "" && t.Started && t.State == "pending" && servers.Down() {
+	if why, unstarted := s.Withheld(); why != "" && t.Started && (unstarted || t.State == "pending") && servers.Down() {
 		out.State, out.Reason = structs.StateBlocked, s.since(servers, gate.Trouble{})+"; not started again after a reboot, since "+why
 		if !slices.Contains(out.Causes, servers.ID) {
 			out.Causes = append(out.Causes, servers.ID)

@@ -27,11 +27,14 @@ var (
 
 // The warnings about a task. Each follows the task's name in a sentence.
 var (
-	rebootWithheld    = Warning{"reboot-withheld", "will not start until the servers are back, since %s"}
+	rebootWithheld    = Warning{"reboot-withheld", "is not started again after the reboot, since %s"}
 	unsupervised      = Warning{"unsupervised", "has been past its limit since the agent started, so Nomad does not supervise it until it gets an answer"}
 	tokenExpired      = Warning{"credential-expired", "runs on a Vault token that has expired"}
 	leaseExpired      = Warning{"credential-expired", "runs on a lease or certificate that has expired: %s"}
 	notCached         = Warning{"not-cached", "could not start again in an outage, since nothing is cached for %s"}
+	imagePulled       = Warning{"image-pulled", "could not start again without its registry, since Nomad pulls %q at every start; pin a tag, and leave force_pull off"}
+	imageCollected    = Warning{"image-collected", "could lose its image while it waits to restart; set gc { image = false } in the docker plugin"}
+	cniTooOld         = Warning{"cni-too-old", "would have no network after a reboot, since Nomad takes the CNI plugins for version %s; install 1.3 or later"}
 	badMeta           = Warning{"bad-meta", "follows the node's setting, since %s"}
 	taskLimit         = Warning{"cache-limit", "has answers that are too many or too large to cache"}
 	tokenStranded     = Warning{"token-stranded", "needs a new Vault token, which Nomad 2.0.5 cannot get; replace it with `nomad alloc stop`"}

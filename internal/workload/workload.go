@@ -3,16 +3,30 @@
 // body, and is not stored itself.
 package workload
 
-import "github.com/nomad-holdover/holdover/internal/templates"
+import (
+	"github.com/nomad-holdover/holdover/internal/templates"
+	"github.com/nomad-holdover/holdover/nomad/structs"
+)
+
+// Docker is the name of that driver.
+const Docker = "docker"
 
 // Workload is one allocation's needs. It is shared, and must not be changed.
 type Workload struct {
 	Tasks []Task
+	// Bridge is set if the group has a network namespace that CNI sets up.
+	Bridge bool
+	// Attributes are the upstreams whose node attributes a system job is bound
+	// to. The servers check those again when the node reconnects.
+	Attributes []structs.Kind
 }
 
 // Task is one task's.
 type Task struct {
-	Name      string
+	Name   string
+	Driver string
+	// Pulls is its Docker image, if that is pulled at every start.
+	Pulls     string
 	Templates templates.Use
 	// Certificates are the files of the templates that call pkiCert.
 	Certificates []Certificate

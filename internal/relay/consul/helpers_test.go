@@ -48,7 +48,7 @@ func newRig(t *testing.T, consul http.Handler) *rig {
 func (r *rig) start() {
 	r.monitor = r.Monitor(upstream.ID{Kind: structs.KindConsul, Name: "default"})
 	link := httplink.New(r.monitor, nomadconfig.Endpoint{URL: r.consul}, nil, nil)
-	relay := New(Config{Link: link, Gate: r.Gate, Tasks: r.Tasks, Identities: r.given, File: r.File})
+	relay := New(Config{Link: link, Gate: r.Gate, Tasks: r.Tasks, Identities: r.given, File: r.File, Fingerprints: r.Fingerprints()})
 	r.Go(relay.Run)
 	server := httptest.NewServer(relay)
 	r.t.Cleanup(func() {

@@ -17,6 +17,7 @@ import (
 	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/durable"
 	"github.com/nomad-holdover/holdover/internal/gate"
+	"github.com/nomad-holdover/holdover/internal/gate/fingerprint"
 	"github.com/nomad-holdover/holdover/internal/upstream/httplink"
 )
 
@@ -27,12 +28,13 @@ type Identities interface {
 
 // Config is what a Relay is made from.
 type Config struct {
-	Link       *httplink.Link
-	Auth       string // "user:password" for a proxy in front of Consul
-	Gate       *gate.Gate
-	Tasks      *allocrunner.Registry
-	Identities Identities
-	File       *durable.File
+	Link         *httplink.Link
+	Auth         string // "user:password" for a proxy in front of Consul
+	Gate         *gate.Gate
+	Tasks        *allocrunner.Registry
+	Identities   Identities
+	File         *durable.File
+	Fingerprints *fingerprint.Keeper
 }
 
 // Relay is the http.Handler for one Consul cluster.
@@ -76,10 +78,25 @@ func (r *Relay) ServeHTTP(w http.ResponseWriter, in *http.Request) {
 	default:
 		if label, owner, ok := r.recognise(in); ok {
 			r.templateQuery(w, in, label, owner)
+		} else if in.Method == http.MethodGet && in.URL.Path == "/v1/agent/self" && r.Fingerprints.Claims(r.Link.ID, token(in)) {
+			r.fingerprint(in).Write(w)
 		} else {
 			r.proxy.ServeHTTP(w, in)
 		}
 	}
+}
+
+func (r *Relay) fingerprint(in *http.Request) *httplink.Reply {
+	return r.Fingerprints.Ask(in.Context(), r.Link.Monitor, token(in), func(ctx context.Context) (reply *httplink.Reply) {
+		request, err := r.Link.Read(in)
+		if err == nil {
+			reply, err = r.Link.Send(ctx, request)
+		}
+		if err != nil {
+			return failure(err)
+		}
+		return reply
+	})
 }
 
 // failure is our own error.

@@ -31,6 +31,9 @@ var (
 // answered locally: the scheduler's view of the node must stay true.
 func (r *Relay) nodeHeartbeat(method string) Handler {
 	return func(ctx context.Context, request rpcwire.Value) (rpcwire.Value, error) {
+		if node := request.Get("Node"); node != nil && r.Registers != nil {
+			r.Registers(node)
+		}
 		due := clock.Instant(r.heartbeat.Swap(0))
 		token := request.Get("AuthToken").Text()
 		reply, err := r.Link.Call(ctx, method, request)

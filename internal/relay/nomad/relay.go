@@ -38,6 +38,8 @@ type Config struct {
 	Gate     *gate.Gate
 	Tasks    *allocrunner.Registry
 	Adopter  *adopt.Adopter
+	// Registers, if set, is shown the node in each of the client's registrations.
+	Registers func(node rpcwire.Value)
 }
 
 // Relay serves the client's RPC.

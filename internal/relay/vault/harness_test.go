@@ -81,7 +81,7 @@ func (n *host) relay(cluster string, vault http.Handler) *rig {
 	monitor := n.Monitor(upstream.ID{Kind: structs.KindVault, Name: cluster})
 	r.Relay = New(Config{
 		Link: httplink.New(monitor, nomadconfig.Endpoint{URL: address}, nil, nil), Gate: n.Gate, Identities: n, Timeout: time.Minute,
-		Workloads: n.Workload, AllocDir: n.AllocDir,
+		Workloads: n.Workload, Fingerprints: n.Fingerprints(), AllocDir: n.AllocDir,
 		Tasks: n.Tasks, Cache: n.Cache, Clock: n.Clock, Adopter: adopt.New(n.Tasks, n.Monitor(upstream.Servers), n.AllocDir),
 		Keeper: tokens.New(tokens.Config{
 			Monitor: monitor, Gate: n.Gate, Tasks: n.Tasks, Cache: n.Cache, Identities: n, Stopping: ctx, File: n.File, Clock: n.Clock,

@@ -1,7 +1,7 @@
 // Package vault stands in for Vault towards the Nomad client.
 //
 // Templates' requests go through the gate. For logins and renewals it speaks
-// Vault's protocol, and leaves the decisions to vaultcreds.
+// Vault's protocol, and leaves the decisions to package tokens.
 package vault
 
 import (
@@ -21,6 +21,7 @@ import (
 	"github.com/nomad-holdover/holdover/internal/clock"
 	"github.com/nomad-holdover/holdover/internal/gate"
 	"github.com/nomad-holdover/holdover/internal/gate/adopt"
+	"github.com/nomad-holdover/holdover/internal/gate/fingerprint"
 	"github.com/nomad-holdover/holdover/internal/relay/vault/tokens"
 	"github.com/nomad-holdover/holdover/internal/upstream"
 	"github.com/nomad-holdover/holdover/internal/upstream/httplink"
@@ -47,8 +48,9 @@ type Config struct {
 	AllocDir   string
 	// Timeout is Nomad's own limit on a call. Nomad is told to have none, so that
 	// calls can be held, and the relay applies it to those that are not.
-	Timeout time.Duration
-	Adopter *adopt.Adopter
+	Timeout      time.Duration
+	Adopter      *adopt.Adopter
+	Fingerprints *fingerprint.Keeper
 }
 
 // Relay is the http.Handler for one Vault cluster.
@@ -138,7 +140,8 @@ func (c call) write() bool { return c.Method == http.MethodPut || c.Method == ht
 // where Vault does not, failing it keeps new Vault jobs off this node. It must
 // not wait out a silent link, since Nomad restores no task until it has ended.
 func (r *Relay) fingerprint(ctx context.Context, c call) *httplink.Reply {
-	reply := r.try(ctx, c.Request)
+	r.Fingerprints.Claims(r.Link.ID, "") // only Nomad can reach this socket
+	reply := r.Fingerprints.Ask(ctx, r.Link.Monitor, "", func(ctx context.Context) *httplink.Reply { return r.try(ctx, c.Request) })
 	if reply.Status >= http.StatusInternalServerError {
 		return ownError(statusFinal, unreachable)
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/nomad-holdover/holdover/internal/clock"
 	"github.com/nomad-holdover/holdover/internal/durable"
 	"github.com/nomad-holdover/holdover/internal/gate"
+	"github.com/nomad-holdover/holdover/internal/gate/fingerprint"
 	"github.com/nomad-holdover/holdover/internal/policy"
 	"github.com/nomad-holdover/holdover/internal/upstream"
 	"github.com/nomad-holdover/holdover/internal/workload"
@@ -117,4 +118,9 @@ func (n *Node) Workload(allocID string) (w workload.Workload) {
 		}
 	}
 	return w
+}
+
+// Fingerprints returns a keeper for a client that has long since started.
+func (n *Node) Fingerprints() *fingerprint.Keeper {
+	return fingerprint.New(fingerprint.Config{Gate: n.Gate, Tasks: n.Tasks, Workloads: n.Workload, File: n.File, FirstContact: time.Now})
 }

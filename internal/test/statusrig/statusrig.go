@@ -35,7 +35,8 @@ func New(tb testing.TB) *Node {
 	base := node.New(tb, p)
 	n := &Node{Base: base, tb: tb, links: map[structs.Kind]*node.Upstream{}}
 	n.Reader = status.Reader{
-		Node: p, Clock: base.Clock, Tasks: base.Tasks, Cache: base.Cache, Gate: base.Gate, Withheld: func() string { return "" },
+		Node: p, Clock: base.Clock, Tasks: base.Tasks, Cache: base.Cache, Gate: base.Gate,
+		Withheld: func() (string, bool) { return "", false }, Attribute: func(string) string { return "" },
 		Workloads: base.Workload, Signed: func(string) bool { return true },
 	}
 	for _, kind := range []structs.Kind{structs.KindNomad, structs.KindConsul, structs.KindVault} {

@@ -68,6 +68,8 @@ type Insistence struct {
 	// StandIn, if set, is asked while the servers are down, and may end the call
 	// with a reply.
 	StandIn func(upstream.View) rpcwire.Value
+	// Reconsider, if set, says when to ask StandIn again.
+	Reconsider wait.Source
 }
 
 // Insist makes a call until the servers give a verdict. A held call completes as
@@ -96,6 +98,10 @@ func (l *Link) Insist(ctx context.Context, in Insistence) (_ rpcwire.Value, stoo
 
 		view = l.View()
 		pause, done := min(time.Duration(tries)*250*time.Millisecond, time.Second), call.Done
+		var reconsider <-chan struct{}
+		if in.Reconsider != nil {
+			reconsider = in.Reconsider()
+		}
 		if view.Down() {
 			if pause = heldRetry; in.StandIn != nil {
 				if reply := in.StandIn(view); reply != nil {
@@ -106,7 +112,7 @@ func (l *Link) Insist(ctx context.Context, in Insistence) (_ rpcwire.Value, stoo
 		if ended {
 			done = nil
 		}
-		if !wait.For(ctx, pause, view.Changed, done) {
+		if !wait.For(ctx, pause, view.Changed, done, reconsider) {
 			return nil, false, l.Unreachable()
 		}
 		if !ended && call.Ended() && !l.Inconclusive(ctx, call.Result.Err) {

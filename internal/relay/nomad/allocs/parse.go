@@ -146,18 +146,51 @@ func addTemplate(use *templates.Use, template rpcwire.Value) {
 }
 
 func readWorkload(alloc rpcwire.Value) (w workload.Workload) {
-	for task := range groupOf(alloc).Get("Tasks").Items() {
-		t := workload.Task{Name: task.Get("Name").Text()}
-		for template := range task.Get("Templates").Items() {
-			before := len(t.Templates.Calls)
-			addTemplate(&t.Templates, template)
-			for _, call := range t.Templates.Calls[before:] {
-				if call.IsPKICert() {
-					t.Certificates = append(t.Certificates, workload.Certificate{File: template.Get("DestPath").Text(), Path: call.Arg})
+	group := groupOf(alloc)
+	for network := range group.Get("Networks").Items() {
+		mode := network.Get("Mode").Text()
+		w.Bridge = w.Bridge || mode == "bridge" || strings.HasPrefix(mode, "cni/")
+	}
+	if strings.HasPrefix(alloc.Get("Job", "Type").Text(), "sys") {
+		w.Attributes = boundAttributes(slices.AppendSeq([]rpcwire.Value{alloc.Get("Job"), group}, group.Get("Tasks").Items()))
+	}
+	for task := range group.Get("Tasks").Items() {
+		w.Tasks = append(w.Tasks, readTask(task))
+	}
+	return w
+}
+
+// boundAttributes finds the constraints that the servers add for vault and
+// consul blocks too, since they write those into the job.
+func boundAttributes(blocks []rpcwire.Value) (kinds []structs.Kind) {
+	for _, block := range blocks {
+		for constraint := range block.Get("Constraints").Items() {
+			target := strings.Replace(constraint.Get("LTarget").Text(), "unique.", "", 1)
+			for _, kind := range []structs.Kind{structs.KindVault, structs.KindConsul} {
+				if strings.HasPrefix(target, "${attr."+string(kind)+".") {
+					kinds = append(kinds, kind)
 				}
 			}
 		}
-		w.Tasks = append(w.Tasks, t)
 	}
-	return w
+	return kinds
+}
+
+func readTask(task rpcwire.Value) workload.Task {
+	t := workload.Task{Name: task.Get("Name").Text(), Driver: task.Get("Driver").Text()}
+	config := task.Get("Config")
+	if image := config.Get("image").Text(); t.Driver == workload.Docker && config.Get("load").Text() == "" &&
+		workload.AlwaysPulled(image, config.Get("force_pull").Bool()) {
+		t.Pulls = image
+	}
+	for template := range task.Get("Templates").Items() {
+		before := len(t.Templates.Calls)
+		addTemplate(&t.Templates, template)
+		for _, call := range t.Templates.Calls[before:] {
+			if call.IsPKICert() {
+				t.Certificates = append(t.Certificates, workload.Certificate{File: template.Get("DestPath").Text(), Path: call.Arg})
+			}
+		}
+	}
+	return t
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -28,6 +29,10 @@ const ReplayedIndex = 1
 // watchEvery is how often Nomad's state is looked at while it waits for a list.
 const watchEvery = 200 * time.Millisecond
 
+// driverWait bounds the wait for drivers. One list releases every task, so a
+// driver that is broken for good would otherwise keep the others down too.
+const driverWait = 3 * time.Minute
+
 // record is the last list that the client was given.
 type record struct {
 	IDs []string
@@ -44,6 +49,7 @@ type ReplayConfig struct {
 	Policy   policy.Policy
 	StateDir string
 	Tasks    *allocrunner.Registry
+	Host     *Host
 	File     *durable.File
 	Clock    *clock.Clock
 	Log      hclog.Logger
@@ -60,6 +66,7 @@ type Replay struct {
 	ReplayConfig
 	table *durable.Table[record]
 	state stateFile
+	began time.Time
 
 	mu       sync.Mutex
 	withheld string          // why the client waits for a list
@@ -68,7 +75,10 @@ type Replay struct {
 
 // NewReplay returns a Replay.
 func NewReplay(config ReplayConfig) *Replay {
-	r := &Replay{ReplayConfig: config, table: durable.NewTable[record](config.File, durable.Reboot), state: stateFileIn(config.StateDir), gone: map[string]bool{}}
+	r := &Replay{
+		ReplayConfig: config, table: durable.NewTable[record](config.File, durable.Reboot),
+		state: stateFileIn(config.StateDir), began: time.Now(), gone: map[string]bool{},
+	}
 	if !r.Enabled {
 		r.table.Delete("")
 	}
@@ -150,8 +160,17 @@ func (r *Replay) objection(last record, servers upstream.View) string {
 	if last.Outdated {
 		return "Nomad has run without Holdover since the list of allocations was stored"
 	}
+	// A task that starts before its driver is there fails for good.
+	if unready := r.Host.Unready(); len(unready) > 0 && time.Since(r.began) < driverWait && !r.Tasks.Replaying() {
+		return fmt.Sprintf("Nomad has not found the %s driver healthy; it is waited for until %s",
+			strings.Join(unready, " and the "), r.began.Add(driverWait).UTC().Format("15:04:05Z"))
+	}
 	return ""
 }
+
+// Reconsider returns a channel that is closed when List may answer otherwise.
+// In an outage registrations go on, so that is soon after driverWait too.
+func (r *Replay) Reconsider() <-chan struct{} { return r.Host.Changed() }
 
 // Fetch returns a reply to an Alloc.GetAllocs that a replayed list has caused,
 // or nil for any other. The client asks only for allocations that it does not

@@ -20,6 +20,7 @@ import (
 	"github.com/nomad-holdover/holdover/internal/test/servers"
 	"github.com/nomad-holdover/holdover/internal/upstream"
 	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
+	"github.com/nomad-holdover/holdover/internal/workload"
 )
 
 const limit = 72 * time.Hour
@@ -34,6 +35,7 @@ type machine struct {
 	state    *bbolt.DB // Nomad's, which keeps it locked
 	servers  upstream.View
 	presence *Presence
+	needs    workload.Workload // of every allocation
 }
 
 func run(t *testing.T, test func(*testing.T, *machine)) {
@@ -59,6 +61,7 @@ func run(t *testing.T, test func(*testing.T, *machine)) {
 // boot starts Holdover, with no orderly end to the run before.
 func (m *machine) boot() {
 	m.Tasks = allocrunner.Open(m.File, m.allocDir, m.Policy, m.Log)
+	m.Host = &Host{Tasks: m.Tasks, Workloads: func(string) workload.Workload { return m.needs }}
 	m.Replay = NewReplay(m.ReplayConfig)
 	m.presence = NewPresence(m.File, m.StateDir, m.Outdate)
 }
@@ -212,4 +215,34 @@ func TestADamagedStateIsOnlyAnError(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestNoTaskIsReleasedBeforeItsDriverIsHealthy(t *testing.T) {
+	docker := func(healthy bool) rpcwire.Value {
+		return rpcwire.Map{"Drivers": rpcwire.Map{"docker": rpcwire.Map{"Healthy": rpcwire.Bool(healthy)}.Value()}.Value()}.Value()
+	}
+	for name, end := range map[string]func(*machine){
+		"it comes":         func(m *machine) { m.Host.Registers(docker(true)) },
+		"the wait is over": func(*machine) { time.Sleep(time.Second) },
+		"its task has died": func(m *machine) {
+			m.Tasks.Report(first, map[string]allocrunner.Progress{"app": {State: "dead"}})
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			run(t, func(t *testing.T, m *machine) {
+				m.needs.Tasks = []workload.Task{{Name: "app", Driver: "docker"}}
+				m.Tasks.Learn(&allocrunner.Alloc{ID: first, Tasks: []allocrunner.Task{{Name: "app"}}})
+				must.Nil(t, m.List(m.servers))
+
+				m.Host.Registers(docker(false))
+				time.Sleep(driverWait - time.Second)
+				must.Nil(t, m.List(m.servers))
+				must.StrContains(t, m.Withheld(), "the docker driver")
+
+				end(m)
+				must.NotNil(t, m.List(m.servers))
+				must.Eq(t, "", m.Withheld())
+			})
+		})
+	}
 }

@@ -69,7 +69,7 @@ func (w *Watch) List(ctx context.Context, request rpcwire.Value) (rpcwire.Value,
 		return ask
 	}}
 	if after == 0 {
-		call.StandIn = w.replay.List
+		call.StandIn, call.Reconsider = w.replay.List, w.replay.Reconsider
 	}
 	reply, replayed, err := w.link.Insist(ctx, call)
 	if err != nil || replayed || reply.Get("Index").Uint() <= after {
