@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"syscall"
 	"testing"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 	"github.com/shoenig/test/must"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/nomad-holdover/holdover/internal/test/cluster"
 	"github.com/nomad-holdover/holdover/nomad/structs"
@@ -131,4 +133,57 @@ func TestFullPowerCutJustAfterAReconnect(t *testing.T) {
 		must.StrNotContains(t, client.Log(), "without any local state")
 		eventually(t, patience, running(2, tasks...))
 	})
+}
+
+// Each node loses its power at another moment of its reconnect. The moments are
+// counted from the registration, and go on past the servers' last word.
+func TestFullTwentyPowerCutsOverASlowReconnect(t *testing.T) {
+	t.Parallel()
+	const nodes, rounds, step = 5, 4, 350 * time.Millisecond
+	ctx := t.Context()
+	c := startCluster(t, cluster.Options{ShortHeartbeats: true})
+	putEdgeValue(t, c, "app", "one")
+	var clients []*cluster.Client
+	var tasks []*cluster.Task
+	for i := range nodes {
+		clients = append(clients, startHoldover(t, c, cluster.ClientOptions{Template: staleRebootOn}))
+		tasks = append(tasks, runJob(t, clients[i], edgeReader(fmt.Sprint("app", i), "app")))
+	}
+	intact := leaveTaskData(t, tasks...)
+	c.Servers[0].Link.Delay(700 * time.Millisecond)
+
+	for round := range rounds {
+		c.Links().Refuse()
+		eventually(t, patience, vaultAllocsAre(t, api.AllocClientStatusUnknown, tasks...))
+		c.Links().Flow()
+		var cuts errgroup.Group
+		for i, client := range clients {
+			cuts.Go(func() error {
+				if err := within(patience, func() error { return serversHaveHeardFrom(t, client) }); err != nil {
+					return err
+				}
+				time.Sleep(time.Duration(i*rounds+round) * step)
+				return client.PowerOff(ctx)
+			})
+		}
+		must.NoError(t, cuts.Wait())
+
+		c.Links().Refuse()
+		for _, client := range clients {
+			must.NoError(t, client.Start(ctx))
+		}
+		eventually(t, patience, running(round+2, tasks...), rendered("one", tasks...), intact)
+	}
+
+	c.Links().Flow()
+	eventually(t, patience, serversSeeLatestStart(t, tasks...), tasksAre(t, clients[0], structs.StateFresh, tasks[0]))
+	consistently(t, 5*time.Second, running(rounds+1, tasks...), serversSeeLatestStart(t, tasks...), intact)
+}
+
+// serversHaveHeardFrom returns nil once a node is no longer disconnected.
+func serversHaveHeardFrom(t *testing.T, client *cluster.Client) error {
+	if serversSeeNode(t, client, api.NodeStatusDisconnected)() == nil {
+		return errors.New("the node is still disconnected")
+	}
+	return nil
 }

@@ -25,11 +25,11 @@ const (
 	vaultLease = `{{ with secret "dynamic/creds/app" }}{{ .Data.username }} {{ .LeaseID }}{{ end }}`
 )
 
-// vaultCertificates are the two ways to ask for a certificate. Their arguments
-// differ, since equal requests of one task share one cached answer.
+// vaultCertificates are the two ways to ask for a certificate. Their requests are
+// the same to the byte, and each must still keep its own.
 func vaultCertificates(ttl time.Duration) (bySecret, byPKICert string) {
 	args := fmt.Sprintf(`"pki/issue/app" "common_name=app.test" "ttl=%s"`, ttl)
-	return `{{ with secret ` + args + ` }}{{ .Data.certificate }}{{ end }}`, `{{ with pkiCert ` + args + ` "format=pem" }}{{ .Cert }}{{ .Key }}{{ end }}`
+	return `{{ with secret ` + args + ` }}{{ .Data.certificate }}{{ end }}`, `{{ with pkiCert ` + args + ` }}{{ .Cert }}{{ .Key }}{{ end }}`
 }
 
 // A vaultCut is one way to lose Vault. It returns the way back.
