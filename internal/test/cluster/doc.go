@@ -2,7 +2,7 @@
 // with links between them that can be cut. The end-to-end tests, the demo, the
 // soak and the benchmarks share it. It needs Linux, but not root.
 //
-//	c, err := cluster.Start(ctx, testcluster.Options{Vault: true, ACLs: true})
+//	c, err := cluster.Start(ctx, cluster.Options{Vault: true, ACLs: true})
 //	defer c.Close()
 //	err = c.Vault.PutKV1(ctx, "app", map[string]string{"password": "one"})
 //

@@ -17,6 +17,9 @@ func TestFullDemo(t *testing.T) {
 	t.Log(&out)
 	must.NoError(t, err)
 	must.StrContains(t, out.String(), "1 of 4 on stock Nomad, 4 of 4 under Holdover")
+	var picture strings.Builder
+	must.NoError(t, draw(&picture, strings.NewReader(out.String())))
+	must.StrContains(t, picture.String(), ">failed</text>")
 	for line := range strings.SplitSeq(out.String(), "\n") {
 		must.LessEq(t, mostWidth, len(line), must.Sprint(line))
 		must.False(t, strings.ContainsAny(line, "\x1b\r"), must.Sprintf("%q", line))

@@ -1,11 +1,14 @@
 // Command demo puts a stock Nomad client and one under Holdover through the
 // same outage, on loopback, and shows what becomes of their tasks. It exits 1
 // if Holdover's side breaks a promise, and 130 if it is interrupted.
+//
+// With -draw it runs nothing, and turns a run's output into the README's picture.
 package main
 
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"os"
 	"os/signal"
@@ -13,6 +16,15 @@ import (
 )
 
 func main() {
+	drawing := flag.Bool("draw", false, "read a run's output from standard input, and print it as SVG")
+	if flag.Parse(); *drawing {
+		if err := draw(os.Stdout, os.Stdin); err != nil {
+			fmt.Fprintln(os.Stderr, "Cannot draw the demo:", err)
+			os.Exit(1)
+		}
+		return
+	}
+
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	err := run(ctx, newScreen(os.Stdout))
 	interrupted := ctx.Err() != nil

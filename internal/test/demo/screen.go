@@ -15,6 +15,8 @@ const (
 	proseWidth = 78
 	// Commands' tables are wider than prose. Beyond this their last column wraps.
 	mostWidth = 100
+
+	jobWidth, sideWidth = 10, 33 // of a table's columns
 )
 
 // A style is an ANSI code.
@@ -87,7 +89,7 @@ func (s *screen) table(rows [][3]cell) {
 	s.blank()
 	for _, row := range rows {
 		line := margin + margin
-		for i, width := range []int{10, 33, 0} {
+		for i, width := range []int{jobWidth, sideWidth, 0} {
 			line += s.paint(row[i].style, fmt.Sprintf("%-*s", width, row[i].text))
 		}
 		s.line(line)

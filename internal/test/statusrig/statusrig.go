@@ -1,4 +1,4 @@
-// Package statusrig puts a Reader on a testnode, for tests of what operators are
+// Package statusrig puts a Reader on a test node, for tests of what operators are
 // told. It suits a synctest bubble.
 package statusrig
 

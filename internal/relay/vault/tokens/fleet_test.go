@@ -25,6 +25,8 @@ type fleetLoad struct {
 
 // recoverFleet runs real Keepers and Monitors against models of Nomad and Vault.
 // Every token has missed a renewal. Vault answers at once, whatever its load.
+// Renewals and logins are counted, not probes or templates' reads. Unpaced, each
+// token goes to Vault at Nomad's next try, within 5 s.
 func recoverFleet(t *testing.T, expired, unpaced bool) (load fleetLoad) {
 	synctest.Test(t, func(t *testing.T) {
 		random, w := rand.New(rand.NewPCG(1, 0)), newWorld(t)
