@@ -66,6 +66,12 @@ type query = gate.Query[string]
 
 // ask returns what the query gets, once it gets something.
 func (r *rig) ask(owner servicecache.Owner, index uint64, edits ...func(*query)) <-chan string {
+	q, g, got := r.query(owner, index, edits...), r.Gate, make(chan string, 1)
+	r.Go(func(ctx context.Context) { got <- gate.Resolve(ctx, g, q) })
+	return got
+}
+
+func (r *rig) query(owner servicecache.Owner, index uint64, edits ...func(*query)) *query {
 	q := &query{
 		Upstream: r.up.Monitor, Owner: owner, Label: templates.Label("key", "app"), MinIndex: index, HasLeader: true, Harmless: true,
 		Fetch:   r.fetch,
@@ -78,9 +84,7 @@ func (r *rig) ask(owner servicecache.Owner, index uint64, edits ...func(*query))
 	for _, edit := range edits {
 		edit(q)
 	}
-	got := make(chan string, 1)
-	r.Go(func(ctx context.Context) { got <- gate.Resolve(ctx, r.Gate, q) })
-	return got
+	return q
 }
 
 func (r *rig) fetch(_ context.Context, mode gate.Mode) (reply string, result gate.Result) {

@@ -1,0 +1,80 @@
+package gate_test
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/shoenig/test/must"
+
+	"github.com/nomad-holdover/holdover/client/allocrunner"
+	"github.com/nomad-holdover/holdover/client/servicecache"
+	"github.com/nomad-holdover/holdover/internal/gate"
+	"github.com/nomad-holdover/holdover/internal/policy"
+	"github.com/nomad-holdover/holdover/internal/test/node"
+	"github.com/nomad-holdover/holdover/nomad/structs"
+)
+
+var anHour = policy.Policy{StaleOK: true, Limit: time.Hour}
+
+func TestACredentialObeysTheRuleForAnswers(t *testing.T) {
+	scenario(t, anHour, func(t *testing.T, r *rig) {
+		atLimit := r.Clock.Now().Add(-time.Hour)
+		must.Eq(t, gate.Serve, r.Gate.Decide(r.task, "token", true, atLimit))
+		must.Eq(t, gate.Hold, r.Gate.Decide(r.task, "token", true, atLimit-1))
+		must.Eq(t, gate.Hold, r.Gate.Decide(r.task, "token", false, atLimit))
+		must.Eq(t, gate.Pass, r.Gate.Decide(r.AddTask("new", allocrunner.Task{}), "token", true, atLimit))
+	})
+}
+
+func TestAnAllocationsCredentialIsServedIfAnyOfItsTasksMayBe(t *testing.T) {
+	scenario(t, anHour, func(t *testing.T, r *rig) {
+		off := allocrunner.Task{Name: "off", Progress: node.Running, Meta: map[string]string{structs.MetaStaleOK: "false"}}
+		brief := allocrunner.Task{Name: "brief", Progress: node.Running, Meta: map[string]string{structs.MetaStaleLimit: "1m"}}
+		r.Tasks.Learn(&allocrunner.Alloc{ID: "mixed", Tasks: []allocrunner.Task{off, brief}})
+		healthy := r.Clock.Now()
+		must.True(t, r.Gate.ServesAlloc("mixed", "login", healthy))
+		must.False(t, r.Gate.ServesAlloc("mixed", "login", healthy.Add(-2*time.Minute)))
+		must.False(t, r.Gate.ServesAlloc("unknown", "login", healthy))
+	})
+}
+
+func TestStandingByForALeaseMarksItStaleAndEndsAtTheLimit(t *testing.T) {
+	scenario(t, anHour, func(t *testing.T, r *rig) {
+		must.False(t, r.Gate.StandsBy(servicecache.Key{Owner: r.task}, r.Clock.Now()))
+		must.False(t, r.Gate.StandsBy(r.key(), r.Clock.Now().Add(-2*time.Hour)))
+		must.False(t, r.entry().Stale())
+
+		must.True(t, r.Gate.StandsBy(r.key(), r.Clock.Now().Add(-time.Hour)))
+		must.Eq(t, time.Hour, r.age())
+		pass(time.Second)
+		must.False(t, r.Gate.StandsBy(r.key(), r.Clock.Now()))
+	})
+}
+
+func TestAwaitEndsWithTheOutageOrTheAllocation(t *testing.T) {
+	for name, c := range map[string]struct {
+		event func(*rig, context.CancelFunc)
+		back  bool
+	}{
+		"the upstream returns": {func(r *rig, _ context.CancelFunc) { r.mend() }, true},
+		"the allocation ends":  {func(r *rig, _ context.CancelFunc) { r.Tasks.End("old", false) }, false},
+		"it is stopped":        {func(r *rig, _ context.CancelFunc) { r.Tasks.Learn(&allocrunner.Alloc{ID: "old", Stopping: true}) }, false},
+		"the caller leaves":    {func(_ *rig, cancel context.CancelFunc) { cancel() }, false},
+	} {
+		scenario(t, on, func(t *testing.T, r *rig) {
+			r.cut()
+			must.False(t, r.Gate.Await(t.Context(), r.up.Monitor, "unknown"))
+			ctx, cancel := context.WithCancel(t.Context())
+			defer cancel()
+			got := make(chan bool, 1)
+			go func() { got <- r.Gate.Await(ctx, r.up.Monitor, "old") }()
+			pass(time.Minute)
+			must.Eq(t, 0, len(got))
+			c.event(r, cancel)
+			pass(0)
+			must.Eq(t, 1, len(got), must.Sprint(name))
+			must.Eq(t, c.back, <-got, must.Sprint(name))
+		})
+	}
+}

@@ -1,0 +1,256 @@
+package gate_test
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/shoenig/test/must"
+
+	"github.com/nomad-holdover/holdover/client/allocrunner"
+	"github.com/nomad-holdover/holdover/internal/gate"
+	"github.com/nomad-holdover/holdover/internal/policy"
+	"github.com/nomad-holdover/holdover/internal/upstream"
+)
+
+func TestAnAnswerWithinTheGraceBeatsTheCacheThoughTheUpstreamIsDown(t *testing.T) {
+	scenario(t, on, func(t *testing.T, r *rig) {
+		r.cut()
+		s := r.script()
+		got := r.ask(r.task, 0, s.use)
+		mustWait(t, r.up.View().Grace()-time.Millisecond, got)
+		s.saw(gate.AsAsked).answer(value("two", 11))
+		must.Eq(t, "live two", now(t, got))
+	})
+}
+
+func TestASlowAnswerReachesWhoeverWaitsThoughTheUpstreamIsDown(t *testing.T) {
+	scenario(t, on, func(t *testing.T, r *rig) {
+		r.cut()
+		ask := map[string]func(*script) <-chan string{
+			"a first render":  func(s *script) <-chan string { return r.ask(r.AddTask("new", allocrunner.Task{}), 0, s.use) },
+			"a new query":     func(s *script) <-chan string { return r.ask(r.task, 0, s.use, uncached) },
+			"a blocking read": func(s *script) <-chan string { return r.ask(r.task, 10, s.use) },
+		}
+		for name, ask := range ask {
+			s := r.script()
+			got := ask(s)
+			mustWait(t, 2*time.Minute, got)
+			s.saw(gate.AsAsked).answer(value("two", 11))
+			must.Eq(t, "live two", now(t, got), must.Sprint(name))
+		}
+	})
+}
+
+func TestWhatMayHaveAnEffectIsAwaitedAndNeverSentTwice(t *testing.T) {
+	scenario(t, on, func(t *testing.T, r *rig) {
+		s := r.script()
+		got := r.ask(r.task, 0, s.use, write, uncached)
+		mustWait(t, time.Minute, got)
+		must.Eq(t, 0, r.Gate.Held())
+		r.cut()
+		mustWait(t, time.Minute, got)
+		must.Eq(t, 1, r.Gate.Held())
+		r.mend()
+		mustWait(t, time.Minute, got)
+		must.Eq(t, 0, r.Gate.Held())
+		s.saw(gate.AsAsked).answer(value("two", 0))
+		must.Eq(t, "live two", now(t, got))
+	})
+}
+
+func TestAnOverdueReadIsStoodInFor(t *testing.T) {
+	for roundTrip, overdue := range map[time.Duration]time.Duration{0: 15 * time.Second, 8 * time.Second: 64 * time.Second} {
+		scenario(t, on, func(t *testing.T, r *rig) {
+			sent := time.Now()
+			pass(roundTrip)
+			r.up.Measure(sent)
+			got := r.ask(r.task, 0, r.script().use)
+			mustWait(t, overdue-time.Second, got)
+			pass(time.Second)
+			must.Eq(t, "cached one", now(t, got))
+			must.Eq(t, "no answer in time", r.Gate.Troubles()[r.key()].Cause)
+			must.Eq(t, overdue, r.age())
+		})
+	}
+}
+
+func TestAWatchIsOverdueOnlyAfterItsWaitAndTheServersJitter(t *testing.T) {
+	scenario(t, on, func(t *testing.T, r *rig) {
+		s := r.script()
+		got := r.ask(r.task, 10, s.use)
+		mustWait(t, 5*time.Minute+33*time.Second, got)
+		must.False(t, r.entry().Stale())
+		pass(time.Second)
+		must.Eq(t, "cached one", now(t, got))
+		s.saw(gate.AsAsked)
+	})
+}
+
+func TestAnOverdueReadThatIsHeldGetsOneBesideItAtATime(t *testing.T) {
+	scenario(t, on, func(t *testing.T, r *rig) {
+		s := r.script()
+		got := r.ask(r.task, 0, s.use, uncached)
+		mustWait(t, 30*time.Second, got)
+		second := s.saw(gate.AsAsked, gate.Beside)
+		mustWait(t, 59*time.Second, got)
+		must.True(t, second.open())
+		mustWait(t, time.Second, got)
+		must.False(t, second.open())
+		s.saw(gate.AsAsked, gate.Beside, gate.Beside).answer(value("two", 0))
+		must.Eq(t, "live two", now(t, got))
+		must.False(t, s.all()[0].open())
+	})
+}
+
+// parkThroughAnOutage returns at the moment that the upstream is back.
+func (r *rig) parkThroughAnOutage() (*script, <-chan string) {
+	s := r.script()
+	got := r.ask(r.task, 10, s.use)
+	mustWait(r.t, time.Minute, got)
+	r.cut()
+	mustWait(r.t, 5*time.Second, got)
+	must.Between(r.t, 5*time.Second, r.age(), 7*time.Second)
+	s.saw(gate.AsAsked)
+	r.mend()
+	return s, got
+}
+
+func TestAParkedWatchStaysWhileOneIsReadBesideIt(t *testing.T) {
+	scenario(t, on, func(t *testing.T, r *rig) {
+		hear := r.connection()
+		s, got := r.parkThroughAnOutage()
+		hear()
+		mustWait(t, 12*time.Second, got)
+		must.Eq(t, 1, r.Gate.Held())
+		s.saw(gate.AsAsked, gate.Beside).answer(value("one", 10))
+		must.Eq(t, 0, r.Gate.Held())
+		must.False(t, r.entry().Stale())
+
+		mustWait(t, time.Minute, got)
+		s.saw(gate.AsAsked, gate.Beside)
+		s.all()[0].answer(value("two", 11))
+		must.Eq(t, "live two", now(t, got))
+	})
+}
+
+func TestNewsBesideAParkedWatchEndsIt(t *testing.T) {
+	for want, news := range map[string]gate.Result{"live two": value("two", 11), "live one": {Verdict: gate.Unstorable, Answer: value("one", 10).Answer}} {
+		scenario(t, on, func(t *testing.T, r *rig) {
+			s, got := r.parkThroughAnOutage()
+			s.saw(gate.AsAsked, gate.Beside).answer(news)
+			must.Eq(t, want, now(t, got))
+			must.False(t, s.all()[0].open())
+		})
+	}
+}
+
+func TestTheReadBesideAWatchEndsWithIt(t *testing.T) {
+	scenario(t, on, func(t *testing.T, r *rig) {
+		s, got := r.parkThroughAnOutage()
+		s.all()[0].answer(value("one", 10))
+		must.Eq(t, "live one", now(t, got))
+		must.False(t, s.saw(gate.AsAsked, gate.Beside).open())
+	})
+}
+
+func TestTheReadBesideAWatchTakesOverIfThatFails(t *testing.T) {
+	scenario(t, on, func(t *testing.T, r *rig) {
+		s, got := r.parkThroughAnOutage()
+		s.all()[0].answer(http500)
+		mustWait(t, 5*time.Second, got)
+		s.saw(gate.AsAsked, gate.Beside).answer(value("one", 10))
+		must.Eq(t, "live one", now(t, got))
+	})
+}
+
+func TestAReadBesideAWatchThatFailsIsRepeated(t *testing.T) {
+	scenario(t, on, func(t *testing.T, r *rig) {
+		hear := r.connection()
+		s, got := r.parkThroughAnOutage()
+		hear()
+		s.saw(gate.AsAsked, gate.Beside).answer(http500)
+		s.saw(gate.AsAsked, gate.Beside)
+		must.Eq(t, 1, r.Gate.Held())
+		pass(250 * time.Millisecond)
+		s.saw(gate.AsAsked, gate.Beside, gate.Beside).answer(value("one", 10))
+		mustWait(t, time.Minute, got)
+		must.SliceLen(t, 3, s.all())
+		must.MapEmpty(t, r.Gate.Troubles())
+	})
+}
+
+func TestAReadBesideAWatchIsReplacedAfterAnotherOutage(t *testing.T) {
+	scenario(t, on, func(t *testing.T, r *rig) {
+		s, _ := r.parkThroughAnOutage()
+		second := s.saw(gate.AsAsked, gate.Beside)
+		r.cut()
+		must.True(t, second.open())
+		r.mend()
+		must.False(t, second.open())
+		s.saw(gate.AsAsked, gate.Beside, gate.Beside)
+	})
+}
+
+// loseConnections gives the rig an upstream that answers only on a new
+// connection, once, without ever being down.
+func (r *rig) loseConnections() (use func(*query), lose func()) {
+	m, lost := r.Monitor(upstream.Servers), new(atomic.Bool)
+	r.Go(func(ctx context.Context) {
+		m.Run(ctx, func(context.Context, bool) error {
+			if lost.Swap(false) {
+				return errors.New("reset")
+			}
+			return nil
+		})
+	})
+	m.Settled(r.t.Context())
+	return func(q *query) { q.Upstream = m }, func() {
+		lost.Store(true)
+		must.True(r.t, m.Confirm(r.t.Context()).Up())
+	}
+}
+
+func TestAWatchOnADoubtedConnectionIsCheckedEveryTenSeconds(t *testing.T) {
+	scenario(t, on, func(t *testing.T, r *rig) {
+		use, lose := r.loseConnections()
+		s := r.script()
+		got := r.ask(r.task, 10, s.use, use)
+		mustWait(t, 5*time.Second, got)
+		lose()
+		s.always(value("one", 10)).saw(gate.AsAsked)
+		mustWait(t, 30*time.Second, got)
+		s.saw(gate.AsAsked, gate.Beside, gate.Beside, gate.Beside)
+		must.False(t, r.entry().Stale())
+		s.always(value("two", 11))
+		pass(10 * time.Second)
+		must.Eq(t, "live two", now(t, got))
+	})
+}
+
+func TestAReadOnADoubtedConnectionIsRepeatedAtOnce(t *testing.T) {
+	scenario(t, on, func(t *testing.T, r *rig) {
+		use, lose := r.loseConnections()
+		s := r.script()
+		got := r.ask(r.task, 0, s.use, use)
+		s.saw(gate.AsAsked)
+		lose()
+		s.saw(gate.AsAsked, gate.Beside).answer(value("two", 11))
+		must.Eq(t, "live two", now(t, got))
+	})
+}
+
+func TestAnAskerThatLeavesTakesItsCallWithIt(t *testing.T) {
+	scenario(t, on, func(t *testing.T, r *rig) {
+		r.cut()
+		s := r.script()
+		q := r.query(r.task, 10, s.use)
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		must.Eq(t, "error", gate.Resolve(ctx, r.Gate, q))
+		must.False(t, s.saw(gate.AsAsked).open())
+		must.Eq(t, 0, r.Gate.Held())
+	})
+}
