@@ -85,6 +85,12 @@ func (r *resolution[R]) step(ctx context.Context) (reply R, done bool) {
 		return reply, true
 	}
 
+	// A sign that has come already would end every wait at once, while a
+	// Retry-After forbids the try.
+	var firstDone, other <-chan struct{}
+	if r.failed != nil && !closed(r.failed.Changed) {
+		other = r.failed.Changed
+	}
 	r.try(view, asker)
 	if r.inTrouble(view) {
 		if reply, done = r.standIn(view, asker); done {
@@ -95,10 +101,6 @@ func (r *resolution[R]) step(ctx context.Context) (reply R, done bool) {
 		tasksChanged = nil // or each change would wake every parked query
 	}
 
-	var firstDone, other <-chan struct{}
-	if r.failed != nil {
-		other = r.failed.Changed
-	}
 	if r.first != nil {
 		firstDone, other = r.first.Done, nil
 	}

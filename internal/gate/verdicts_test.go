@@ -142,6 +142,22 @@ func TestAWithheldQueryFailsWithTheRelaysOwnError(t *testing.T) {
 	})
 }
 
+// Simulated time stands still while a goroutine spins, so this would never end.
+func TestAWithheldQuerySleepsThroughARetryAfter(t *testing.T) {
+	scenario(t, on, func(t *testing.T, r *rig) {
+		changed := make(chan struct{})
+		s := r.script().always(gate.Result{Verdict: gate.Withheld, Since: r.Clock.Now(), Changed: changed})
+		held := r.ask(r.task, 10, s.use)
+		s.saw(gate.AsAsked)
+		<-r.ask(r.task, 0, r.script().always(gate.Result{RetryAfter: time.Minute}).use)
+		s.always(value("two", 11))
+		close(changed)
+		mustWait(t, 59*time.Second, held)
+		pass(time.Second)
+		must.Eq(t, "live two", now(t, held))
+	})
+}
+
 func TestOnlyABlockingQueryWithNothingCachedRefills(t *testing.T) {
 	for name, c := range map[string]struct {
 		refill gate.Result
