@@ -2,6 +2,7 @@ package gate
 
 import (
 	"context"
+	"time"
 
 	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/upstream"
@@ -13,6 +14,7 @@ type attempt[R any] struct {
 	reply R
 	mode  Mode
 	view  <-chan struct{} // stands for the upstream's View when it began
+	began time.Time       // zero for a blocking query, whose wait is no failure
 	// unconfirmed marks a refusal from an upstream that is not yet trusted.
 	unconfirmed bool
 }
@@ -20,6 +22,9 @@ type attempt[R any] struct {
 func (r *resolution[R]) start(view upstream.View, mode Mode) *upstream.Call[attempt[R]] {
 	return upstream.Start(r.Upstream, func(ctx context.Context) attempt[R] {
 		a := attempt[R]{mode: mode, view: view.Changed}
+		if mode != AsAsked || r.MinIndex == 0 {
+			a.began = time.Now()
+		}
 		if mode == AsAsked {
 			r.refill(ctx)
 		}

@@ -150,6 +150,17 @@ func TestTheLimitHoldsForAFailingQueryOfAnUpstreamThatIsUp(t *testing.T) {
 	}
 }
 
+func TestAgeCountsFromWhenATryBeganThatFailedSlowly(t *testing.T) {
+	scenario(t, on, func(t *testing.T, r *rig) {
+		s := r.script()
+		got := r.ask(r.task, 0, s.use, write)
+		mustWait(t, time.Minute, got)
+		s.saw(gate.AsAsked).answer(gate.Result{Cause: "no answer in time"})
+		must.Eq(t, "cached one", now(t, got))
+		must.Eq(t, time.Minute, r.age())
+	})
+}
+
 func TestAgeCountsFromWhenAParkedWatchFailed(t *testing.T) {
 	scenario(t, on, func(t *testing.T, r *rig) {
 		s := r.script()

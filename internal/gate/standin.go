@@ -16,6 +16,9 @@ func (r *resolution[R]) standIn(view upstream.View, asker allocrunner.Standing) 
 	if r.failed != nil && r.failed.Verdict == Withheld {
 		healthy = min(healthy, r.failed.Since)
 	}
+	if r.failed != nil && !r.failed.began.IsZero() {
+		healthy = min(healthy, now.Add(-time.Since(r.failed.began)))
+	}
 	if r.first != nil && !r.parked {
 		healthy = min(healthy, now.Add(-time.Since(r.first.Began)))
 	}
