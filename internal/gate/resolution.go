@@ -49,6 +49,7 @@ type resolution[R any] struct {
 	pause   time.Duration // until the next step, at the most
 	decided string        // the last reason that was logged
 	counted bool
+	stoodIn bool // the reply is not that of a try
 }
 
 // Resolve runs a query until there is a reply to send, or ctx ends.
@@ -56,7 +57,7 @@ func Resolve[R any](ctx context.Context, g *Gate, q *Query[R]) R {
 	r := &resolution[R]{Gate: g, Query: q, seat: seat{Blocked: Blocked{q.Key(), q.Label}}, began: time.Now()}
 	r.key = r.seat.Key
 	r.once = !q.Harmless && !q.Upstream.View().Down() && g.troubleOf(r.key).Last == 0
-	defer r.end(ctx)
+	defer r.end()
 	for ctx.Err() == nil {
 		if reply, done := r.step(ctx); done {
 			return reply
@@ -94,6 +95,7 @@ func (r *resolution[R]) step(ctx context.Context) (reply R, done bool) {
 	r.try(view, asker)
 	if r.inTrouble(view) {
 		if reply, done = r.standIn(view, asker); done {
+			r.stoodIn = true
 			return reply, true
 		}
 	} else {
@@ -217,14 +219,14 @@ func (r *resolution[R]) fail(a *attempt[R]) {
 	}
 }
 
-// end lets go of the tries. One that the cache has stood in for may still be
+// end lets go of the tries. One that we have stood in for may still be
 // answered, and show that its upstream works.
-func (r *resolution[R]) end(ctx context.Context) {
+func (r *resolution[R]) end() {
 	r.release(&r.seat)
 	if r.second != nil {
 		r.second.Cancel()
 	}
-	if r.first != nil && ctx.Err() == nil && r.counted {
+	if r.first != nil && r.stoodIn {
 		r.first.Leave()
 	} else if r.first != nil {
 		r.first.Cancel()

@@ -26,6 +26,22 @@ func TestAnAnswerWithinTheGraceBeatsTheCacheThoughTheUpstreamIsDown(t *testing.T
 	})
 }
 
+func TestACallThatIsStoodInForGoesOnForAMinute(t *testing.T) {
+	for want, edit := range map[string]func(*query){"cached one": func(*query) {}, "error": uncached} {
+		scenario(t, policy.Policy{StaleOK: true, Exit: true}, func(t *testing.T, r *rig) {
+			r.cut()
+			s := r.script()
+			got := r.ask(r.task, 0, s.use, edit)
+			pass(r.up.View().Grace())
+			must.Eq(t, want, now(t, got))
+			pass(59 * time.Second)
+			must.True(t, s.saw(gate.AsAsked).open(), must.Sprint(want))
+			pass(time.Second)
+			must.False(t, s.saw(gate.AsAsked).open())
+		})
+	}
+}
+
 func TestASlowAnswerReachesWhoeverWaitsThoughTheUpstreamIsDown(t *testing.T) {
 	scenario(t, on, func(t *testing.T, r *rig) {
 		r.cut()
