@@ -199,7 +199,7 @@ func (r *resolution[R]) inTrouble(view upstream.View) bool {
 	if r.within(overdue - time.Since(r.first.Began)) {
 		return false
 	}
-	r.noteFailure(r.seat.Blocked, Result{Cause: "no answer in time"})
+	r.noteTrouble(Result{Cause: "no answer in time"})
 	return true
 }
 
@@ -214,8 +214,13 @@ func (r *resolution[R]) fail(a *attempt[R]) {
 	}
 	grown := min(max(2*r.backoff, firstRetry), stirEvery)
 	r.backoff = grown - rand.N(grown/4)
+	r.noteTrouble(a.Result)
+}
+
+// noteTrouble leaves out a first render, whose failures are Nomad's to report.
+func (r *resolution[R]) noteTrouble(result Result) {
 	if asker := r.tasks.Standing(r.Owner, r.Label); asker.Started || asker.Doubtful {
-		r.noteFailure(r.seat.Blocked, a.Result)
+		r.noteFailure(r.seat.Blocked, result)
 	}
 }
 

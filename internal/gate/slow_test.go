@@ -105,6 +105,13 @@ func TestAWatchIsOverdueOnlyAfterItsWaitAndTheServersJitter(t *testing.T) {
 	})
 }
 
+func TestASlowFirstRenderIsNoOutage(t *testing.T) {
+	scenario(t, on, func(t *testing.T, r *rig) {
+		mustWait(t, 16*time.Second, r.ask(r.AddTask("new", allocrunner.Task{}), 0, r.script().use))
+		must.MapEmpty(t, r.Gate.Troubles())
+	})
+}
+
 func TestAnOverdueReadThatIsHeldGetsOneBesideItAtATime(t *testing.T) {
 	scenario(t, on, func(t *testing.T, r *rig) {
 		s := r.script()
