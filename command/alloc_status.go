@@ -35,18 +35,11 @@ func (c *allocStatusCommand) AutocompleteArgs() complete.Predictor {
 }
 
 func (c *allocStatusCommand) Run(args []string) int {
-	flags := c.flagSet("alloc status")
-	args, err := c.parse(flags, args)
+	prefix, err := c.parseAllocID(c.flagSet("alloc status"), args)
 	if err != nil {
 		return c.fail(err)
 	}
-	if len(args) != 1 || args[0] == "" {
-		return c.fail(usageError(flags, `give one allocation ID, as "holdover status" lists them`))
-	}
-	if err := c.connect(); err != nil {
-		return c.fail(err)
-	}
-	alloc, err := c.client.Allocation(context.Background(), args[0])
+	alloc, err := c.client.Allocation(context.Background(), prefix)
 	if err != nil {
 		return c.fail(err)
 	}
@@ -76,7 +69,8 @@ func (c *allocStatusCommand) printTask(task structs.Task) {
 	if task.Policy.StaleOK {
 		rows = append(rows,
 			row{"Stale Limit", secondsOr(task.Policy.StaleLimitSeconds, "no limit")},
-			row{"Exit On Retry Failure", task.Policy.ExitOnRetryFailure})
+			row{"Exit On Retry Failure", task.Policy.ExitOnRetryFailure},
+			row{"Stale Reschedule", task.Policy.StaleReschedule})
 	}
 	if task.CredentialSeconds != nil {
 		rows = append(rows, row{"Credential Left", fmt.Sprintf("%s, for %s", formatCredentialLeft(task), task.Credential)})
@@ -84,10 +78,12 @@ func (c *allocStatusCommand) printTask(task structs.Task) {
 	if task.State != structs.StateFresh {
 		rows = append(rows,
 			row{"Age", formatAge(task.State, task.AgeSeconds)},
-			row{"Time Left", formatTaskTimeLeft(task)},
-			row{"Reason", task.Reason})
+			row{"Time Left", formatTaskTimeLeft(task)})
 	}
-	c.out().heading(fmt.Sprintf("Task %q is %q", task.Task, task.State))
+	if task.Reason != "" {
+		rows = append(rows, row{"Reason", task.Reason})
+	}
+	c.out().heading(fmt.Sprintf("Task %q is %q", task.Task, shownState(task)))
 	c.out().pairs(rows)
 }
 

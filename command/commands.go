@@ -17,7 +17,8 @@ func Run(args []string) int {
 func commands(m meta) map[string]cli.Command {
 	remote := remote{meta: m}
 	return map[string]cli.Command{
-		"alloc":           group{"alloc", "Inspect this node's allocations"},
+		"alloc":           group{"alloc", "Inspect or revive this node's allocations"},
+		"alloc revive":    &allocReviveCommand{remote: remote},
 		"alloc status":    &allocStatusCommand{remote: remote},
 		"cache":           group{"cache", "Manage the cached answers"},
 		"cache purge":     &cachePurgeCommand{remote: remote},
@@ -29,6 +30,7 @@ func commands(m meta) map[string]cli.Command {
 		"job check":       &jobCheckCommand{meta: m},
 		"agent":           &agentCommand{meta: m},
 		"status":          &statusCommand{remote: remote},
+		"token":           &tokenCommand{remote: remote},
 		"version":         &versionCommand{meta: m},
 	}
 }

@@ -65,8 +65,24 @@ func upstreamName(kind structs.Kind, name string) string {
 	return string(kind) + ":" + name
 }
 
+// For a task that does not run, these say more than the state of its data.
+const (
+	shownFailing structs.State = "failing"
+	shownFailed  structs.State = "failed"
+)
+
 // stateRank orders states from best to worst.
-var stateRank = map[structs.State]int{structs.StateStale: 1, structs.StateExpired: 2, structs.StateBlocked: 3}
+var stateRank = map[structs.State]int{structs.StateStale: 1, structs.StateExpired: 2, structs.StateBlocked: 3, shownFailing: 4, shownFailed: 5}
+
+func shownState(task structs.Task) structs.State {
+	switch {
+	case task.Failed:
+		return shownFailed
+	case task.Problem != "":
+		return shownFailing
+	}
+	return task.State
+}
 
 func stateCell(state structs.State) styled {
 	switch state {
@@ -146,7 +162,7 @@ func countStates(tasks []structs.Task) string {
 	}
 	var states []structs.State
 	for _, task := range tasks {
-		states = append(states, task.State)
+		states = append(states, shownState(task))
 	}
-	return tally(states, structs.StateBlocked, structs.StateExpired, structs.StateStale, structs.StateFresh)
+	return tally(states, shownFailed, shownFailing, structs.StateBlocked, structs.StateExpired, structs.StateStale, structs.StateFresh)
 }

@@ -2,6 +2,7 @@ package command
 
 import (
 	"context"
+	"errors"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -101,6 +102,16 @@ func (n *fakeNode) Purge(allocID string) (int, bool) {
 }
 
 func (*fakeNode) Look(context.Context) {}
+
+func (*fakeNode) Revive(string) error { return errors.New("it has not failed") }
+
+func (*fakeNode) Issue(ttl time.Duration) api.Token {
+	return api.Token{SecretID: "good-for-" + ttl.String()}
+}
+
+func (*fakeNode) Tokens() []structs.LocalToken {
+	return []structs.LocalToken{{AccessorID: "the-accessor"}}
+}
 
 func (n *fakeNode) Drill(kind structs.Kind, name string, d time.Duration) error {
 	n.mu.Lock()

@@ -3,6 +3,7 @@ package command
 import (
 	"cmp"
 	"context"
+	"flag"
 	"fmt"
 	"slices"
 	"strings"
@@ -13,7 +14,10 @@ import (
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
-type historyCommand struct{ remote }
+type historyCommand struct {
+	remote
+	tokens bool
+}
 
 func (*historyCommand) Synopsis() string { return "Show past outages, and how tasks fared in them" }
 
@@ -25,15 +29,27 @@ func (*historyCommand) Help() string {
   them all.
 
 Options:
+
+  -tokens
+    List the tokens that "holdover token" has issued instead.
 ` + remoteOptions
 }
 
-func (c *historyCommand) AutocompleteFlags() complete.Flags  { return completeFlags(c.flagSet("")) }
+func (c *historyCommand) flags() *flag.FlagSet {
+	flags := c.flagSet("history")
+	flags.BoolVar(&c.tokens, "tokens", false, "")
+	return flags
+}
+
+func (c *historyCommand) AutocompleteFlags() complete.Flags  { return completeFlags(c.flags()) }
 func (*historyCommand) AutocompleteArgs() complete.Predictor { return complete.PredictNothing }
 
 func (c *historyCommand) Run(args []string) int {
-	if err := c.parseAndConnect(c.flagSet("history"), args); err != nil {
+	if err := c.parseAndConnect(c.flags(), args); err != nil {
 		return c.fail(err)
+	}
+	if c.tokens {
+		return c.listTokens()
 	}
 	outages, err := c.client.History(context.Background())
 	if err != nil {
@@ -48,6 +64,24 @@ func (c *historyCommand) Run(args []string) int {
 		c.printTasks(outages)
 		c.out().heading("Timeline (# outage, d drill)")
 		c.out().table(timeline(outages, time.Now()))
+	})
+}
+
+func (c *historyCommand) listTokens() int {
+	tokens, err := c.client.Tokens(context.Background())
+	if err != nil {
+		return c.fail(err)
+	}
+	return c.show(tokens, exitOK, func() {
+		rows := []row{{"Accessor ID", "Issued", "Expires"}}
+		for _, t := range tokens {
+			rows = append(rows, row{t.AccessorID, formatTime(t.Issued), formatTime(t.Expires)})
+		}
+		if len(tokens) == 0 {
+			c.out().line("No tokens recorded")
+		} else {
+			c.out().table(rows)
+		}
 	})
 }
 
@@ -104,5 +138,5 @@ func countOutcomes(tasks []structs.OutageTask) string {
 	for _, t := range tasks {
 		outcomes = append(outcomes, cmp.Or(t.Outcome, undecided))
 	}
-	return tally(outcomes, structs.OutcomeFailed, structs.OutcomeStopped, structs.OutcomeRestarted, structs.OutcomeSurvived, undecided)
+	return tally(outcomes, structs.OutcomeFailed, structs.OutcomeStopped, structs.OutcomeRevived, structs.OutcomeRestarted, structs.OutcomeSurvived, undecided)
 }

@@ -67,6 +67,18 @@ func (r *remote) parseAndConnect(flags *flag.FlagSet, args []string) error {
 	return r.connect()
 }
 
+// parseAllocID is the start of a command that takes one allocation.
+func (r *remote) parseAllocID(flags *flag.FlagSet, args []string) (prefix string, _ error) {
+	args, err := r.parse(flags, args)
+	if err != nil {
+		return "", err
+	}
+	if len(args) != 1 || args[0] == "" {
+		return "", usageError(flags, `give one allocation ID, as "holdover status" lists them`)
+	}
+	return args[0], r.connect()
+}
+
 func findDataDir(given, configDir string) (string, error) {
 	if dir := cmp.Or(given, os.Getenv(dataDirVariable)); dir != "" {
 		return filepath.Abs(dir) // the spare directory is named after the absolute path

@@ -23,7 +23,7 @@ func (*statusCommand) Help() string {
   those are, and how long they stay allowed. It works with every upstream down.
 
   Exits 0 when all is fresh, 2 when an upstream is not up or a task is not
-  fresh, and 1 on error.
+  fresh or has failed, and 1 on error.
 
 Options:
 ` + remoteOptions
@@ -42,7 +42,7 @@ func (c *statusCommand) Run(args []string) int {
 	}
 	code := exitOK
 	if slices.ContainsFunc(status.Upstreams, func(u structs.Upstream) bool { return u.State != structs.UpstreamUp }) ||
-		slices.ContainsFunc(status.Tasks, func(t structs.Task) bool { return t.State != structs.StateFresh }) {
+		slices.ContainsFunc(status.Tasks, func(t structs.Task) bool { return shownState(t) != structs.StateFresh }) {
 		code = exitAttention
 	}
 	return c.show(status, code, func() {
@@ -104,14 +104,14 @@ func (c *statusCommand) printTasks(tasks []structs.Task) {
 		return
 	}
 	slices.SortStableFunc(tasks, func(a, b structs.Task) int {
-		return cmp.Or(stateRank[b.State]-stateRank[a.State], cmp.Compare(a.JobID, b.JobID), cmp.Compare(a.AllocID, b.AllocID))
+		return cmp.Or(stateRank[shownState(b)]-stateRank[shownState(a)], cmp.Compare(a.JobID, b.JobID), cmp.Compare(a.AllocID, b.AllocID))
 	})
 	rows := []row{{"Alloc ID", "Job ID", "Task", "State", "Age", "Time Left", "Protected", "Credential Left"}}
 	if c.verbose {
 		rows[0] = append(rows[0], "Namespace", "Task Group", "Status", "Restarts", "Reason")
 	}
 	for _, t := range tasks {
-		r := row{c.id(t.AllocID), t.JobID, t.Task, stateCell(t.State),
+		r := row{c.id(t.AllocID), t.JobID, t.Task, stateCell(shownState(t)),
 			formatAge(t.State, t.AgeSeconds), formatTaskTimeLeft(t), t.Policy.StaleOK, formatCredentialLeft(t)}
 		if c.verbose {
 			r = append(r, t.Namespace, t.Group, t.RunState, t.Restarts, cmp.Or(t.Reason, notApplicable))

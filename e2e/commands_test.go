@@ -68,7 +68,8 @@ func TestCommandsFollowAnOutage(t *testing.T) {
 	c.Consul.Link.Refuse()
 	c.Vault.Link.Refuse()
 	eventually(t, patience, tasksAre(t, client, structs.StateStale, tasks...))
-	mustPrint(t, holdover(t, client, "status"), 2, "^vault down", "^nomad up", `app-vault app stale \d+s (71h59m|72h)`)
+	mustPrint(t, holdover(t, client, "status"), 2, "^vault down", "^nomad up", `app-consul app stale \d+s (71h59m|72h)`,
+		`app-vault app stale \d+s (59m|1h)`)
 	mustPrint(t, holdover(t, client, "alloc", "status", consul.AllocID[:6]), 0, `^consul key "app" \(shared\) stale \d+s (71h59m|72h)`)
 	shown := holdover(t, client, "alloc", "status", vault.AllocID)
 	mustPrint(t, shown, 0, `^vault secret "kv1/app" stale \d+s (71h59m|72h)`, `^vault \(token\) stale \d+s - expires in`)

@@ -94,6 +94,7 @@ func showServerOutage(t *testing.T, options cluster.Options) {
 		}
 	}
 	eventually(t, patience, serversSayAlloc(t, "unknown", task))
+	eventually(t, patience, logged(client, "task is stale")) // a shorter outage is a blip, and has no events
 
 	least := time.Since(noticed)
 	c.Links().Flow()

@@ -19,26 +19,14 @@ func TestStatusShowsBytesAndRoundTrips(t *testing.T) {
 	c.Links().Delay(roundTrip)
 	client := startHoldover(t, c, cluster.ClientOptions{})
 	tasks := runJobs(t, client, followers("app", "app")...)
-	before := map[structs.Kind]structs.Upstream{}
-	for _, kind := range allKinds {
-		before[kind] = upstreamOfKind(t, client, kind)
-	}
-
-	// Random, since Consul and Vault may compress their answers.
-	var large strings.Builder
-	for large.Len() < 2*size {
-		large.WriteString(rand.Text())
-	}
-	value := large.String()
-	putEverywhere(t, c, "app", value)
-	eventually(t, patience, eachTask(tasks, func(task *cluster.Task) error {
-		if task.Rendered(0) != value {
-			return fmt.Errorf("has rendered %d bytes", len(task.Rendered(0)))
+	// The client registers again at times of its own, so a round can be spoilt.
+	eventually(t, patience, func() error {
+		before := map[structs.Kind]structs.Upstream{}
+		for _, kind := range allKinds {
+			before[kind] = upstreamOfKind(t, client, kind)
 		}
-		return nil
-	}))
-	for _, kind := range allKinds {
-		eventually(t, patience, func() error {
+		deliverRandom(t, c, 2*size, tasks)
+		for _, kind := range allKinds {
 			u := upstreamOfKind(t, client, kind)
 			sent, received := u.BytesSent-before[kind].BytesSent, u.BytesReceived-before[kind].BytesReceived
 			if sent == 0 || sent >= size || received < size {
@@ -48,7 +36,23 @@ func TestStatusShowsBytesAndRoundTrips(t *testing.T) {
 			if u.RoundTripSeconds < 0.9*roundTrip.Seconds() || u.RoundTripSeconds > 4*roundTrip.Seconds() {
 				return fmt.Errorf("%s has a round trip of %g s, on a link of %s", kind, u.RoundTripSeconds, roundTrip)
 			}
-			return nil
-		})
+		}
+		return nil
+	})
+}
+
+// deliverRandom uses random text, since Consul and Vault may compress their answers.
+func deliverRandom(t *testing.T, c *cluster.Cluster, size int, tasks []*cluster.Task) {
+	t.Helper()
+	var large strings.Builder
+	for large.Len() < size {
+		large.WriteString(rand.Text())
 	}
+	putEverywhere(t, c, "app", large.String())
+	eventually(t, patience, eachTask(tasks, func(task *cluster.Task) error {
+		if task.Rendered(0) != large.String() {
+			return fmt.Errorf("has rendered %d other bytes", len(task.Rendered(0)))
+		}
+		return nil
+	}))
 }

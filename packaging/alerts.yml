@@ -56,6 +56,16 @@ groups:
           summary: "{{ $value }} tasks on {{ $labels.instance }} wait with no answer"
           description: "A new task cannot start, and after an agent restart Nomad does not supervise a running one. `holdover alloc status` names the query."
 
+      # With the servers there, a failure is theirs within a second.
+      - alert: HoldoverTasksFailed
+        expr: holdover_failed_tasks > 0
+        for: 15s
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $value }} tasks on {{ $labels.instance }} have failed, and the servers cannot replace them"
+          description: "`holdover status` gives the reason, and says whether they are started again."
+
       - alert: HoldoverCacheNotDurable
         expr: holdover_cache_durable == 0
         for: 5m

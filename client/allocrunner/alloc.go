@@ -59,6 +59,10 @@ type Progress struct {
 	State    string
 	Failed   bool
 	Restarts uint64
+	// StartedAt is its last start in Unix nanoseconds, which a reboot changes
+	// though Restarts stays. Problem is Nomad's reason why it does not run.
+	StartedAt int64
+	Problem   string
 }
 
 // Credential is the hash of a token that names a task.
@@ -89,6 +93,12 @@ func (a *Alloc) Protected() bool {
 // Started reports whether any of the allocation's tasks has ever started.
 func (a *Alloc) Started() bool {
 	return a != nil && slices.ContainsFunc(a.Tasks, func(t Task) bool { return t.Started })
+}
+
+// Failing reports whether the allocation has failed, and the servers do not know.
+// Once they do, it has ended.
+func (a *Alloc) Failing() bool {
+	return a != nil && slices.ContainsFunc(a.Tasks, func(t Task) bool { return t.Failed })
 }
 
 // Dead reports whether the task will not run again.

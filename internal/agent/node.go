@@ -20,6 +20,7 @@ import (
 	"github.com/nomad-holdover/holdover/internal/relay/nomad"
 	"github.com/nomad-holdover/holdover/internal/relay/nomad/allocs"
 	"github.com/nomad-holdover/holdover/internal/relay/nomad/identity"
+	"github.com/nomad-holdover/holdover/internal/relay/nomad/localtoken"
 	"github.com/nomad-holdover/holdover/internal/relay/vault/tokens"
 	"github.com/nomad-holdover/holdover/internal/status"
 	"github.com/nomad-holdover/holdover/internal/upstream"
@@ -52,6 +53,7 @@ type node struct {
 	watch   *allocs.Watch
 	signer  *identity.Signer
 	updates *allocs.Updates
+	issuer  *localtoken.Issuer
 
 	fingerprints *fingerprint.Keeper
 	unstarted    atomic.Pointer[string] // why Nomad is being held back
@@ -81,7 +83,7 @@ func openNode(stopping context.Context, config *nomadconfig.Config, log hclog.Lo
 		return nil, err
 	}
 	settings := config.Settings
-	nodePolicy := policy.Policy{StaleOK: settings.StaleOK != nil, Limit: settings.StaleLimit, Exit: settings.ExitOnRetryFailure}
+	nodePolicy := policy.Policy{StaleOK: settings.StaleOK != nil, Limit: settings.StaleLimit, Exit: settings.ExitOnRetryFailure, Reschedule: settings.StaleReschedule}
 
 	n := &node{config: config, log: log, stopping: stopping, disk: d, cancel: func() {}}
 	n.clock = clock.Open(d.cache, clock.System())

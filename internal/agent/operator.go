@@ -135,6 +135,20 @@ func (n *node) Purge(allocID string) (dropped int, durable bool) {
 	return dropped, n.disk.cache.Sync()
 }
 
+// Revive implements api.Node.
+func (n *node) Revive(allocID string) error { return n.watch.Reviver.Revive(allocID) }
+
+// Issue implements api.Node.
+func (n *node) Issue(ttl time.Duration) api.Token {
+	secret, token := n.issuer.Issue(ttl)
+	n.journal.Issued(token)
+	n.log.Warn("an operator was given a local token", "accessor_id", token.AccessorID, "ttl", ttl)
+	return api.Token{LocalToken: token, SecretID: secret}
+}
+
+// Tokens implements api.Node.
+func (n *node) Tokens() []structs.LocalToken { return n.journal.Tokens() }
+
 // Drill implements api.Node.
 func (n *node) Drill(kind structs.Kind, name string, d time.Duration) error {
 	found := false

@@ -15,6 +15,7 @@ import (
 	"github.com/nomad-holdover/holdover/internal/relay/nomad"
 	"github.com/nomad-holdover/holdover/internal/relay/nomad/allocs"
 	"github.com/nomad-holdover/holdover/internal/relay/nomad/identity"
+	"github.com/nomad-holdover/holdover/internal/relay/nomad/localtoken"
 	"github.com/nomad-holdover/holdover/internal/relay/nomad/services"
 	"github.com/nomad-holdover/holdover/internal/relay/vault"
 	"github.com/nomad-holdover/holdover/internal/relay/vault/tokens"
@@ -49,24 +50,26 @@ func (n *node) relayNomad() error {
 	})
 	n.host = &allocs.Host{Tasks: n.tasks}
 	replay := allocs.NewReplay(allocs.ReplayConfig{
-		Enabled: n.config.Settings.StaleReboot, Policy: n.reader.Node, StateDir: n.config.StateDir,
+		Enabled: n.config.Settings.StaleReboot, Policy: n.reader.Node, StateDir: n.config.StateDir, AllocDir: n.config.AllocDir,
 		Tasks: n.tasks, Host: n.host, File: n.disk.cache, Clock: n.clock, Log: n.log,
 	})
 	n.adopter = adopt.New(n.tasks, u.Monitor, n.config.AllocDir)
-	watch := allocs.NewWatch(link, n.tasks, replay, n.adopter)
+	n.updates = allocs.NewUpdates(link, n.tasks)
+	watch := allocs.NewWatch(n.updates, replay, n.adopter)
 	n.host.Workloads = watch.Workload
 	n.fingerprints = fingerprint.New(fingerprint.Config{
 		Gate: n.gate, Tasks: n.tasks, Workloads: watch.Workload, File: n.disk.cache, FirstContact: link.Node.FirstContact,
 	})
-	n.updates = allocs.NewUpdates(link, n.tasks)
 	n.signer = identity.New(n.stopping, link, n.tasks, watch, n.gate)
-	n.updates.Unchanged, watch.Reconnect = watch.Unchanged, n.updates.Reconnect
-	n.purgers = append(n.purgers, n.signer.Purge)
+	n.purgers = append(n.purgers, n.signer.Purge, watch.Purge)
+	watch.Reviver.Rearm = append(watch.Reviver.Rearm, n.signer.Rearm)
 	queue := services.New(link, n.tasks, n.disk.queue)
 	local := allocs.NewOffline(link, watch, n.updates)
+	n.issuer = localtoken.New(local)
 
 	n.rpc = nomad.New(nomad.Config{
 		Listener: listener, TLS: serverTLS, Link: link, Gate: n.gate, Tasks: n.tasks, Adopter: n.adopter, Registers: n.host.Registers,
+		Local: n.issuer.Answer,
 	})
 	n.rpc.HandleNode("Node.GetClientAllocs", watch.List)
 	n.rpc.HandleNode("Alloc.GetAllocs", watch.Fetch)
@@ -76,11 +79,12 @@ func (n *node) relayNomad() error {
 	n.rpc.HandleNode(services.MethodDelete, queue.Delete)
 	n.rpc.Handle("Alloc.GetAlloc", local.Get)
 	n.rpc.Handle("Alloc.List", local.List)
-	n.run(link.Run, n.rpc.Run, replay.Run, n.updates.Run, queue.Run, local.Run)
+	n.run(link.Run, n.rpc.Run, replay.Run, n.updates.Run, queue.Run, local.Run, watch.Reviver.Run)
 	n.run(func(ctx context.Context) { n.adopter.Run(ctx, watch.Describe, n.signer.SignOnce, link.Node.Changed) })
 
 	n.replay, n.watch = replay, watch
 	n.reader.Workloads, n.reader.Signed, n.reader.Attribute = watch.Workload, n.signer.Signed, n.host.Attribute
+	n.reader.Outlook = watch.Reviver.Outlook
 	n.addresses.RPC = listener.Addr().String()
 	u.listen, u.address, u.reconnect = n.addresses.RPC, link.Address, link.Reconnect
 	n.upstreams = append(n.upstreams, u)
@@ -140,6 +144,7 @@ func (n *node) relayConsul() error {
 		})
 		n.run(relay.Run, serve(listener, relay))
 		n.purgers = append(n.purgers, relay.Purge)
+		n.watch.Reviver.Rearm = append(n.watch.Reviver.Rearm, relay.Rearm)
 		n.signer.Admissions = append(n.signer.Admissions, relay.Admit)
 	}
 	return nil
@@ -174,6 +179,7 @@ func (n *node) relayVault() error {
 		})
 		n.run(relay.Run, serve(listener, relay))
 		n.purgers = append(n.purgers, relay.Purge)
+		n.watch.Reviver.Rearm = append(n.watch.Reviver.Rearm, relay.Rearm)
 		n.reader.Keepers[cluster.Name] = keeper
 		n.signer.Admissions = append(n.signer.Admissions, keeper.Admit)
 	}

@@ -1,7 +1,7 @@
 // Package api is both ends of the agent's socket: JSON over HTTP, under /v1/.
 //
 // Whoever can open the socket may do everything, so its mode is the only
-// access control. No route returns a cached value or a token. The routes are a
+// access control. No route returns a cached value or a task's token. The routes are a
 // contract, written down in website/api.md.
 package api
 
@@ -29,6 +29,23 @@ type Node interface {
 	// Drill cuts upstreams for d, or with zero ends the cut. An empty kind
 	// means every upstream, and an empty name every cluster of the kind.
 	Drill(kind structs.Kind, name string, d time.Duration) error
+	// Revive has the failed allocation with this full ID started again, or says why not.
+	Revive(allocID string) error
+	// Issue makes a local token, and Tokens returns the journal of those, oldest first.
+	Issue(ttl time.Duration) Token
+	Tokens() []structs.LocalToken
+}
+
+// The bounds of a local token's life. Nomad refuses one 2 s before its end.
+const (
+	MinTokenTTL = 5 * time.Second
+	MaxTokenTTL = 24 * time.Hour
+)
+
+// Token is a local token as it is issued.
+type Token struct {
+	structs.LocalToken
+	SecretID string
 }
 
 // The bounds of a drill. One that is forgotten must not become a real outage.
@@ -62,7 +79,7 @@ type PurgeResult struct {
 // allKinds stands for every upstream in a drill's path.
 const allKinds = "all"
 
-type drillRequest struct {
+type lengthRequest struct {
 	Seconds float64
 }
 
@@ -77,11 +94,12 @@ func (e *Error) Error() string { return e.Message }
 
 // The values of Error.Code.
 const (
-	codeBadRequest   = "bad_request"
-	codeUnknownRoute = "unknown_route"
-	codeUnknownAlloc = "unknown_allocation"
-	codeAmbiguous    = "ambiguous_prefix"
-	codeDrillRefused = "drill_refused"
+	codeBadRequest    = "bad_request"
+	codeUnknownRoute  = "unknown_route"
+	codeUnknownAlloc  = "unknown_allocation"
+	codeAmbiguous     = "ambiguous_prefix"
+	codeDrillRefused  = "drill_refused"
+	codeReviveRefused = "revive_refused"
 )
 
 // Candidate is an allocation that the caller may have meant.

@@ -23,7 +23,7 @@ import (
 const (
 	// The agent answers from memory, except that a purge waits for the disk.
 	callTimeout  = 10 * time.Second
-	purgeTimeout = time.Minute
+	writeTimeout = time.Minute
 )
 
 // Client asks the agent of one data directory. It holds no connection between
@@ -70,7 +70,22 @@ func (c *Client) History(ctx context.Context) ([]structs.Outage, error) {
 
 // Purge drops cached answers.
 func (c *Client) Purge(ctx context.Context, request PurgeRequest) (PurgeResult, error) {
-	return call[PurgeResult](ctx, c, purgeTimeout, http.MethodPost, "/v1/cache/purge", request)
+	return call[PurgeResult](ctx, c, writeTimeout, http.MethodPost, "/v1/cache/purge", request)
+}
+
+// Revive is [Node.Revive], by a prefix. It returns the allocation as it was before.
+func (c *Client) Revive(ctx context.Context, prefix string) (structs.Allocation, error) {
+	return call[structs.Allocation](ctx, c, writeTimeout, http.MethodPost, "/v1/allocation/"+url.PathEscape(prefix)+"/revive", nil)
+}
+
+// Token is [Node.Issue].
+func (c *Client) Token(ctx context.Context, ttl time.Duration) (Token, error) {
+	return call[Token](ctx, c, writeTimeout, http.MethodPost, "/v1/tokens", lengthRequest{ttl.Seconds()})
+}
+
+// Tokens is [Node.Tokens].
+func (c *Client) Tokens(ctx context.Context) ([]structs.LocalToken, error) {
+	return call[[]structs.LocalToken](ctx, c, callTimeout, http.MethodGet, "/v1/tokens", nil)
 }
 
 // Drill is [Node.Drill]. It returns the state of the node just afterwards.
@@ -82,7 +97,7 @@ func (c *Client) Drill(ctx context.Context, kind structs.Kind, name string, d ti
 	if d == 0 {
 		return call[structs.Status](ctx, c, callTimeout, http.MethodDelete, path, nil)
 	}
-	return call[structs.Status](ctx, c, callTimeout, http.MethodPut, path, drillRequest{d.Seconds()})
+	return call[structs.Status](ctx, c, callTimeout, http.MethodPut, path, lengthRequest{d.Seconds()})
 }
 
 func call[T any](ctx context.Context, c *Client, timeout time.Duration, method, path string, body any) (T, error) {

@@ -22,6 +22,9 @@ func Handler(node Node) http.Handler {
 	mux.Handle("GET /v1/allocations", route(s.allocations))
 	mux.Handle("GET /v1/allocation/{prefix}", route(s.allocation))
 	mux.Handle("GET /v1/history", route(s.history))
+	mux.Handle("POST /v1/allocation/{prefix}/revive", route(s.revive))
+	mux.Handle("GET /v1/tokens", route(s.tokens))
+	mux.Handle("POST /v1/tokens", route(s.issue))
 	mux.Handle("POST /v1/cache/purge", route(s.purge))
 	for _, path := range []string{"/v1/drill/{kind}", "/v1/drill/{kind}/{name}"} {
 		mux.Handle("PUT "+path, route(s.startDrill))
@@ -32,11 +35,12 @@ func Handler(node Node) http.Handler {
 }
 
 var statusOf = map[string]int{
-	codeBadRequest:   http.StatusBadRequest,
-	codeUnknownRoute: http.StatusNotFound,
-	codeUnknownAlloc: http.StatusNotFound,
-	codeAmbiguous:    http.StatusConflict,
-	codeDrillRefused: http.StatusConflict,
+	codeBadRequest:    http.StatusBadRequest,
+	codeUnknownRoute:  http.StatusNotFound,
+	codeUnknownAlloc:  http.StatusNotFound,
+	codeAmbiguous:     http.StatusConflict,
+	codeDrillRefused:  http.StatusConflict,
+	codeReviveRefused: http.StatusConflict,
 }
 
 func route[T any](answer func(*http.Request) (T, *Error)) http.HandlerFunc {
@@ -150,17 +154,47 @@ func (s server) purge(r *http.Request) (PurgeResult, *Error) {
 	return result, nil
 }
 
-func (s server) startDrill(r *http.Request) (structs.Status, *Error) {
-	var request drillRequest
+func (s server) revive(r *http.Request) (structs.Allocation, *Error) {
+	alloc, refusal := s.allocation(r)
+	if refusal != nil {
+		return alloc, refusal
+	}
+	if err := s.node.Revive(alloc.ID); err != nil {
+		return alloc, refuse(codeReviveRefused, "allocation %.8s is not started again, since %v", alloc.ID, err)
+	}
+	return alloc, nil
+}
+
+func (s server) tokens(*http.Request) ([]structs.LocalToken, *Error) {
+	return list(s.node.Tokens()), nil
+}
+
+func (s server) issue(r *http.Request) (Token, *Error) {
+	ttl, refusal := decodeLength(r, MinTokenTTL, MaxTokenTTL)
+	if refusal != nil {
+		return Token{}, refusal
+	}
+	return s.node.Issue(ttl), nil
+}
+
+func decodeLength(r *http.Request, least, most time.Duration) (time.Duration, *Error) {
+	var request lengthRequest
 	if refusal := decode(r, &request); refusal != nil {
-		return structs.Status{}, refusal
+		return 0, refusal
 	}
 	// Compared as seconds, since a huge number would overflow a Duration.
-	if request.Seconds < minDrill.Seconds() || request.Seconds > maxDrill.Seconds() {
-		return structs.Status{}, refuse(codeBadRequest,
-			`"Seconds" must be from %v to %v`, minDrill.Seconds(), maxDrill.Seconds())
+	if request.Seconds < least.Seconds() || request.Seconds > most.Seconds() {
+		return 0, refuse(codeBadRequest, `"Seconds" must be from %v to %v`, least.Seconds(), most.Seconds())
 	}
-	return s.drill(r, time.Duration(request.Seconds*float64(time.Second)))
+	return time.Duration(request.Seconds * float64(time.Second)), nil
+}
+
+func (s server) startDrill(r *http.Request) (structs.Status, *Error) {
+	d, refusal := decodeLength(r, minDrill, maxDrill)
+	if refusal != nil {
+		return structs.Status{}, refusal
+	}
+	return s.drill(r, d)
 }
 
 func (s server) endDrill(r *http.Request) (structs.Status, *Error) {

@@ -48,6 +48,21 @@ func (n *fakeNode) Drill(kind structs.Kind, name string, d time.Duration) error 
 	return nil
 }
 
+func (n *fakeNode) Revive(allocID string) error {
+	if allocID == "cd33" {
+		return errors.New("it has not failed")
+	}
+	n.note("revive %q", allocID)
+	return nil
+}
+
+func (n *fakeNode) Issue(ttl time.Duration) Token {
+	n.note("issue %s", ttl)
+	return Token{SecretID: "the-token"}
+}
+
+func (*fakeNode) Tokens() []structs.LocalToken { return nil }
+
 func (n *fakeNode) note(format string, args ...any) {
 	n.mu.Lock()
 	defer n.mu.Unlock()

@@ -15,6 +15,7 @@ const (
 	TaskEvents   Name = "task-events"   // our own, to be added to every report
 	Identities   Name = "identities"    // each allocation's signed JWTs
 	Reboot       Name = "reboot"        // the last list of allocations
+	Revivals     Name = "revivals"      // how far each has come, and the attempts so far
 	Fingerprints Name = "fingerprints"  // what Consul and Vault last said of themselves
 	Presence     Name = "presence"      // when Nomad last ran behind the relays
 	Upstreams    Name = "upstreams"     // their health

@@ -58,6 +58,7 @@ type Settings struct {
 	StaleConsul        bool
 	StaleVault         bool
 	StaleReboot        bool
+	StaleReschedule    bool
 	StaleKeyFile       string
 	StaleProbeInterval time.Duration // how long an upstream may be silent before we ask
 }

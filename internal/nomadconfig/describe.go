@@ -71,6 +71,7 @@ func (c *Config) describeSettings(r report) {
 	r.pair("stale_consul", s.StaleConsul)
 	r.pair("stale_vault", s.StaleVault)
 	r.pair("stale_reboot", s.StaleReboot)
+	r.pair("stale_reschedule", s.StaleReschedule)
 	r.pair("stale_key_file", s.StaleKeyFile)
 	r.pair("stale_probe_interval", plaintext.Duration(s.StaleProbeInterval))
 }

@@ -17,14 +17,14 @@ const (
 
 var settingNames = []string{
 	"stale_ok", "stale_limit", "exit_on_retry_failure",
-	"stale_consul", "stale_vault", "stale_reboot", "stale_key_file", "stale_probe_interval",
+	"stale_consul", "stale_vault", "stale_reboot", "stale_reschedule", "stale_key_file", "stale_probe_interval",
 }
 
 // settingsBlock is Holdover's keys in client.template. The last file to set one wins.
 type settingsBlock struct {
-	ok, exit, consul, vault, reboot *bool
-	limit, probeInterval            *time.Duration
-	keyFile                         text
+	ok, exit, consul, vault, reboot, reschedule *bool
+	limit, probeInterval                        *time.Duration
+	keyFile                                     text
 }
 
 func (s *settingsBlock) decode(d *decoder, template block) {
@@ -41,6 +41,7 @@ func (s *settingsBlock) decode(d *decoder, template block) {
 	d.boolean(template, "stale_consul", &s.consul)
 	d.boolean(template, "stale_vault", &s.vault)
 	d.boolean(template, "stale_reboot", &s.reboot)
+	d.boolean(template, "stale_reschedule", &s.reschedule)
 	d.text(template, "stale_key_file", &s.keyFile)
 	d.durationFrom(template, "stale_limit", 0, `a duration in h, m or s, such as "72h", or "0" for no limit`, &s.limit)
 	d.durationFrom(template, "stale_probe_interval", minProbeInterval,
@@ -75,6 +76,7 @@ func (s settingsBlock) over(earlier settingsBlock) settingsBlock {
 		consul:        cmp.Or(s.consul, earlier.consul),
 		vault:         cmp.Or(s.vault, earlier.vault),
 		reboot:        cmp.Or(s.reboot, earlier.reboot),
+		reschedule:    cmp.Or(s.reschedule, earlier.reschedule),
 		limit:         cmp.Or(s.limit, earlier.limit),
 		probeInterval: cmp.Or(s.probeInterval, earlier.probeInterval),
 		keyFile:       s.keyFile.or(earlier.keyFile),
@@ -89,6 +91,7 @@ func (s settingsBlock) resolve() Settings {
 		StaleConsul:        valueOr(s.consul, true),
 		StaleVault:         valueOr(s.vault, true),
 		StaleReboot:        valueOr(s.reboot, false),
+		StaleReschedule:    valueOr(s.reschedule, false),
 		StaleKeyFile:       s.keyFile.value,
 		StaleProbeInterval: valueOr(s.probeInterval, defaultProbeInterval),
 	}

@@ -11,13 +11,14 @@ import (
 )
 
 // MetaKeys are the keys that Override reads.
-var MetaKeys = []string{structs.MetaStaleOK, structs.MetaStaleLimit, structs.MetaExitOnRetryFailure}
+var MetaKeys = []string{structs.MetaStaleOK, structs.MetaStaleLimit, structs.MetaExitOnRetryFailure, structs.MetaStaleReschedule}
 
 // Policy is the node's settings, or a task's.
 type Policy struct {
-	StaleOK bool
-	Limit   time.Duration // zero: none
-	Exit    bool          // with no usable answer, let errors through
+	StaleOK    bool
+	Limit      time.Duration // zero: none
+	Exit       bool          // with no usable answer, let errors through
+	Reschedule bool          // with the servers away, start it again when it fails
 }
 
 // Allows reports whether an answer of that age may be served.
@@ -37,6 +38,8 @@ func (p Policy) Override(meta map[string]string) (_ Policy, complaints []string)
 			problem = setBool(&p.StaleOK, text)
 		case structs.MetaExitOnRetryFailure:
 			problem = setBool(&p.Exit, text)
+		case structs.MetaStaleReschedule:
+			problem = setBool(&p.Reschedule, text)
 		case structs.MetaStaleLimit:
 			problem = shorten(&p.Limit, text)
 		}

@@ -89,7 +89,7 @@ func (a *Announcer) observe() (steady bool) {
 	live := make(map[servicecache.Owner]*heard, len(tasks))
 	for _, t := range tasks {
 		// A task that has ended runs on nothing, so its last event stays true.
-		if !t.Policy.StaleOK || t.RunState == "dead" {
+		if !t.Policy.StaleOK || t.RunState == "dead" || t.Failed {
 			continue
 		}
 		owner := ownerOf(t)

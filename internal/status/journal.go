@@ -19,8 +19,10 @@ const (
 	aftermath = 5 * time.Second
 )
 
-// Record is one outage.
+// Record is one outage, or else one Token.
 type Record struct {
+	Token *tokenRecord `codec:",omitempty"`
+
 	Upstream upstream.ID
 	Began    clock.Instant
 	Ended    clock.Instant // when the link last returned; zero until it is up
@@ -38,7 +40,9 @@ type Record struct {
 
 type taskRecord struct {
 	structs.OutageTask
-	Restarts uint64 // when it was first affected
+	// These are from when it was first affected.
+	Restarts  uint64
+	StartedAt int64
 }
 
 // Length is how long the upstream was, or has been, away.
@@ -63,7 +67,7 @@ type Journal struct {
 // NewJournal returns the Journal that log holds.
 func NewJournal(log *durable.Log[Record], clk *clock.Clock, tasks *allocrunner.Registry) *Journal {
 	j := &Journal{log: log, clock: clk, tasks: tasks, last: map[upstream.ID]durable.Entry[Record]{}}
-	entries, now := log.Entries(), clk.Now()
+	entries, now := j.entries(false), clk.Now()
 	// The timeline is kept with the cache, and starts again if that is lost.
 	lost := slices.ContainsFunc(entries, func(e durable.Entry[Record]) bool { return e.Record.Began > now })
 	for _, e := range entries {
@@ -143,7 +147,11 @@ func (j *Journal) Observe(id upstream.ID, view Condition, tasks []Task) (began, 
 		r, changed = j.closed(r), true
 	}
 
-	if !r.Closed && r.note(tasks) || changed {
+	if !r.Closed {
+		changed = r.note(tasks) || changed
+		changed = j.judge(r.Tasks, false) || changed
+	}
+	if changed {
 		j.log.Replace(e.Position, r)
 	}
 	j.last[id] = durable.Entry[Record]{Position: e.Position, Record: r}
@@ -164,7 +172,7 @@ func (r *Record) note(tasks []Task) (changed bool) {
 			r.Tasks[i].Worst, changed = t.State, true
 		case !listed && len(r.Tasks) < maxTasks:
 			affected := structs.OutageTask{AllocID: t.AllocID, JobID: t.JobID, Task: t.Task.Task, Worst: t.State}
-			r.Tasks, changed = append(r.Tasks, taskRecord{affected, t.Restarts}), true
+			r.Tasks, changed = append(r.Tasks, taskRecord{affected, t.Restarts, t.startedAt}), true
 		}
 	}
 	return changed
@@ -172,26 +180,38 @@ func (r *Record) note(tasks []Task) (changed bool) {
 
 func (j *Journal) closed(r Record) Record {
 	r.Closed, r.Tasks = true, slices.Clone(r.Tasks)
-	for i := range r.Tasks {
-		t := &r.Tasks[i]
-		alloc := j.tasks.Alloc(t.AllocID)
+	j.judge(r.Tasks, true)
+	return r
+}
+
+// judge sets the outcomes that are known, and reports whether that is news. Only
+// the final judgement can say that a task survived.
+func (j *Journal) judge(tasks []taskRecord, final bool) (changed bool) {
+	for i := range tasks {
+		t := &tasks[i]
+		alloc, was := j.tasks.Alloc(t.AllocID), t.Outcome
+		failed := was == structs.OutcomeFailed || was == structs.OutcomeRevived
 		switch now := alloc.Task(t.Task); {
-		case alloc != nil && alloc.Failed || now != nil && now.Failed:
+		case alloc != nil && alloc.Failed || now != nil && now.Failed || now == nil && was == structs.OutcomeFailed:
 			t.Outcome = structs.OutcomeFailed
 		case now == nil || now.Dead():
 			t.Outcome = structs.OutcomeStopped
-		case now.Restarts > t.Restarts:
+		case failed:
+			t.Outcome = structs.OutcomeRevived
+		// A reboot adds nothing to Nomad's count of restarts.
+		case now.Restarts > t.Restarts || t.StartedAt != 0 && (now.StartedAt != t.StartedAt || now.State == "pending"):
 			t.Outcome = structs.OutcomeRestarted
-		default:
+		case final && was == "":
 			t.Outcome = structs.OutcomeSurvived
 		}
+		changed = changed || t.Outcome != was
 	}
-	return r
+	return changed
 }
 
 // trim drops the oldest outages that are over.
 func (j *Journal) trim() {
-	entries := j.log.Entries()
+	entries := j.entries(false)
 	extra := len(entries) - maxOutages
 	for _, e := range entries {
 		if extra > 0 && (e.Record.Closed || j.last[e.Record.Upstream].Position != e.Position) {
@@ -204,7 +224,7 @@ func (j *Journal) trim() {
 // History returns the outages, oldest first.
 func (j *Journal) History() []structs.Outage {
 	outages, now := []structs.Outage{}, j.clock.Now()
-	for _, e := range j.log.Entries() {
+	for _, e := range j.entries(false) {
 		r := e.Record
 		o := structs.Outage{
 			Kind: r.Upstream.Kind, Name: r.Upstream.Name, Start: j.clock.Wall(r.Began), Seconds: int64(r.Length(now) / time.Second),

@@ -32,6 +32,8 @@ type Reader struct {
 	// whether Nomad has yet to start, and so to say which those are.
 	Withheld  func() (why string, unstarted bool)
 	Workloads workload.Source
+	// Outlook says what becomes of a failed allocation.
+	Outlook func(allocID string) string
 	// Signed reports whether an allocation's identities are stored.
 	Signed func(allocID string) bool
 	// Attribute returns one of the node's, once the client has named them.
@@ -42,8 +44,9 @@ type Reader struct {
 // Task is a task's state, with what lies behind it.
 type Task struct {
 	structs.Task
-	Causes   []upstream.ID // the upstreams for which it is not fresh
-	Warnings []structs.Warning
+	Causes    []upstream.ID // the upstreams for which it is not fresh
+	Warnings  []structs.Warning
+	startedAt int64
 }
 
 var severity = []structs.State{structs.StateFresh, structs.StateStale, structs.StateExpired, structs.StateBlocked}

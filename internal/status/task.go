@@ -18,12 +18,23 @@ func (s *snapshot) task(a *allocrunner.Alloc, t *allocrunner.Task) Task {
 	owner := servicecache.Owner{AllocID: a.ID, Task: t.Name}
 	out := Task{Task: structs.Task{
 		AllocID: a.ID, Namespace: a.Namespace, JobID: a.JobID, Group: a.Group, Task: t.Name,
-		State:   structs.StateFresh,
-		Policy:  structs.Policy{StaleOK: t.Policy.StaleOK, StaleLimitSeconds: seconds(t.Policy.Limit), ExitOnRetryFailure: t.Policy.Exit},
+		State: structs.StateFresh,
+		Policy: structs.Policy{
+			StaleOK: t.Policy.StaleOK, StaleLimitSeconds: seconds(t.Policy.Limit), ExitOnRetryFailure: t.Policy.Exit, StaleReschedule: t.Policy.Reschedule,
+		},
 		Started: t.Started, RunState: cmp.Or(t.State, "pending"), Failed: t.Failed, Restarts: t.Restarts,
 		LostAfterSeconds: seconds(a.LostAfter), StopAfterSeconds: seconds(a.StopAfter),
-	}}
-	if t.Dead() {
+	}, startedAt: t.StartedAt}
+	servers := s.sources[upstream.Servers.String()]
+	if t.Failed {
+		out.Problem = cmp.Or(t.Problem, "Nomad gives no reason")
+		out.Reason = fmt.Sprintf("failed (%s); %s", out.Problem, s.Outlook(a.ID))
+		out.warn(taskFailed, out.Reason)
+	}
+	if t.Dead() || t.Failed {
+		if a.Failing() && !servers.Up() {
+			out.Causes = []upstream.ID{servers.ID}
+		}
 		return out
 	}
 
@@ -42,9 +53,12 @@ func (s *snapshot) task(a *allocrunner.Alloc, t *allocrunner.Task) Task {
 	})
 	slices.SortFunc(out.Causes, func(a, b upstream.ID) int { return cmp.Compare(a.String(), b.String()) })
 	out.Reason = s.reason(&out, t, queries)
+	if t.Problem != "" && (servers.Down() || out.State != structs.StateFresh) {
+		out.Problem, out.Reason = t.Problem, strings.TrimPrefix(out.Reason+". Not running ("+t.Problem+")", ". ")
+		out.warn(notRunning, t.Problem)
+	}
 
 	// Nomad calls a task pending again when it finds it dead after a reboot.
-	servers := s.sources[upstream.Servers.String()]
 	if why, unstarted := s.Withheld(); why != "" && t.Started && (unstarted || t.State == "pending") && servers.Down() {
 		out.State, out.Reason = structs.StateBlocked, s.since(servers, gate.Trouble{})+"; not started again after a reboot, since "+why
 		if !slices.Contains(out.Causes, servers.ID) {

@@ -27,6 +27,8 @@ var (
 
 // The warnings about a task. Each follows the task's name in a sentence.
 var (
+	taskFailed        = Warning{"task-failed", "has %s"}
+	notRunning        = Warning{"not-running", "is not running, and Nomad will try it again: %s"}
 	rebootWithheld    = Warning{"reboot-withheld", "is not started again after the reboot, since %s"}
 	unsupervised      = Warning{"unsupervised", "has been past its limit since the agent started, so Nomad does not supervise it until it gets an answer"}
 	tokenExpired      = Warning{"credential-expired", "runs on a Vault token that has expired"}

@@ -4,6 +4,8 @@
 package workload
 
 import (
+	"time"
+
 	"github.com/nomad-holdover/holdover/internal/templates"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
@@ -19,6 +21,28 @@ type Workload struct {
 	// Attributes are the upstreams whose node attributes a system job is bound
 	// to. The servers check those again when the node reconnects.
 	Attributes []structs.Kind
+
+	Reschedule Reschedule
+	Sticky     bool // its data outlives a reschedule
+	// Identified is set if the body has its tasks' default identities. Earlier
+	// releases did not store them.
+	Identified bool
+}
+
+// Reschedule is a group's reschedule block, and the servers' use of it so far.
+type Reschedule struct {
+	Attempts        int
+	Unlimited       bool
+	Interval        time.Duration
+	Delay, MaxDelay time.Duration
+	Function        string
+	Past            []Rescheduled
+}
+
+// Rescheduled is one of the replacements that led to an allocation.
+type Rescheduled struct {
+	At    time.Time
+	Delay time.Duration
 }
 
 // Task is one task's.

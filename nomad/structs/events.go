@@ -8,6 +8,7 @@ const (
 	EventFresh   = "Template Fresh"
 	EventExpired = "Template Expired"
 	EventBlocked = "Template Blocked"
+	EventRevived = "Revived"
 )
 
 // Outage is one entry of the journal. A link that drops again before it has
@@ -32,7 +33,7 @@ type OutageTask struct {
 	JobID   string
 	Task    string
 	Worst   State
-	Outcome Outcome `json:",omitempty"` // absent while the outage lasts
+	Outcome Outcome `json:",omitempty"` // absent while the outage lasts and the task runs on
 }
 
 // Outcome is how an outage ended for a task.
@@ -44,4 +45,12 @@ const (
 	OutcomeRestarted Outcome = "restarted"
 	OutcomeStopped   Outcome = "stopped"
 	OutcomeFailed    Outcome = "failed"
+	OutcomeRevived   Outcome = "revived" // it failed, and was started again on the node
 )
+
+// LocalToken is the journal's record of one `holdover token`. It holds no secret.
+type LocalToken struct {
+	AccessorID string
+	Issued     time.Time
+	Expires    time.Time
+}

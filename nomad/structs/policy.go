@@ -5,6 +5,7 @@ type Policy struct {
 	StaleOK            bool
 	StaleLimitSeconds  int64 // zero: no limit
 	ExitOnRetryFailure bool
+	StaleReschedule    bool
 }
 
 // The keys by which a job, group or task overrides the node in its meta block.
@@ -12,4 +13,5 @@ const (
 	MetaStaleOK            = "holdover_stale_ok"
 	MetaStaleLimit         = "holdover_stale_limit"
 	MetaExitOnRetryFailure = "holdover_exit_on_retry_failure"
+	MetaStaleReschedule    = "holdover_stale_reschedule"
 )

@@ -75,7 +75,8 @@ type Upstream struct {
 	RoundTripSeconds float64 `json:",omitempty"`
 }
 
-// Task is one task of an allocation that has not ended.
+// Task is one task of an allocation that has not ended, or whose failure the
+// servers have yet to hear of.
 type Task struct {
 	AllocID   string
 	Namespace string
@@ -88,7 +89,7 @@ type Task struct {
 	// RemainingSeconds is the time left to the limit. It is absent when the
 	// task is fresh or has no limit.
 	RemainingSeconds *int64 `json:",omitempty"`
-	Reason           string `json:",omitempty"` // why it is not fresh
+	Reason           string `json:",omitempty"` // why it is not fresh, or does not run
 
 	// CredentialSeconds is the time until the first of its token, leases and
 	// certificates ends unless renewed, and Credential names that one. They are
@@ -106,6 +107,8 @@ type Task struct {
 	RunState string
 	Failed   bool
 	Restarts uint64
+	// Problem is Nomad's reason why it has failed, or why it is pending in an outage.
+	Problem string `json:",omitempty"`
 
 	// LostAfterSeconds and StopAfterSeconds are the group's
 	// disconnect.lost_after and stop_on_client_after; zero when not set.

@@ -48,6 +48,7 @@ var (
 	roundTrip      = gauge("upstream_round_trip_seconds", "Round trip to the upstream; absent until it has been measured.", "kind", "name")
 
 	tasks          = gauge("tasks", "Tasks on this node, by state.", "state")
+	failedTasks    = gauge("failed_tasks", "Tasks that have failed, of which the servers do not know yet.")
 	oldestAge      = gauge("oldest_answer_age_seconds", "Age of the oldest answer that a task runs on; 0 when all are fresh.")
 	leastLeft      = gauge("least_time_left_seconds", "Time until the first task reaches its limit; absent when none is heading for one.")
 	credentialLeft = gauge("least_credential_seconds", "Time until the first token, lease or certificate of a task ends unless renewed; absent when there is none.")
@@ -104,15 +105,18 @@ func (s samples) upstreams(upstreams []structs.Upstream) {
 func (s samples) tasks(all []structs.Task) {
 	counts := map[structs.State]int{structs.StateFresh: 0, structs.StateStale: 0, structs.StateExpired: 0, structs.StateBlocked: 0}
 	var oldest int64
+	var failed float64
 	var least, credential *int64
 	for _, t := range all {
 		counts[t.State]++
+		failed += oneIf(t.Failed)
 		oldest = max(oldest, t.AgeSeconds)
 		least, credential = sooner(least, t.RemainingSeconds), sooner(credential, t.CredentialSeconds)
 	}
 	for state, n := range counts {
 		s.add(tasks, float64(n), string(state))
 	}
+	s.add(failedTasks, failed)
 	s.add(oldestAge, float64(oldest))
 	if least != nil {
 		s.add(leastLeft, float64(*least))

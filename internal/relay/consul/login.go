@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -126,6 +127,13 @@ func (r *Relay) send(ctx context.Context, request httplink.Request, replayable b
 // Purge drops the logins of the allocations that unwanted picks.
 func (r *Relay) Purge(unwanted func(allocID string) bool) {
 	r.logins.table.Keep(func(_ string, stored login) bool { return !unwanted(stored.AllocID) })
+}
+
+// Rearm lets an allocation that is being revived have its logins again.
+func (r *Relay) Rearm(allocID string) {
+	r.logins.mu.Lock()
+	defer r.logins.mu.Unlock()
+	maps.DeleteFunc(r.logins.answered, func(name string, _ bool) bool { return strings.HasPrefix(name, allocID+"\n") })
 }
 
 // attribute names a token's task. Anyone can log in through this port, so

@@ -38,6 +38,8 @@ type Config struct {
 	Gate     *gate.Gate
 	Tasks    *allocrunner.Registry
 	Adopter  *adopt.Adopter
+	// Local, if set, may take any call for itself.
+	Local func(method string, request rpcwire.Value) (_ rpcwire.Value, taken bool, _ error)
 	// Registers, if set, is shown the node in each of the client's registrations.
 	Registers func(node rpcwire.Value)
 }
@@ -150,6 +152,11 @@ func (r *Relay) serveStream(ctx context.Context, session *rpcwire.Session, strea
 }
 
 func (r *Relay) answer(ctx context.Context, session *rpcwire.Session, call rpcwire.Frame) (rpcwire.Value, error) {
+	if r.Local != nil {
+		if reply, taken, err := r.Local(call.Method, call.Body); taken {
+			return reply, err
+		}
+	}
 	if h := r.nodeOnly[call.Method]; h != nil && r.Link.Node.Sent(call.Body) {
 		r.client.Store(session)
 		return h(ctx, call.Body)

@@ -60,6 +60,12 @@ func (p *polls) forget(owner servicecache.Owner) {
 	p.keep(func(o servicecache.Owner, list bool) bool { return o != owner || list })
 }
 
+// Rearm makes first reads of all that an allocation asks when it is revived.
+func (r *Relay) Rearm(allocID string) {
+	r.Keeper.Rearm(allocID)
+	r.polls.keep(func(owner servicecache.Owner, _ bool) bool { return owner.AllocID != allocID })
+}
+
 func (p *polls) keep(wanted func(owner servicecache.Owner, list bool) bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()

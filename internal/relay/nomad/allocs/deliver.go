@@ -109,7 +109,7 @@ func (u *Updates) asOnServers(ctx context.Context, ids []string) (known map[stri
 	fetches.SetLimit(fetchesAtOnce)
 	for _, id := range ids {
 		a, agreed := u.tasks.Alloc(id), u.agreed[id]
-		certain := a != nil && !a.Stopping && agreed.stay != 0 && agreed.stay == u.link.Node.Stay() && u.Unchanged != nil && u.Unchanged(a)
+		certain := a != nil && !a.Stopping && agreed.stay != 0 && agreed.stay == u.link.Node.Stay() && u.watch != nil && u.watch.unchanged(a)
 		fetches.Go(func() (err error) {
 			alloc := agreed.update
 			if !certain {

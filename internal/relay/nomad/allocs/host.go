@@ -53,7 +53,8 @@ func (h *Host) Needed() (drivers []string) {
 	return slices.Compact(drivers)
 }
 
-// Unready returns those of Needed that the client has not called healthy.
-func (h *Host) Unready() []string {
-	return slices.DeleteFunc(h.Needed(), func(driver string) bool { return h.get("Drivers", driver, "Healthy").Bool() })
-}
+// Healthy reports whether the client has called a driver that.
+func (h *Host) Healthy(driver string) bool { return h.get("Drivers", driver, "Healthy").Bool() }
+
+// Unready returns those of Needed that are not Healthy.
+func (h *Host) Unready() []string { return slices.DeleteFunc(h.Needed(), h.Healthy) }

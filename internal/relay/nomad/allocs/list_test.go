@@ -17,7 +17,7 @@ const listMethod = "Node.GetClientAllocs"
 var kept, collected = servers.AllocID(1), servers.AllocID(2)
 
 func newWatch(c *servers.Cluster) *Watch {
-	return NewWatch(c.Link, c.Tasks, NewReplay(ReplayConfig{
+	return NewWatch(NewUpdates(c.Link, c.Tasks), NewReplay(ReplayConfig{
 		Enabled: true, StateDir: c.Link.StateDir, Tasks: c.Tasks, Host: &Host{Tasks: c.Tasks, Workloads: func(string) (none workload.Workload) { return none }}, File: c.Link.File, Clock: c.Link.Clock, Log: c.Link.Log,
 	}), adopt.New(c.Tasks, c.Link.Monitor, c.AllocDir))
 }

@@ -2,6 +2,7 @@ package allocs
 
 import (
 	"context"
+	"fmt"
 	"strings"
 
 	"github.com/nomad-holdover/holdover/internal/durable"
@@ -15,6 +16,7 @@ import (
 //
 // It does so only in a cluster without ACLs. With them it is the servers that
 // say who may see an allocation, and we could not learn of a revoked token.
+// There an operator gets the same answers with a local token.
 type Offline struct {
 	link    *nomadlink.Link
 	watch   *Watch
@@ -48,51 +50,56 @@ func (a *Offline) askAboutACLs(ctx context.Context) (answered bool) {
 
 // Get handles Alloc.GetAlloc.
 func (a *Offline) Get(ctx context.Context, request rpcwire.Value) (rpcwire.Value, error) {
-	reply, err := a.call(ctx, "Alloc.GetAlloc", request)
-	if alloc, ok := a.local(request, err)[request.Get("AllocID").Text()]; ok {
-		return rpcwire.Map{"Index": alloc.Get("ModifyIndex"), "Alloc": a.updates.Current(alloc)}.Value(), nil
+	return a.answer(ctx, "Alloc.GetAlloc", request)
+}
+
+// List handles Alloc.List.
+func (a *Offline) List(ctx context.Context, request rpcwire.Value) (rpcwire.Value, error) {
+	return a.answer(ctx, "Alloc.List", request)
+}
+
+func (a *Offline) answer(ctx context.Context, method string, request rpcwire.Value) (rpcwire.Value, error) {
+	reply, err := a.call(ctx, method, request)
+	switch open, _ := a.noACLs.Get(""); {
+	case !nomadlink.Unanswered(err):
+	case !open:
+		err = fmt.Errorf("%w; for this node's own allocations, `export NOMAD_TOKEN=$(holdover token)` makes this command work", err)
+	default:
+		if own := a.Own(method, request); own != nil {
+			return own, nil
+		}
 	}
 	return reply, err
 }
 
-// List handles Alloc.List, when it looks up an ID. Any other list would pass
-// this node's allocations off as the cluster's.
-func (a *Offline) List(ctx context.Context, request rpcwire.Value) (rpcwire.Value, error) {
-	reply, err := a.call(ctx, "Alloc.List", request)
+// Own answers a call that looks up one of this node's allocations by its ID, and
+// returns nil for any other. A list would pass these off as the cluster's, and an
+// instant answer to a blocking query would make its caller spin.
+func (a *Offline) Own(method string, request rpcwire.Value) rpcwire.Value {
+	stored := a.watch.Stored()
+	if alloc, ok := stored[request.Get("AllocID").Text()]; ok && method == "Alloc.GetAlloc" && !nomadlink.Blocks(request) {
+		return rpcwire.Map{"Index": alloc.Get("ModifyIndex"), "Alloc": a.updates.Current(alloc)}.Value()
+	}
+
 	prefix, namespace := request.Get("Prefix").Text(), request.Get("Namespace").Text()
 	var stubs []rpcwire.Value
-	for id, alloc := range a.local(request, err) {
+	for id, alloc := range stored {
 		if strings.HasPrefix(id, prefix) && (namespace == "*" || namespace == alloc.Get("Namespace").Text()) {
 			stub := a.updates.Current(alloc).Without("Job")
 			stubs = append(stubs, stub.With("JobType", alloc.Get("Job", "Type")).With("JobVersion", rpcwire.Uint(alloc.Get("Job", "Version").Uint())))
 		}
 	}
-	if len(stubs) == 0 || prefix == "" || request.Get("Filter").Text() != "" {
-		return reply, err
+	if method != "Alloc.List" || len(stubs) == 0 || prefix == "" || request.Get("Filter").Text() != "" || nomadlink.Blocks(request) {
+		return nil
 	}
-	return rpcwire.Map{"Index": rpcwire.Uint(1), "Allocations": rpcwire.Array(stubs...)}.Value(), nil
+	return rpcwire.Map{"Index": rpcwire.Uint(1), "Allocations": rpcwire.Array(stubs...)}.Value()
 }
 
 // call does not wait out a silent link if there could be a local answer.
 func (a *Offline) call(ctx context.Context, method string, request rpcwire.Value) (rpcwire.Value, error) {
 	call := func(ctx context.Context) (rpcwire.Value, error) { return a.link.Call(ctx, method, request) }
-	if a.mayAnswer(request) {
+	if open, _ := a.noACLs.Get(""); open && !nomadlink.Blocks(request) {
 		return a.link.Try(ctx, call)
 	}
 	return call(ctx)
-}
-
-// mayAnswer rules out a blocking query, since an instant answer would make its
-// caller spin.
-func (a *Offline) mayAnswer(request rpcwire.Value) bool {
-	open, _ := a.noACLs.Get("")
-	return open && !nomadlink.Blocks(request)
-}
-
-// local returns the allocations that may stand in for a failed call.
-func (a *Offline) local(request rpcwire.Value, err error) map[string]rpcwire.Value {
-	if !nomadlink.Unanswered(err) || !a.mayAnswer(request) {
-		return nil
-	}
-	return a.watch.Stored()
 }

@@ -36,10 +36,11 @@ func newAllocs(t *testing.T, whoAmI func() (accessor, errorText string)) *Offlin
 	})
 	c.Handle("Alloc.GetAlloc", func(rpcwire.Value) (rpcwire.Value, error) { return nil, errors.New("refused") })
 	link, tasks := c.Link, c.Tasks
-	watch := NewWatch(link, tasks, NewReplay(ReplayConfig{StateDir: link.StateDir, Tasks: tasks, File: link.File, Clock: link.Clock, Log: link.Log}), nil)
+	updates := NewUpdates(link, tasks)
+	watch := NewWatch(updates, NewReplay(ReplayConfig{StateDir: link.StateDir, Tasks: tasks, File: link.File, Clock: link.Clock, Log: link.Log}), nil)
 	_, err := watch.Fetch(t.Context(), rpcwire.Map{}.Value())
 	must.NoError(t, err)
-	return NewOffline(link, watch, NewUpdates(link, tasks))
+	return NewOffline(link, watch, updates)
 }
 
 func noACLs() (accessor, errorText string) { return "acls-disabled", "" }
@@ -97,6 +98,7 @@ func TestNothingIsAnsweredUnlessACLsAreKnownToBeOff(t *testing.T) {
 			must.ErrorContains(t, err, "holdover alloc status")
 			_, err = a.List(t.Context(), list.Value())
 			must.ErrorContains(t, err, "holdover alloc status")
+			must.ErrorContains(t, err, "holdover token")
 		})
 	}
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
-// This file is the one place that knows the shape of an allocation's body.
+// This file and progress.go know the shape of an allocation's body.
 
 func groupOf(alloc rpcwire.Value) rpcwire.Value {
 	name := alloc.Get("TaskGroup").Text()
@@ -53,7 +53,7 @@ func readAlloc(alloc rpcwire.Value) *allocrunner.Alloc {
 				AllowTokenExpiration: vault.Get("AllowTokenExpiration").Bool(),
 			}
 		}
-		if token := alloc.Get("SignedIdentities", name).Text(); token != "" {
+		if token := alloc.Get(identities, name).Text(); token != "" {
 			t.Credentials = append(t.Credentials, allocrunner.NewCredential(structs.KindNomad, token))
 		}
 		a.Tasks = append(a.Tasks, t)
@@ -89,24 +89,6 @@ func readMeta(blocks ...rpcwire.Value) map[string]string {
 		}
 	}
 	return meta
-}
-
-// readProgress reads one of an allocation's task states.
-func readProgress(state rpcwire.Value) allocrunner.Progress {
-	return allocrunner.Progress{
-		// A task that waits after a reboot is "pending" again, but keeps this.
-		Started:  !state.Get("StartedAt").Time().IsZero(),
-		State:    state.Get("State").Text(),
-		Failed:   state.Get("Failed").Bool(),
-		Restarts: state.Get("Restarts").Uint(),
-	}
-}
-
-// Finished reports whether an allocation, or an update of one, says that it
-// will not run again.
-func Finished(alloc rpcwire.Value) bool {
-	status := alloc.Get("ClientStatus").Text()
-	return status == "complete" || status == "failed" || status == "lost"
 }
 
 // Nomad's types of workload.
@@ -151,6 +133,9 @@ func readWorkload(alloc rpcwire.Value) (w workload.Workload) {
 		mode := network.Get("Mode").Text()
 		w.Bridge = w.Bridge || mode == "bridge" || strings.HasPrefix(mode, "cni/")
 	}
+	disk := group.Get("EphemeralDisk")
+	w.Sticky, w.Reschedule = disk.Get("Sticky").Bool() || disk.Get("Migrate").Bool(), readReschedule(alloc, group)
+	w.Identified = alloc.Get(identities) != nil
 	if strings.HasPrefix(alloc.Get("Job", "Type").Text(), "sys") {
 		w.Attributes = boundAttributes(slices.AppendSeq([]rpcwire.Value{alloc.Get("Job"), group}, group.Get("Tasks").Items()))
 	}
@@ -158,6 +143,27 @@ func readWorkload(alloc rpcwire.Value) (w workload.Workload) {
 		w.Tasks = append(w.Tasks, readTask(task))
 	}
 	return w
+}
+
+// readReschedule gives system jobs, which have no such block, the defaults of
+// service and batch jobs.
+func readReschedule(alloc, group rpcwire.Value) workload.Reschedule {
+	switch alloc.Get("Job", "Type").Text() {
+	case "system":
+		return workload.Reschedule{Unlimited: true, Delay: 30 * time.Second, Function: "exponential", MaxDelay: time.Hour}
+	case "sysbatch":
+		return workload.Reschedule{Attempts: 1, Interval: 24 * time.Hour, Delay: 5 * time.Second}
+	}
+	block := group.Get("ReschedulePolicy")
+	r := workload.Reschedule{
+		Attempts: int(block.Get("Attempts").Uint()), Unlimited: block.Get("Unlimited").Bool(), Function: block.Get("DelayFunction").Text(),
+		Interval: time.Duration(block.Get("Interval").Uint()),
+		Delay:    time.Duration(block.Get("Delay").Uint()), MaxDelay: time.Duration(block.Get("MaxDelay").Uint()),
+	}
+	for event := range alloc.Get("RescheduleTracker", "Events").Items() {
+		r.Past = append(r.Past, workload.Rescheduled{At: time.Unix(0, int64(event.Get("RescheduleTime").Uint())), Delay: time.Duration(event.Get("Delay").Uint())})
+	}
+	return r
 }
 
 // boundAttributes finds the constraints that the servers add for vault and

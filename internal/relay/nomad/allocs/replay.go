@@ -2,6 +2,7 @@ package allocs
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -16,6 +17,7 @@ import (
 	"github.com/nomad-holdover/holdover/internal/clock"
 	"github.com/nomad-holdover/holdover/internal/durable"
 	"github.com/nomad-holdover/holdover/internal/policy"
+	"github.com/nomad-holdover/holdover/internal/relay/nomad/revive"
 	"github.com/nomad-holdover/holdover/internal/upstream"
 	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
 	"github.com/nomad-holdover/holdover/internal/wait"
@@ -48,6 +50,7 @@ type ReplayConfig struct {
 	Enabled  bool // stale_reboot
 	Policy   policy.Policy
 	StateDir string
+	AllocDir string
 	Tasks    *allocrunner.Registry
 	Host     *Host
 	File     *durable.File
@@ -70,6 +73,8 @@ type Replay struct {
 
 	mu       sync.Mutex
 	withheld string          // why the client waits for a list
+	releases bool            // its first list would start tasks, as far as we know
+	local    bool            // its last list was ours
 	gone     map[string]bool // listed, but the client has collected them
 }
 
@@ -77,7 +82,7 @@ type Replay struct {
 func NewReplay(config ReplayConfig) *Replay {
 	r := &Replay{
 		ReplayConfig: config, table: durable.NewTable[record](config.File, durable.Reboot),
-		state: stateFileIn(config.StateDir), began: time.Now(), gone: map[string]bool{},
+		state: stateFileIn(config.StateDir), began: time.Now(), releases: true, gone: map[string]bool{},
 	}
 	if !r.Enabled {
 		r.table.Delete("")
@@ -98,7 +103,8 @@ func (r *Replay) Save(listed map[string]uint64) {
 	r.Tasks.SetReplaying(false)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.withheld = ""
+	r.withheld, r.releases, r.local = "", false, false
+	clear(r.gone)
 	if !r.Enabled {
 		return
 	}
@@ -132,8 +138,40 @@ func (r *Replay) List(servers upstream.View) rpcwire.Value {
 		r.Log.Warn("the servers are away; starting the allocations that were running (stale_reboot)")
 		r.Tasks.SetReplaying(true)
 	}
+	return r.listOf(last.IDs)
+}
+
+// MayRelist reports whether a Relist would start no task that died with the machine.
+func (r *Replay) MayRelist() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return !r.releases
+}
+
+// Relist returns a list that changes nothing, for a revival to edit.
+func (r *Replay) Relist() (rpcwire.Value, error) {
+	ids, err := r.present()
+	if err != nil {
+		return nil, err
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.listOf(ids), nil
+}
+
+// present returns every allocation that the client may have.
+func (r *Replay) present() ([]string, error) {
+	ids, err := r.Tasks.OnDisk()
+	for _, a := range r.Tasks.Allocs() {
+		ids = append(ids, a.ID)
+	}
+	return ids, err
+}
+
+func (r *Replay) listOf(ids []string) rpcwire.Value {
+	r.withheld, r.releases, r.local = "", false, true
 	allocs := rpcwire.Map{}
-	for _, id := range last.IDs {
+	for _, id := range ids {
 		if !r.gone[id] {
 			allocs[id] = rpcwire.Uint(ReplayedIndex)
 		}
@@ -145,12 +183,9 @@ func (r *Replay) objection(last record, servers upstream.View) string {
 	if age := r.Clock.Since(servers.Healthy); !r.Policy.Allows(age) {
 		return fmt.Sprintf("the servers have been away for %s, which is past stale_limit", age.Round(time.Second))
 	}
-	present, err := r.Tasks.OnDisk()
+	present, err := r.present()
 	if err != nil {
 		return "the allocation directory cannot be read"
-	}
-	for _, a := range r.Tasks.Allocs() {
-		present = append(present, a.ID)
 	}
 	for _, id := range present {
 		if !slices.Contains(last.IDs, id) && !slices.Contains(last.Dropped, id) {
@@ -172,19 +207,20 @@ func (r *Replay) objection(last record, servers upstream.View) string {
 // In an outage registrations go on, so that is soon after driverWait too.
 func (r *Replay) Reconsider() <-chan struct{} { return r.Host.Changed() }
 
-// Fetch returns a reply to an Alloc.GetAllocs that a replayed list has caused,
-// or nil for any other. The client asks only for allocations that it does not
-// have, so those are safe to leave out when it asks for the list again.
-func (r *Replay) Fetch(request rpcwire.Value) rpcwire.Value {
-	if !r.Tasks.Replaying() {
-		return nil
-	}
+// Local reports whether the client's last list was ours.
+func (r *Replay) Local() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for id := range request.Get("AllocIDs").Items() {
-		r.gone[id.Text()] = true
-	}
-	return rpcwire.Map{"Allocs": rpcwire.Array(), "Index": rpcwire.Uint(ReplayedIndex)}.Value()
+	return r.local
+}
+
+// Lacks takes an allocation that the client has asked for after a list of ours.
+// It asks only for what it does not have. So unless it is given the allocation,
+// that is safe to leave out when it asks for the list again.
+func (r *Replay) Lacks(id string, given bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.gone[id] = !given
 }
 
 // Withheld says why tasks that died with the machine are not being started. It
@@ -203,14 +239,15 @@ func (r *Replay) Run(ctx context.Context) {
 			continue
 		}
 		if head := r.state.head(); head != read {
-			read = head
-			r.noteProgress()
+			if r.noteProgress() {
+				read = head
+			}
 		}
 	}
 }
 
 // noteProgress tells the registry what the client would, if it had a list.
-func (r *Replay) noteProgress() {
+func (r *Replay) noteProgress() (read bool) {
 	tasks, err := r.state.progress()
 	if err != nil {
 		r.Log.Debug("cannot read Nomad's state, to see which tasks wait for the servers", "error", err)
@@ -218,9 +255,12 @@ func (r *Replay) noteProgress() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.withheld == "" {
-		return // by now the client may have said something newer
+		return true // by now the client may have said something newer
 	}
+	r.releases = err != nil
 	for owner, progress := range tasks {
+		r.releases = r.releases || progress.State == "pending"
 		r.Tasks.Report(owner.AllocID, map[string]allocrunner.Progress{owner.Task: progress})
 	}
+	return !errors.Is(err, revive.ErrBusy)
 }

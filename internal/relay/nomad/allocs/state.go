@@ -2,7 +2,6 @@ package allocs
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -15,6 +14,7 @@ import (
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/client/servicecache"
+	"github.com/nomad-holdover/holdover/internal/relay/nomad/revive"
 	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
 )
 
@@ -49,7 +49,48 @@ func (f stateFile) head() (digest servicecache.Digest) {
 
 // progress returns how far each task is. Nothing on the wire tells of that
 // while Nomad waits for its first list: it reports on no allocation until then.
-func (f stateFile) progress() (tasks map[servicecache.Owner]allocrunner.Progress, err error) {
+func (f stateFile) progress() (map[servicecache.Owner]allocrunner.Progress, error) {
+	tasks := map[servicecache.Owner]allocrunner.Progress{}
+	return tasks, f.view(func(allocs *bbolt.Bucket) error {
+		return allocs.ForEachBucket(func(id []byte) error {
+			return eachTask(allocs.Bucket(id), func(name string, state rpcwire.Value) {
+				if !betweenStarts(state) {
+					tasks[servicecache.Owner{AllocID: string(id), Task: name}] = readProgress(state)
+				}
+			})
+		})
+	})
+}
+
+// holds returns how much of an allocation is stored.
+func (f stateFile) holds(id string) (held revive.Holding, err error) {
+	err = f.view(func(allocs *bbolt.Bucket) error {
+		alloc := allocs.Bucket([]byte(id))
+		if alloc == nil {
+			return nil
+		}
+		held = revive.Body
+		return eachTask(alloc, func(_ string, state rpcwire.Value) {
+			if held = max(held, revive.Tasks); readProgress(state).Failed {
+				held = revive.Failure
+			}
+		})
+	})
+	return held, err
+}
+
+func eachTask(alloc *bbolt.Bucket, visit func(name string, state rpcwire.Value)) error {
+	return alloc.ForEachBucket(func(key []byte) error {
+		name, isTask := bytes.CutPrefix(key, []byte("task-"))
+		if state := alloc.Bucket(key).Get([]byte("task_state")); isTask && state != nil {
+			visit(string(name), state)
+		}
+		return nil
+	})
+}
+
+// view calls read with the allocations, if there are any.
+func (f stateFile) view(read func(allocs *bbolt.Bucket) error) (err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		if damage := recover(); damage != nil { // how bbolt meets a bad page
@@ -61,35 +102,22 @@ func (f stateFile) progress() (tasks map[servicecache.Owner]allocrunner.Progress
 		OpenFile: func(string, int, os.FileMode) (*os.File, error) { return f.copyToMemory() },
 	})
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer db.Close()
-
-	tasks = map[servicecache.Owner]allocrunner.Progress{}
-	err = db.View(func(tx *bbolt.Tx) error {
-		allocs := tx.Bucket([]byte("allocations"))
-		if allocs == nil {
-			return nil
+	return db.View(func(tx *bbolt.Tx) error {
+		if allocs := tx.Bucket([]byte("allocations")); allocs != nil {
+			return read(allocs)
 		}
-		return allocs.ForEachBucket(func(id []byte) error {
-			alloc := allocs.Bucket(id)
-			return alloc.ForEachBucket(func(key []byte) error {
-				name, isTask := bytes.CutPrefix(key, []byte("task-"))
-				if state := alloc.Bucket(key).Get([]byte("task_state")); isTask && state != nil && !betweenStarts(state) {
-					tasks[servicecache.Owner{AllocID: string(id), Task: string(name)}] = readProgress(state)
-				}
-				return nil
-			})
-		})
+		return nil
 	})
-	return tasks, err
 }
 
 // betweenStarts reports whether a task is pending for any reason but the list.
 // Status would blame that on a reboot.
 func betweenStarts(state rpcwire.Value) bool {
 	events := slices.Collect(state.Get("Events").Items())
-	waits := len(events) > 0 && events[len(events)-1].Get("Type").Text() == "Failed Restoring Task"
+	waits := len(events) > 0 && events[len(events)-1].Get("Type").Text() == eventLostInReboot
 	return state.Get("State").Text() == "pending" && !waits
 }
 
@@ -109,7 +137,7 @@ func (f stateFile) copyToMemory() (*os.File, error) {
 	copied := os.NewFile(uintptr(fd), string(f))
 	// A transaction overwrites no page that the one before it uses.
 	if _, err = io.Copy(copied, original); err == nil && f.head() != before {
-		err = errors.New("it changed while it was read")
+		err = revive.ErrBusy
 	}
 	if err != nil {
 		_ = copied.Close()

@@ -2,7 +2,9 @@ package allocs
 
 import (
 	"context"
+	"errors"
 	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -14,6 +16,10 @@ import (
 )
 
 const updateMethod = "Node.UpdateAlloc"
+
+// errOutlived makes the client keep a failure that was not passed on. The new
+// start replaces it there, and if the revival is given up the servers get it.
+var errOutlived = errors.New("holdover: a failure is held back, since its allocation is being started again")
 
 // reported are the fields of an allocation that the client is the source of.
 var reported = []string{"ClientStatus", "ClientDescription", "TaskStates", "DeploymentStatus", "NetworkStatus"}
@@ -32,9 +38,7 @@ type Updates struct {
 	history *durable.Table[history]
 	owed    *durable.Table[bool] // see Reconnect
 	work    wait.Signal
-
-	// Unchanged, if set before Run, is Watch.Unchanged.
-	Unchanged func(*allocrunner.Alloc) bool
+	watch   *Watch // set by NewWatch
 
 	// turn is held from deciding on an update until its reply, however late.
 	turn   chan struct{}
@@ -75,10 +79,11 @@ func NewUpdates(link *nomadlink.Link, tasks *allocrunner.Registry) *Updates {
 // FromClient handles the client's Node.UpdateAlloc. In an outage it fails at
 // once, so that the client goes on telling us of later changes.
 func (u *Updates) FromClient(ctx context.Context, request rpcwire.Value) (rpcwire.Value, error) {
-	var batch []rpcwire.Value
-	for update := range request.Get("Alloc").Items() {
-		u.record(update)
-		batch = append(batch, update)
+	batch := slices.Collect(request.Get("Alloc").Items())
+	for _, update := range batch {
+		if !u.outlived(update) {
+			u.record(update)
+		}
 	}
 	u.tasks.Sync()
 
@@ -97,6 +102,8 @@ func (u *Updates) FromClient(ctx context.Context, request rpcwire.Value) (rpcwir
 	if err != nil {
 		u.setUnsent(batch)
 		u.work.Broadcast()
+	} else if slices.ContainsFunc(batch, u.outlived) {
+		return nil, errOutlived
 	}
 	return reply, err
 }
@@ -127,8 +134,9 @@ func (u *Updates) record(update rpcwire.Value) {
 		progress[task] = readProgress(state)
 	}
 	u.tasks.Report(id, progress)
-	if Finished(update) {
-		u.tasks.End(id, update.Get("ClientStatus").Text() == "failed")
+	// A failure stays in sight, with what a revival needs, until the servers have it.
+	if Finished(update) && !u.tasks.Alloc(id).Failing() {
+		u.tasks.End(id, failed(update))
 	}
 	// In an outage the same update comes again every few seconds.
 	if last, _ := u.latest.Get(id); string(last.Canonical()) != string(update.Canonical()) {
@@ -138,6 +146,9 @@ func (u *Updates) record(update rpcwire.Value) {
 
 // send sends updates with our events in them. The caller has the turn.
 func (u *Updates) send(ctx context.Context, request rpcwire.Value, batch ...rpcwire.Value) (rpcwire.Value, error) {
+	if batch = slices.DeleteFunc(slices.Clone(batch), u.outlived); len(batch) == 0 {
+		return nil, errOutlived
+	}
 	carried, decorated := map[string]int{}, make([]rpcwire.Value, len(batch))
 	for i, update := range batch {
 		id := update.Get("ID").Text()
@@ -155,6 +166,10 @@ func (u *Updates) send(ctx context.Context, request rpcwire.Value, batch ...rpcw
 		id := update.Get("ID").Text()
 		if delete(u.agreed, id); err == nil {
 			u.agreed[id] = agreement{update, stay}
+		}
+		if err == nil && Finished(update) {
+			u.tasks.End(id, failed(update))
+			u.tasks.Sync()
 		}
 	}
 	maps.DeleteFunc(u.agreed, func(id string, _ agreement) bool { return u.tasks.Alloc(id) == nil })

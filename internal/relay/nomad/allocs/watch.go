@@ -3,33 +3,30 @@ package allocs
 import (
 	"context"
 	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/internal/durable"
 	"github.com/nomad-holdover/holdover/internal/gate/adopt"
+	"github.com/nomad-holdover/holdover/internal/relay/nomad/revive"
 	"github.com/nomad-holdover/holdover/internal/upstream"
 	"github.com/nomad-holdover/holdover/internal/upstream/nomadlink"
 	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
 	"github.com/nomad-holdover/holdover/internal/workload"
 )
 
-const (
-	// After an outage the client sleeps for up to 30 s between heartbeats, but
-	// any successful call wakes it. Rejoining takes two heartbeats, so for a
-	// moment its watch is made to return often.
-	wakeFor   = 4 * time.Second
-	wakeEvery = 400 * time.Millisecond
-)
+// identities is the field of an allocation with its tasks' default tokens. It is
+// stored for a revival, and so only while the allocation is protected.
+const identities = "SignedIdentities"
 
 // Watch follows which allocations the servers give this node, and tells the task
 // registry.
 type Watch struct {
-	// Reconnect, if set before use, is Updates.Reconnect.
-	Reconnect func(fetched rpcwire.Value) rpcwire.Value
+	Reviver *revive.Reviver
 
+	updates *Updates
 	link    *nomadlink.Link
 	tasks   *allocrunner.Registry
 	replay  *Replay
@@ -38,14 +35,29 @@ type Watch struct {
 	listed  atomic.Pointer[map[string]uint64] // the servers' last word in this run
 
 	mu        sync.Mutex
+	given     [2]given                     // the last list that the client took, and the one after
 	workloads map[string]workload.Workload // those that have been asked for
 }
 
-// NewWatch returns a Watch.
-func NewWatch(link *nomadlink.Link, tasks *allocrunner.Registry, replay *Replay, adopter *adopt.Adopter) *Watch {
-	w := &Watch{link: link, tasks: tasks, replay: replay, adopter: adopter, workloads: map[string]workload.Workload{}, stored: durable.NewTable[rpcwire.Value](link.File, durable.AllocBodies)}
+// NewWatch returns a Watch, and has it and updates work together.
+func NewWatch(updates *Updates, replay *Replay, adopter *adopt.Adopter) *Watch {
+	link, tasks := updates.link, updates.tasks
+	w := &Watch{
+		link: link, tasks: tasks, updates: updates, replay: replay, adopter: adopter,
+		workloads: map[string]workload.Workload{}, stored: durable.NewTable[rpcwire.Value](link.File, durable.AllocBodies),
+	}
+	w.Reviver = revive.New(revive.Config{
+		Client: client{replay, updates}, Servers: link.View, Tasks: tasks, Workloads: w.Workload,
+		AllocDir: replay.AllocDir, File: link.File, Clock: link.Clock, Log: link.Log,
+	})
+	updates.watch = w
 	tasks.OnRetire(func() {
 		w.stored.Keep(func(id string, _ rpcwire.Value) bool { return tasks.Alloc(id) != nil })
+		for id, body := range w.stored.All() {
+			if !tasks.Alloc(id).Protected() && body.Get(identities) != nil {
+				w.stored.Set(id, body.Without(identities))
+			}
+		}
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		maps.DeleteFunc(w.workloads, func(id string, _ workload.Workload) bool { return tasks.Alloc(id) == nil })
@@ -53,68 +65,88 @@ func NewWatch(link *nomadlink.Link, tasks *allocrunner.Registry, replay *Replay,
 	return w
 }
 
-// List handles Node.GetClientAllocs.
-func (w *Watch) List(ctx context.Context, request rpcwire.Value) (rpcwire.Value, error) {
-	after := request.Get("MinQueryIndex").Uint()
-	call := nomadlink.Insistence{Method: "Node.GetClientAllocs", Request: func(view upstream.View) rpcwire.Value {
-		ask := request
-		if after <= ReplayedIndex || !view.Up() {
-			// The client would take any list now, and it destroys what a list
-			// lacks. Only the leader's is sure to be whole.
-			ask = ask.Without("AllowStale")
+// Fetch handles Alloc.GetAllocs. Given fewer allocations than it asked for, the
+// client asks for the list again in a few seconds.
+func (w *Watch) Fetch(ctx context.Context, request rpcwire.Value) (_ rpcwire.Value, err error) {
+	reply := rpcwire.Map{"Allocs": rpcwire.Array(), "Index": rpcwire.Uint(request.Get("MinQueryIndex").Uint() + 1)}.Value()
+	var allocs []rpcwire.Value
+	if w.replay.Local() {
+		for id := range request.Get("AllocIDs").Items() {
+			body, given := w.stored.Get(id.Text())
+			if given = given && w.Reviver.Offered(id.Text()) != ""; given {
+				allocs = append(allocs, body)
+			}
+			w.replay.Lacks(id.Text(), given)
 		}
-		if view.Recovering() && view.Age() < wakeFor+2*view.RoundTrip {
-			ask = ask.With("MaxQueryTime", rpcwire.Uint(uint64(wakeEvery)))
-		}
-		return ask
-	}}
-	if after == 0 {
-		call.StandIn, call.Reconsider = w.replay.List, w.replay.Reconsider
-	}
-	reply, replayed, err := w.link.Insist(ctx, call)
-	if err != nil || replayed || reply.Get("Index").Uint() <= after {
-		return reply, err // the client ignores a list that is not newer
+	} else if reply, err = w.fetchFromServers(ctx, request, reply); err != nil {
+		return nil, err
+	} else {
+		allocs = slices.Collect(reply.Get("Allocs").Items())
 	}
 
-	listed := map[string]uint64{}
-	for id, index := range reply.Get("Allocs").Fields() {
-		listed[id] = index.Uint()
+	var reborn []string
+	for i, body := range allocs {
+		var ok bool
+		if allocs[i], ok = w.reborn(body); ok {
+			reborn = append(reborn, body.Get("ID").Text())
+		}
 	}
-	w.listed.Store(&listed)
-	w.replay.Save(listed)
-	w.tasks.Assign(listed)
-	if after <= ReplayedIndex {
-		w.adopter.Compare(listed)
-	}
-	w.tasks.Sync()
-	return reply, nil
-}
-
-// Fetch handles Alloc.GetAllocs.
-func (w *Watch) Fetch(ctx context.Context, request rpcwire.Value) (rpcwire.Value, error) {
-	if reply := w.replay.Fetch(request); reply != nil {
+	if len(reborn) == 0 {
 		return reply, nil
 	}
-	reply, _, err := w.link.Insist(ctx, nomadlink.Insistence{Method: "Alloc.GetAllocs", Request: func(upstream.View) rpcwire.Value { return request }})
+	if len(allocs) == request.Get("AllocIDs").Len() {
+		w.Reviver.Fetched(reborn)
+	}
+	return reply.With("Allocs", rpcwire.Array(allocs...)), nil
+}
+
+// fetchFromServers returns none if a revival needs the client to ask for a list.
+func (w *Watch) fetchFromServers(ctx context.Context, request, none rpcwire.Value) (rpcwire.Value, error) {
+	reply, _, err := w.link.Insist(ctx, nomadlink.Insistence{
+		Method: "Alloc.GetAllocs", Request: func(upstream.View) rpcwire.Value { return request }, Reconsider: w.Reviver.Due,
+		StandIn: func(upstream.View) rpcwire.Value {
+			if w.Reviver.WantsList() {
+				return none
+			}
+			return nil
+		},
+	})
 	for alloc := range reply.Get("Allocs").Items() {
 		w.learn(alloc)
 	}
-	if err == nil && w.Reconnect != nil {
-		reply = w.Reconnect(reply)
-	}
+	reply = w.updates.Reconnect(reply)
 	w.tasks.Sync()
 	return reply, err
 }
 
-// Unchanged reports whether the servers' list has an allocation as we last saw
+// unchanged reports whether the servers' list has an allocation as we last saw
 // it. Whenever they stop it, or take it for lost, its index rises.
-func (w *Watch) Unchanged(a *allocrunner.Alloc) bool {
+func (w *Watch) unchanged(a *allocrunner.Alloc) bool {
 	listed := w.listed.Load()
 	return listed != nil && (*listed)[a.ID] == a.ModifyIndex
 }
 
-// Stored returns each allocation as the servers last sent it, by ID.
-func (w *Watch) Stored() map[string]rpcwire.Value { return w.stored.All() }
+// Stored returns each allocation as the servers last sent it, less its secrets, by ID.
+func (w *Watch) Stored() map[string]rpcwire.Value {
+	bodies := w.stored.All()
+	for id, body := range bodies {
+		bodies[id] = body.Without(identities)
+	}
+	return bodies
+}
+
+// Purge drops the identities of the allocations that unwanted picks. Adoption
+// fetches them again.
+func (w *Watch) Purge(unwanted func(allocID string) bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for id, body := range w.stored.All() {
+		if unwanted(id) {
+			w.stored.Set(id, body.Without(identities))
+			delete(w.workloads, id)
+		}
+	}
+}
 
 // Workload is the workload.Source.
 func (w *Watch) Workload(id string) workload.Workload {
@@ -134,13 +166,18 @@ func (w *Watch) learn(body rpcwire.Value) {
 		return
 	}
 	if Finished(body) {
-		w.tasks.End(id, body.Get("ClientStatus").Text() == "failed")
+		w.tasks.End(id, failed(body))
 		return
 	}
 	w.tasks.Learn(readAlloc(body))
+	kept := body.Without(identities)
+	if w.tasks.Alloc(id).Protected() {
+		tokens := rpcwire.Map(maps.Collect(body.Get(identities).Fields()))
+		kept = kept.With(identities, tokens.Value())
+	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.stored.Set(id, body.Without("SignedIdentities"))
+	w.stored.Set(id, kept)
 	delete(w.workloads, id)
 }
 

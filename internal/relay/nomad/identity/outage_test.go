@@ -49,7 +49,7 @@ func run(t *testing.T, test func(*testing.T, *harness)) {
 
 func (h *harness) open() {
 	stopping, stop := context.WithCancel(context.Background())
-	h.Signer, h.stop = New(stopping, h.Link, h.Tasks, allocs.NewWatch(h.Link, h.Tasks, nil, nil),
+	h.Signer, h.stop = New(stopping, h.Link, h.Tasks, allocs.NewWatch(allocs.NewUpdates(h.Link, h.Tasks), &allocs.Replay{}, nil),
 		gate.New(servicecache.Open(h.Link.File, h.Link.Clock), h.Tasks, h.Link.Clock, h.Link.Log)), stop
 }
 

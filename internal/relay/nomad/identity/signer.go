@@ -43,7 +43,7 @@ type Signer struct {
 	Admissions []func(ctx context.Context, allocID string)
 
 	mu    sync.Mutex
-	asked map[string]bool // allocations, since the agent started
+	asked map[string]bool // allocations, since the agent started; false once rearmed
 }
 
 // New returns a Signer. stopping ends when Nomad has been told to stop.
@@ -74,7 +74,8 @@ func (s *Signer) Sign(ctx context.Context, request rpcwire.Value) (rpcwire.Value
 	}
 	id := wanted[0].Get("AllocID").Text()
 	s.mu.Lock()
-	first := !s.asked[id]
+	asked, known := s.asked[id]
+	first, revived := !asked, known && !asked
 	s.asked[id] = true
 	s.mu.Unlock()
 
@@ -101,7 +102,7 @@ func (s *Signer) Sign(ctx context.Context, request rpcwire.Value) (rpcwire.Value
 
 	call := nomadlink.Insistence{Method: method, Request: func(upstream.View) rpcwire.Value { return request }}
 	if first && alloc.Started() {
-		restoring := s.restoring(id, wanted)
+		restoring := revived || s.restoring(id, wanted)
 		call.StandIn = func(view upstream.View) rpcwire.Value {
 			if !restoring || !s.gate.ServesAlloc(id, "identities", view.Healthy) {
 				return nil
@@ -169,6 +170,13 @@ func (s *Signer) Purge(unwanted func(allocID string) bool) {
 	}
 }
 
+// Rearm lets an allocation that is being revived have its identities again.
+func (s *Signer) Rearm(allocID string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.asked[allocID] = false
+}
+
 // expired backdates a reply, so that the client asks again at its next start
 // and is held again. With stored identities it would go straight to its login.
 func expired(reply rpcwire.Value) rpcwire.Value {
@@ -182,7 +190,14 @@ func expired(reply rpcwire.Value) rpcwire.Value {
 // SignOnce gets the identities of an allocation that started before Holdover
 // did, so that there is something to replay. It is a step of adoption.
 func (s *Signer) SignOnce(ctx context.Context, id string) (done bool) {
-	if stored, _ := s.table.Get(id); stored.Whole || !s.link.Node.Joined() {
+	if !s.link.Node.Joined() {
+		return true
+	}
+	// The default identities come with the allocation itself.
+	if !s.watch.Workload(id).Identified && !s.watch.Describe(ctx, id) {
+		return false
+	}
+	if stored, _ := s.table.Get(id); stored.Whole {
 		return true
 	}
 	alloc, ok := s.watch.Stored()[id]

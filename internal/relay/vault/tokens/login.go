@@ -3,6 +3,7 @@ package tokens
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"time"
 
@@ -63,6 +64,15 @@ func (k *Keeper) Purge(unwanted func(allocID string) bool) {
 		if unwanted(t.Owner.AllocID) {
 			k.edit(t.Owner, t.Value, func(t *Token) { t.Purged = true })
 		}
+	}
+}
+
+// Rearm lets an allocation that is being revived have its tokens again.
+func (k *Keeper) Rearm(allocID string) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	for _, owners := range []map[servicecache.Owner]bool{k.heard, k.replayed} {
+		maps.DeleteFunc(owners, func(owner servicecache.Owner, _ bool) bool { return owner.AllocID == allocID })
 	}
 }
 

@@ -1,0 +1,61 @@
+package allocs
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/nomad-holdover/holdover/client/allocrunner"
+	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
+	"github.com/nomad-holdover/holdover/nomad/structs"
+)
+
+// eventLostInReboot is Nomad's event for a task that died with the machine.
+const eventLostInReboot = "Failed Restoring Task"
+
+// problemEvents are the types of Nomad's events that say why a task does not run.
+var problemEvents = []string{"Terminated", "Driver Failure", "Setup Failure", "Failed Artifact Download", "Failed Validation", "Task hook failed"}
+
+// readProgress reads one of an allocation's task states.
+func readProgress(state rpcwire.Value) allocrunner.Progress {
+	p := allocrunner.Progress{State: state.Get("State").Text(), Failed: state.Get("Failed").Bool(), Restarts: state.Get("Restarts").Uint()}
+	// A task that waits after a reboot is "pending" again, but keeps this.
+	if started := state.Get("StartedAt").Time(); !started.IsZero() {
+		p.Started, p.StartedAt = true, started.UnixNano()
+	}
+	if p.Failed || p.State == "pending" {
+		p.Problem = readProblem(state)
+	}
+	return p
+}
+
+// readProblem prefers what killed a task to the exit that followed.
+func readProblem(state rpcwire.Value) (problem string) {
+	for _, event := range slices.Backward(slices.Collect(state.Get("Events").Items())) {
+		kind, message := event.Get("Type").Text(), event.Get("DisplayMessage").Text()
+		// A template's error can quote the value that it failed on.
+		if before, _, found := strings.Cut(message, "Template failed"); found {
+			message = before + "Template failed"
+		}
+		text := fmt.Sprintf("%s: %.300s", kind, strings.Join(strings.Fields(message), " "))
+		switch {
+		case kind == "Started" || kind == eventLostInReboot || kind == structs.EventRevived:
+			return problem
+		case kind == "Killing" && event.Get("FailsTask").Bool():
+			return text
+		case slices.Contains(problemEvents, kind):
+			problem = cmp.Or(problem, text)
+		}
+	}
+	return problem
+}
+
+// Finished reports whether an allocation, or an update of one, says that it
+// will not run again.
+func Finished(alloc rpcwire.Value) bool {
+	status := alloc.Get("ClientStatus").Text()
+	return status == "complete" || status == "failed" || status == "lost"
+}
+
+func failed(alloc rpcwire.Value) bool { return alloc.Get("ClientStatus").Text() == "failed" }

@@ -1,0 +1,65 @@
+package allocs
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/nomad-holdover/holdover/internal/relay/nomad/revive"
+	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
+	"github.com/nomad-holdover/holdover/nomad/structs"
+)
+
+// keptEvents is one fewer than Nomad keeps for a task.
+const keptEvents = 9
+
+// client is the revive.Client.
+type client struct {
+	*Replay
+	updates *Updates
+}
+
+func (c client) Holds(id string) (revive.Holding, error) { return c.state.holds(id) }
+
+func (c client) Healthy(driver string) bool { return c.Host.Healthy(driver) }
+
+func (c client) Quietly(ctx context.Context, do func()) {
+	if c.updates.takeTurn(ctx) {
+		defer c.updates.endTurn()
+		do()
+	}
+}
+
+// reborn returns an allocation that is being revived as one that has yet to run.
+// Given a task in any other state, the client would never start it.
+func (w *Watch) reborn(body rpcwire.Value) (_ rpcwire.Value, ok bool) {
+	id := body.Get("ID").Text()
+	message, a := rpcwire.Text(w.Reviver.Offered(id)), w.tasks.Alloc(id)
+	if message.Text() == "" || a == nil || a.Ended {
+		return body, false
+	}
+	revived := rpcwire.Map{
+		"Type": rpcwire.Text(structs.EventRevived), "Time": rpcwire.Uint(uint64(time.Now().UnixNano())),
+		"Message": message, "DisplayMessage": message,
+	}
+	before, states := w.updates.Current(body), rpcwire.Map{}
+	for _, t := range a.Tasks {
+		events := slices.Collect(before.Get("TaskStates", t.Name, "Events").Items())
+		states[t.Name] = rpcwire.Map{
+			"State": rpcwire.Text("pending"), "Restarts": rpcwire.Uint(t.Restarts), "LastRestart": rpcwire.Time(time.Now()),
+			"Events": rpcwire.Array(append(events[max(len(events)-keptEvents, 0):], revived.Value())...),
+		}.Value()
+	}
+	// The client would ask the servers about the allocations that came before.
+	body = body.Without("PreviousAllocation", "PreemptedAllocations", "ClientDescription", "NetworkStatus")
+	return body.With("ClientStatus", rpcwire.Text("pending")).With("TaskStates", states.Value()), true
+}
+
+// outlived reports whether an update tells of a failure that a revival undoes.
+func (u *Updates) outlived(update rpcwire.Value) bool {
+	var restarts uint64
+	for _, state := range update.Get("TaskStates").Fields() {
+		restarts += readProgress(state).Restarts
+	}
+	return u.watch != nil && failed(update) && u.watch.Reviver.Outlived(update.Get("ID").Text(), restarts)
+}

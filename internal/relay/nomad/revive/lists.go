@@ -1,0 +1,78 @@
+package revive
+
+import "time"
+
+// This file is what the relay asks, as it answers the client.
+
+// Due returns a channel that is closed soon, if the client needs a new list.
+func (r *Reviver) Due() <-chan struct{} { return r.due.Next() }
+
+// WantsList reports whether a revival waits for the client to take a list.
+func (r *Reviver) WantsList() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for id, rec := range r.table.All() {
+		if rec.Phase == dropping && r.dropped[id].IsZero() || rec.Phase == listing && !r.fetched[id] {
+			return true
+		}
+	}
+	return false
+}
+
+// Edits returns the allocations that a list must lack now, and those that it
+// must have. Nomad acts on a list at once, so the reason is on disk first.
+func (r *Reviver) Edits() (omit, offer []string) {
+	for id, rec := range r.table.All() {
+		if rec.Phase == dropping {
+			omit = append(omit, id)
+		} else if rec.Phase == listing {
+			offer = append(offer, id)
+		}
+	}
+	if len(omit)+len(offer) > 0 {
+		r.table.Sync()
+	}
+	return omit, offer
+}
+
+// Dropped says that the client has taken a list that was made to lack these.
+func (r *Reviver) Dropped(omitted []string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, id := range omitted {
+		if rec, _ := r.table.Get(id); rec.Phase == dropping && r.dropped[id].IsZero() {
+			r.dropped[id] = time.Now()
+		}
+	}
+}
+
+// Offered returns the event with which an allocation is to be given to the
+// client as new, or "" if it is not being revived.
+func (r *Reviver) Offered(id string) (event string) {
+	rec, _ := r.table.Get(id)
+	switch {
+	case rec.Phase != listing:
+		return ""
+	case rec.ByHand:
+		return "Started again by an operator, with the servers away, after " + rec.Cause
+	}
+	return "Started again with the servers away, after " + rec.Cause
+}
+
+// Fetched says that the client has been given these, and will run them.
+func (r *Reviver) Fetched(ids []string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, id := range ids {
+		if rec, _ := r.table.Get(id); rec.Phase == listing {
+			r.fetched[id] = true
+		}
+	}
+}
+
+// Outlived reports whether a failure, reported with that sum of restarts, is one
+// that the allocation is or was revived from.
+func (r *Reviver) Outlived(id string, restarts uint64) bool {
+	rec, _ := r.table.Get(id)
+	return restarts < rec.Restarts
+}
