@@ -28,10 +28,11 @@ func TestFullEventsAreDampedAndBounded(t *testing.T) {
 	must.NoError(t, c.Consul.Put(t.Context(), "app", "one"))
 	client := startHoldover(t, c, cluster.ClientOptions{})
 	task := runJob(t, client, readers("app", "app")[1])
-	drop := func() {
+	const blip, outage = 3 * time.Second, 12 * time.Second
+	drop := func(length time.Duration) {
 		c.Consul.Link.Refuse()
 		eventually(t, patience, upstreamsAre(t, client, structs.UpstreamDown, structs.KindConsul))
-		consistently(t, 3*time.Second, running(1, task))
+		consistently(t, length, running(1, task))
 		c.Consul.Link.Flow()
 	}
 	announcedFresh := func(times int) condition {
@@ -44,8 +45,8 @@ func TestFullEventsAreDampedAndBounded(t *testing.T) {
 	}
 
 	// Drops within the recovery are one outage.
-	for range 4 {
-		drop()
+	for _, length := range []time.Duration{outage, blip, blip, blip} {
+		drop(length)
 		eventually(t, patience, upstreamsAre(t, client, structs.UpstreamRecovering, structs.KindConsul))
 		consistently(t, 3*time.Second, running(1, task))
 	}
@@ -58,7 +59,7 @@ func TestFullEventsAreDampedAndBounded(t *testing.T) {
 
 	// Of separate outages the last two stay, beside all of Nomad's own events.
 	for i := range 2 {
-		drop()
+		drop(outage)
 		eventually(t, patience, announcedFresh(2+i))
 	}
 	eventually(t, patience, allocStatusShows(t, c.Nomad, task, consulStaleEvent, "Fresh", consulStaleEvent, "Fresh"))

@@ -75,7 +75,6 @@ func onlyAllocation(t *testing.T, client *cluster.Client, tasks ...*cluster.Task
 }
 
 func TestFailedAllocationsAreRevivedOffline(t *testing.T) {
-	t.Parallel()
 	withAndWithoutACLs(t, func(t *testing.T, acls bool) {
 		c := startCluster(t, cluster.Options{Vault: true, Consul: true, ACLs: acls, ShortHeartbeats: true})
 		putEverywhere(t, c, "app", "one")

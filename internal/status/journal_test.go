@@ -176,3 +176,41 @@ func TestTimesOutliveTheLossOfTheCache(t *testing.T) {
 	d.restart()
 	must.Eq(t, before, d.History())
 }
+
+func TestWhatDiedIsNamedWhileTheOutageLasts(t *testing.T) {
+	d := newDiary(t)
+	running := allocrunner.Progress{Started: true, State: "running", StartedAt: 5}
+	var tasks []Task
+	for _, id := range []string{"steady", "rebooted", "waiting", "failed", "revived"} {
+		d.tasks.Learn(&allocrunner.Alloc{ID: id, Tasks: []allocrunner.Task{{Name: "app", Progress: running}}})
+		task := affected(id, structs.StateStale)
+		task.startedAt = running.StartedAt
+		tasks = append(tasks, task)
+	}
+	outcomes := func(changes map[string]allocrunner.Progress) (got []structs.Outcome) {
+		for id, progress := range changes {
+			d.tasks.Report(id, map[string]allocrunner.Progress{"app": progress})
+		}
+		d.spend(structs.UpstreamDown, time.Minute, tasks...)
+		for _, task := range d.History()[0].Tasks {
+			got = append(got, task.Outcome)
+		}
+		return got
+	}
+	must.Eq(t, make([]structs.Outcome, 5), outcomes(nil))
+	outcomes(map[string]allocrunner.Progress{"revived": {State: "dead", Failed: true}})
+	must.Eq(t, []structs.Outcome{"", "restarted", "restarted", "failed", "revived"}, outcomes(map[string]allocrunner.Progress{
+		"rebooted": {State: "running", StartedAt: 9}, "waiting": {State: "pending", StartedAt: 5},
+		"failed": {State: "dead", Failed: true}, "revived": {State: "running", Restarts: 1},
+	}))
+}
+
+func TestTokensAreRecordedApartFromOutages(t *testing.T) {
+	d := newDiary(t)
+	d.spend(structs.UpstreamDown, time.Minute)
+	token := structs.LocalToken{AccessorID: "abc", Issued: boot, Expires: boot.Add(time.Hour)}
+	d.Issued(token)
+	d.restart()
+	must.Eq(t, []structs.LocalToken{token}, d.Tokens())
+	must.SliceLen(t, 1, d.History())
+}

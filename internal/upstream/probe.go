@@ -86,10 +86,19 @@ func (m *Monitor) Confirm(ctx context.Context) View {
 }
 
 // LastChance is for a fresh probe that has succeeded. It gives the old
-// connections a moment, and reports whether silent still holds then.
-func (m *Monitor) LastChance(ctx context.Context, silent func() bool) bool {
-	if silent() && !m.View().Down() {
-		wait.For(ctx, min(lastChance, m.View().Patience()/3))
+// connections a moment, and reports whether silent still holds then. If the
+// probe has reached the same peer, it was probably the link that stalled, and
+// their next retransmission is about as far off as they have been waiting.
+func (m *Monitor) LastChance(ctx context.Context, samePeer bool, silent func() bool) bool {
+	view := m.View()
+	chance := view.Patience()
+	if !samePeer {
+		chance = min(lastChance, chance/3)
+	}
+	for began := time.Now(); !view.Down() && silent() && time.Since(began) < chance; {
+		if !wait.For(ctx, min(minProbeGap, chance-time.Since(began))) {
+			break
+		}
 	}
 	return silent()
 }

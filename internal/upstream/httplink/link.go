@@ -131,7 +131,7 @@ func (l *Link) Run(ctx context.Context, probe func(context.Context, Sender) erro
 		switch {
 		case !fresh && ctx.Err() == nil:
 			l.unfit.Store(err != nil)
-		case fresh && err == nil && (l.unfit.Swap(false) || l.LastChance(ctx, l.OldAreSilent)):
+		case fresh && err == nil && (l.unfit.Swap(false) || l.LastChance(ctx, false, l.OldAreSilent)):
 			reached()
 			l.Reconnect()
 		}

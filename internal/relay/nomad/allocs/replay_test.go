@@ -187,10 +187,12 @@ func TestTasksThatWaitForAListAreFoundInNomadsState(t *testing.T) {
 			m.Tasks.Learn(&allocrunner.Alloc{ID: id, Tasks: []allocrunner.Task{{Name: "app", Progress: allocrunner.Progress{Started: true, State: "running"}}}})
 		}
 		m.mustWithhold("stale_reboot is not set")
+		started := time.Now()
 		m.nomadWrites(first, "pending", "Failed Restoring Task")
 		m.nomadWrites(second, "pending", "Restarting")
 		m.watch()
-		must.Eq(t, allocrunner.Progress{Started: true, State: "pending"}, m.Tasks.Alloc(first).Task("app").Progress)
+		must.Eq(t, allocrunner.Progress{Started: true, State: "pending", StartedAt: started.UnixNano()}, m.Tasks.Alloc(first).Task("app").Progress)
+		must.False(t, m.MayRelist())
 		must.Eq(t, "running", m.Tasks.Alloc(second).Task("app").State)
 
 		// At its next start Nomad runs a pending task without waiting.

@@ -11,6 +11,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"maps"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -21,8 +22,6 @@ import (
 
 const (
 	prefix = "holdover-local-"
-	// policyName has a colon, which that of a real policy cannot.
-	policyName = "holdover:local"
 	// The client applies these only to allocations that it runs itself.
 	rules = `namespace "*" { capabilities = ["read-job", "read-logs", "alloc-lifecycle", "alloc-exec", "alloc-node-exec"] }`
 )
@@ -38,6 +37,9 @@ type Allocs interface {
 // Issuer is safe for concurrent use.
 type Issuer struct {
 	allocs Allocs
+	// policy has a colon, which the name of a real one cannot. The rest is
+	// random, since a real token may name a policy that does not exist.
+	policy string
 
 	mu     sync.Mutex
 	issued map[[sha256.Size]byte]structs.LocalToken
@@ -45,7 +47,7 @@ type Issuer struct {
 
 // New returns an Issuer.
 func New(allocs Allocs) *Issuer {
-	return &Issuer{allocs: allocs, issued: map[[sha256.Size]byte]structs.LocalToken{}}
+	return &Issuer{allocs: allocs, policy: "holdover:" + rand.Text(), issued: map[[sha256.Size]byte]structs.LocalToken{}}
 }
 
 // Issue returns a new token, and what may be recorded of it.
@@ -59,8 +61,14 @@ func (i *Issuer) Issue(ttl time.Duration) (secret string, token structs.LocalTok
 	return secret, token
 }
 
-// Answer answers a call that carries a token of this kind, valid or not.
+// Answer answers a call that carries a token of this kind, valid or not, or
+// that asks for their policy.
 func (i *Issuer) Answer(method string, request rpcwire.Value) (reply rpcwire.Value, ours bool, _ error) {
+	// The client asks for a token's policies under its own name.
+	if method == "ACL.GetPolicies" && slices.ContainsFunc(slices.Collect(request.Get("Names").Items()), func(name rpcwire.Value) bool { return name.Text() == i.policy }) {
+		policy := rpcwire.Map{"Name": rpcwire.Text(i.policy), "Rules": rpcwire.Text(rules), "ModifyIndex": rpcwire.Uint(1)}
+		return rpcwire.Map{"Policies": rpcwire.Map{i.policy: policy.Value()}.Value()}.Value(), true, nil
+	}
 	secret := request.Get("AuthToken").Text()
 	if !strings.HasPrefix(secret, prefix) {
 		return nil, false, nil
@@ -78,15 +86,11 @@ func (i *Issuer) Answer(method string, request rpcwire.Value) (reply rpcwire.Val
 			expires = time.Now().Add(time.Until(token.Expires))
 		}
 		described := rpcwire.Map{
-			"AccessorID": rpcwire.Text(token.AccessorID), "Name": rpcwire.Text(policyName), "Type": rpcwire.Text("client"),
-			"Policies": rpcwire.Array(rpcwire.Text(policyName)), "ExpirationTime": rpcwire.Time(expires),
+			"AccessorID": rpcwire.Text(token.AccessorID), "Name": rpcwire.Text("holdover token"), "Type": rpcwire.Text("client"),
+			"Policies": rpcwire.Array(rpcwire.Text(i.policy)), "ExpirationTime": rpcwire.Time(expires),
 		}
 		reply = rpcwire.Map{"Identity": rpcwire.Map{"ACLToken": described.Value()}.Value()}.Value()
-	case !live:
-	case method == "ACL.GetPolicies":
-		policy := rpcwire.Map{"Name": rpcwire.Text(policyName), "Rules": rpcwire.Text(rules), "ModifyIndex": rpcwire.Uint(1)}
-		reply = rpcwire.Map{"Policies": rpcwire.Map{policyName: policy.Value()}.Value()}.Value()
-	default:
+	case live:
 		// Refused Node.GetNode, `logs` and `exec` stay with the agent that they were given.
 		reply = i.allocs.Own(method, request)
 	}

@@ -1,0 +1,28 @@
+package allocs
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/shoenig/test/must"
+
+	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
+)
+
+func TestAProblemIsWhatLastKeptTheTaskFromRunning(t *testing.T) {
+	for events, want := range map[string]string{
+		"Started|Terminated: Exit Code: 1|Restarting: in 5s":                   "Terminated: Exit Code: 1",
+		"Terminated: Exit Code: 1|Driver Failure: no\nimage|Restarting: in 5s": "Driver Failure: no image",
+		`Started|Killing: Template failed: parsing "hunter2"|Terminated: 0`:    "Killing: Template failed",
+		"Terminated: Exit Code: 1|Started|Failed Restoring Task":               "",
+		"Terminated: Exit Code: 1|Revived|Received":                            "",
+	} {
+		var encoded []rpcwire.Value
+		for event := range strings.SplitSeq(events, "|") {
+			kind, message, _ := strings.Cut(event, ": ")
+			encoded = append(encoded, rpcwire.Map{"Type": text(kind), "DisplayMessage": text(message), "FailsTask": rpcwire.Bool(kind == "Killing")}.Value())
+		}
+		state := rpcwire.Map{"State": text("pending"), "Events": rpcwire.Array(encoded...)}
+		must.Eq(t, want, readProgress(state.Value()).Problem, must.Sprint(events))
+	}
+}
