@@ -20,6 +20,9 @@ import (
 // jobCheckTimeout keeps a silent server from hanging a pipeline.
 const jobCheckTimeout = time.Minute
 
+// longestOutage keeps the lengths that are advised, multiples of it, within a Duration.
+const longestOutage = 10 * 365 * 24 * time.Hour
+
 type jobCheckCommand struct{ meta }
 
 func (*jobCheckCommand) Synopsis() string { return "Say what a job would lose in an outage" }
@@ -54,6 +57,9 @@ Options:
     The nomad program that parses HCL. By default it is nomad on PATH; if there
     is none, the agent's API parses it.
 
+  -outage=<duration>
+    The length of outage to judge by. The default is 72h.
+
   -ignore=<code,...>
     Leave out findings that you accept. May be repeated.
 ` + outputOptions
@@ -62,16 +68,18 @@ Options:
 type jobCheckOptions struct {
 	loader jobcheck.Loader
 	ignore []string
+	outage time.Duration
 }
 
 func (c *jobCheckCommand) flags() (*flag.FlagSet, *jobCheckOptions) {
 	config := api.DefaultConfig()
-	o := &jobCheckOptions{loader: jobcheck.Loader{API: config, Stdin: c.stdin}}
+	o := &jobCheckOptions{loader: jobcheck.Loader{API: config, Stdin: c.stdin}, outage: jobcheck.DefaultOutage}
 	flags := c.flagSet("job check")
 	flags.StringVar(&config.Address, "address", config.Address, "")
 	flags.StringVar(&config.Namespace, "namespace", config.Namespace, "")
 	flags.StringVar(&config.Region, "region", config.Region, "")
 	flags.StringVar(&o.loader.NomadBin, "nomad-bin", "", "")
+	flags.Func("outage", "", durationInto(&o.outage))
 	for name, list := range map[string]*[]string{"var": &o.loader.Vars, "var-file": &o.loader.VarFiles, "ignore": &o.ignore} {
 		flags.Func(name, "", func(value string) error {
 			*list = append(*list, value)
@@ -110,6 +118,9 @@ func (c *jobCheckCommand) Run(args []string) int {
 	if len(args) != 1 {
 		return c.fail(usageError(flags, "give one job file or job ID"))
 	}
+	if options.outage < time.Second || options.outage > longestOutage {
+		return c.fail(usageError(flags, "-outage: give a length from 1s to %s", plaintext.Duration(longestOutage)))
+	}
 	var ignored []jobcheck.Code
 	for name := range strings.FieldsSeq(strings.ReplaceAll(strings.Join(options.ignore, " "), ",", " ")) {
 		if !slices.Contains(jobCheckCodes(), name) {
@@ -131,7 +142,7 @@ func (c *jobCheckCommand) Run(args []string) int {
 		return exitError
 	}
 
-	report := jobcheck.Check(job)
+	report := jobcheck.Check(job, options.outage)
 	report.Ignore(ignored...)
 	code := exitOK
 	if report.Count(jobcheck.Risk) > 0 {
@@ -146,7 +157,8 @@ func (c *jobCheckCommand) print(report *jobcheck.Report) {
 	if risks := report.Count(jobcheck.Risk); risks > 0 {
 		verdict = styled{red, countOf(risks, "risk")}
 	}
-	out.pairs([]row{{"Job", report.JobID}, {"Namespace", report.Namespace}, {"Result", verdict}})
+	outage := plaintext.Duration(time.Duration(report.OutageSeconds) * time.Second)
+	out.pairs([]row{{"Job", report.JobID}, {"Namespace", report.Namespace}, {"Outage", outage}, {"Result", verdict}})
 
 	out.heading("Queries")
 	rows := []row{{"Group", "Task", "Template", "Upstream", "Query"}}

@@ -14,7 +14,7 @@ import (
 
 const (
 	jobAtRisk    = `{"ID": "web", "TaskGroups": [{"Name": "g", "Tasks": [{"Name": "t"}]}]}`
-	jobWithANote = `{"ID": "web", "TaskGroups": [{"Name": "g", "Disconnect": {"LostAfter": 3600000000000},
+	jobWithANote = `{"ID": "web", "TaskGroups": [{"Name": "g", "Disconnect": {"LostAfter": 259200000000000},
 		"RestartPolicy": {"Mode": "delay"}, "Tasks": [{"Name": "t"}]}]}`
 )
 
@@ -38,6 +38,11 @@ func TestJobCheckExitCodes(t *testing.T) {
 		{jobAtRisk, "-ignore=no-lost-after,restart-runs-out -no-color -", 0, "nothing at risk"},
 		{jobAtRisk, "-t={{.JobID}} -", 2, "web\n"},
 		{jobWithANote, "-", 0, `Note replaced in group "g"`},
+		{jobWithANote, "-outage=73h -", 2, `Risk short-lost-after in group "g"`},
+		{jobWithANote, "-outage=90m -", 0, "= 1h30m\n"},
+		{jobWithANote, "-outage=0 -", 1, "from 1s to 87600h"},
+		{jobWithANote, "-outage=999999h -", 1, "from 1s to 87600h"},
+		{jobWithANote, "-outage=3d -", 1, "write a length such as"},
 		{jobAtRisk, "-ignore=typo -", 1, `"typo" is not one of no-lost-after`},
 		{"", "", 1, "give one job file or job ID"},
 		{"", "missing.nomad", 1, "no such file"},

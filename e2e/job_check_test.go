@@ -18,7 +18,7 @@ func TestJobCheckAsksTheServers(t *testing.T) {
 	t.Parallel()
 	const file = "../internal/jobcheck/testdata/web.nomad.hcl"
 	holdover := holdoverBinary(t)
-	c := startCluster(t, cluster.Options{ACLs: true, TLS: true})
+	c := startCluster(t, cluster.Options{ACLs: true, TLS: true, Vault: true})
 	server := c.Servers[0]
 
 	// With no PATH there is no nomad program either.
@@ -79,4 +79,6 @@ func TestJobCheckAsksTheServers(t *testing.T) {
 		must.StrContains(t, out, tc.want)
 		must.Eq(t, tc.code, code, must.Sprint(out))
 	}
+
+	t.Run("every advised fix is accepted and clears its finding", func(t *testing.T) { testAdvisedFixes(t, c) })
 }

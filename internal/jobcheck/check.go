@@ -2,24 +2,31 @@ package jobcheck
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
+	"time"
 
 	"github.com/hashicorp/nomad/api"
-
-	"github.com/nomad-holdover/holdover/internal/plaintext"
 )
 
-// Check reports on a job that a Loader returned.
-func Check(job *Job) *Report {
-	report := &Report{JobID: *job.spec.ID, Namespace: *job.spec.Namespace, Tasks: []Task{}, Findings: []Finding{}}
-	top := scope{report: report, job: job}
+// DefaultOutage is the default stale_limit of a node.
+const DefaultOutage = 72 * time.Hour
+
+// Check reports what an outage of that length would cost a job that a Loader returned.
+func Check(job *Job, outage time.Duration) *Report {
+	report := &Report{
+		JobID: *job.spec.ID, Namespace: *job.spec.Namespace, OutageSeconds: int64(outage.Seconds()),
+		Tasks: []Task{}, Findings: []Finding{},
+	}
+	top := scope{report: report, job: job, outage: outage}
 	top.checkMeta(job.spec.Meta)
+	top.checkPeriodic()
 	for _, group := range job.spec.TaskGroups {
 		inGroup := top
 		inGroup.group = group
 		inGroup.checkMeta(group.Meta)
 		inGroup.checkDisconnect()
+		inGroup.checkVolumes()
+		inGroup.checkServices(group.Services)
 		for _, task := range group.Tasks {
 			inTask := inGroup
 			inTask.task = task
@@ -38,6 +45,7 @@ func Check(job *Job) *Report {
 type scope struct {
 	report *Report
 	job    *Job
+	outage time.Duration
 	group  *api.TaskGroup // nil for the job
 	task   *api.Task      // nil for the job or a group
 }
@@ -55,37 +63,12 @@ func (s scope) add(code Code, severity Severity, message, fix string) {
 	}
 }
 
-func (s scope) checkDisconnect() {
-	const fix = `disconnect { lost_after = "72h", replace = false }`
-	disconnect := cmp.Or(s.group.Disconnect, &api.DisconnectStrategy{})
-	lostAfter, stopAfter := value(disconnect.LostAfter), value(disconnect.StopOnClientAfter)
-	//nolint:staticcheck // Old job files still have these, and need telling.
-	oldLostAfter, oldStopAfter := value(s.group.MaxClientDisconnect), value(s.group.StopAfterClientDisconnect)
-
-	switch {
-	case stopAfter > 0:
-		s.add(StopOnClientAfter, Risk,
-			fmt.Sprintf("The node stops the group %s after it loses the servers, whatever is cached.", plaintext.Duration(stopAfter)),
-			"Unless that is the intent, replace stop_on_client_after with lost_after.")
-	case lostAfter > 0:
-		if value(disconnect.Replace) && !s.jobIs(api.JobTypeSystem, api.JobTypeSysbatch) {
-			s.add(Replaced, Note,
-				"While the node is cut off the servers start a replacement elsewhere, and at reconnect they stop one of the two.",
-				"To keep only the original, set replace = false in the disconnect block.")
-		}
-	case oldLostAfter > 0:
-		s.add(NoLostAfter, Risk,
-			"Nomad 1.10 and later ignore max_client_disconnect, so the servers stop the group when a cut-off node reconnects.",
-			fmt.Sprintf("Replace it with disconnect { lost_after = %q }.", plaintext.Duration(oldLostAfter)))
-	case oldStopAfter > 0:
-		s.add(NoLostAfter, Risk,
-			fmt.Sprintf("With stop_after_client_disconnect, Nomad 1.9 stops the group %s after the node loses the servers. "+
-				"Later versions ignore it, and stop the group at reconnect.", plaintext.Duration(oldStopAfter)),
-			"Replace it with "+fix+".")
-	default:
-		s.add(NoLostAfter, Risk,
-			"The servers mark the group lost when its node misses heartbeats, and stop it as soon as the node reconnects.",
-			"Add "+fix+" to the group, with a time beyond your longest outage.")
+func (s scope) checkPeriodic() {
+	if periodic := s.job.spec.Periodic; periodic != nil && value(periodic.Enabled) {
+		s.add(Periodic, Risk,
+			"The servers launch each run, so none starts on a node that is cut off.",
+			"Remove the periodic block, and let the task stay running and keep the schedule itself. "+
+				"Give the job a new ID and stop the old one, since Nomad refuses that change to a registered job.")
 	}
 }
 

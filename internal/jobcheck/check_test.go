@@ -26,20 +26,24 @@ func (f *fixture) vault(text string) {
 	f.template(text)
 }
 
+func (f *fixture) docker(image string) {
+	f.task.Driver, f.task.Config = "docker", map[string]any{"image": image}
+}
+
 func check(t *testing.T, edit func(*fixture)) *Report {
 	t.Helper()
 	f := &fixture{task: &api.Task{Name: "app"}}
 	f.group = &api.TaskGroup{
 		Name:          new("group"),
 		Tasks:         []*api.Task{f.task},
-		Disconnect:    &api.DisconnectStrategy{LostAfter: new(time.Hour), Replace: new(false)},
+		Disconnect:    &api.DisconnectStrategy{LostAfter: new(DefaultOutage), Replace: new(false)},
 		RestartPolicy: &api.RestartPolicy{Mode: new("delay")},
 	}
 	f.job = &api.Job{ID: new("web"), TaskGroups: []*api.TaskGroup{f.group}}
 	edit(f)
 	job, err := newJob(f.job, f.registered)
 	must.NoError(t, err)
-	return Check(job)
+	return Check(job, DefaultOutage)
 }
 
 func summary(report *Report) string {
@@ -107,7 +111,7 @@ func TestFindings(t *testing.T) {
 		"one request, two certificates": {func(f *fixture) {
 			f.vault(`{{ pkiCert "pki/issue/a" "common_name=a" "ttl=1h" }}`)
 			f.vault(`{{ secret "pki/issue/a" "ttl=1h" "common_name=a" }}`)
-		}, "risk pki-cert"},
+		}, "risk pki-cert, risk leased-secret"},
 		"two requests, two certificates": {func(f *fixture) {
 			f.vault(`{{ pkiCert "pki/issue/a" "common_name=a" "format=pem" }}{{ secret "pki/issue/a" "common_name=a" }}`)
 		}, "risk pki-cert"},
@@ -132,6 +136,61 @@ func TestFindings(t *testing.T) {
 			f.job.Meta = map[string]string{"holdover_stale_ok": "false", "holdover_exit_on_retry_failure": "true"}
 			f.task.Meta = map[string]string{"holdover_stale_ok": "true"}
 		}, "note exit-on-retry-failure"},
+
+		"short lost_after": {func(f *fixture) { f.group.Disconnect.LostAfter = new(71 * time.Hour) }, "risk short-lost-after"},
+		"short limit": {func(f *fixture) {
+			f.template(`{{ nomadVar "a" }}`)
+			f.task.Meta = map[string]string{"holdover_stale_limit": "1h"}
+		}, "note short-stale-limit"},
+		"short limit, to fail": {func(f *fixture) {
+			f.template(`{{ nomadVar "a" }}`)
+			f.task.Meta = map[string]string{"holdover_stale_limit": "1h", "holdover_exit_on_retry_failure": "true"}
+		}, "risk short-stale-limit, note exit-on-retry-failure"},
+
+		"long interval": {func(f *fixture) { f.group.RestartPolicy.Interval = new(24 * time.Hour) }, "risk restart-slow"},
+		"long interval, filled with attempts": {func(f *fixture) {
+			f.group.RestartPolicy.Interval, f.group.RestartPolicy.Attempts = new(2*time.Hour), new(480)
+		}, ""},
+		"check_restart of a service": {func(f *fixture) {
+			f.group.Services = []*api.Service{{Name: "a", CheckRestart: &api.CheckRestart{Limit: 3}, Checks: []api.ServiceCheck{{}, {}}}}
+		}, "risk check-restart"},
+		"check_restart off": {func(f *fixture) {
+			f.task.Services = []*api.Service{{Name: "a", Checks: []api.ServiceCheck{{CheckRestart: &api.CheckRestart{}}}}}
+		}, ""},
+
+		"untagged":          {func(f *fixture) { f.docker("redis") }, "risk image-pulled"},
+		"port, no tag":      {func(f *fixture) { f.docker("example.com:5000/redis") }, "risk image-pulled"},
+		"port and tag":      {func(f *fixture) { f.docker("example.com:5000/redis:7") }, ""},
+		"latest by digest":  {func(f *fixture) { f.docker("redis:latest@sha256:" + strings.Repeat("a", 64)) }, ""},
+		"forced":            {func(f *fixture) { f.docker("redis:7"); f.task.Config["force_pull"] = "true" }, "risk image-pulled"},
+		"not forced":        {func(f *fixture) { f.docker("redis:7"); f.task.Config["force_pull"] = false }, ""},
+		"loaded":            {func(f *fixture) { f.docker("redis"); f.task.Config["load"] = "redis.tar" }, ""},
+		"another driver":    {func(f *fixture) { f.docker("redis"); f.task.Driver = "qemu" }, ""},
+		"image of the node": {func(f *fixture) { f.docker("${meta.image}") }, ""},
+		"latest from meta": {func(f *fixture) {
+			f.docker("redis:${NOMAD_META_version}")
+			f.job.Meta = map[string]string{"version": "latest"}
+		}, "risk image-pulled"},
+		"sidecar": {func(f *fixture) {
+			f.group.Services = []*api.Service{{Connect: &api.ConsulConnect{SidecarTask: &api.SidecarTask{Config: map[string]any{"image": "envoy"}}}}}
+		}, "risk image-pulled"},
+		"host volume":   {func(f *fixture) { f.group.Volumes = map[string]*api.VolumeRequest{"a": {Type: "host"}, "b": nil} }, ""},
+		"periodic, off": {func(f *fixture) { f.job.Periodic = &api.PeriodicConfig{Enabled: new(false)} }, ""},
+
+		"lease":          {func(f *fixture) { f.vault(`{{ secret "database/creds/a" }}`) }, "risk leased-secret"},
+		"computed lease": {func(f *fixture) { f.vault(`{{ env "NOMAD_TASK_NAME" | printf "aws/sts/%s" | secret }}`) }, "risk leased-secret"},
+		"node's lease":   {func(f *fixture) { f.vault(`{{ secret (print "database/creds/" (env "NOMAD_DC")) }}`) }, "risk leased-secret"},
+		"lease in a block": {func(f *fixture) {
+			f.task.Secrets = []*api.Secret{{Name: "a", Provider: "vault", Path: "database/creds/a"}}
+		}, "risk secret-block, risk leased-secret"},
+		"no leases": {func(f *fixture) {
+			f.vault(`{{ secret "kv/creds/a" }}{{ secret "apps/data/creds/a" }}{{ secret "database/static-creds/a" }}{{ secrets "a/creds/" }}`)
+		}, ""},
+		"long certificates": {func(f *fixture) {
+			f.vault(`{{ pkiCert "pki/issue/a" "ttl=87600h" }}{{ pkiCert "pki/issue/b" (env "NOMAD_DC" | printf "common_name=%s") "ttl=30d" }}` +
+				`{{ secret "pki/issue/c" "ttl=2592000" }}`)
+		}, ""},
+		"nearly long enough": {func(f *fixture) { f.vault(`{{ pkiCert "pki/issue/a" "ttl=719h" }}`) }, "risk pki-cert"},
 
 		"source file, risks first": {func(f *fixture) {
 			f.task.Templates = []*api.Template{{SourcePath: new("local/in")}}

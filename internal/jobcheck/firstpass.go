@@ -1,6 +1,7 @@
 package jobcheck
 
 import (
+	"context"
 	"regexp"
 	"strings"
 	"time"
@@ -35,29 +36,49 @@ type firstPass struct {
 	env       map[string]string
 }
 
-// run returns what the template asks for. An error is one that Nomad would
-// meet too; when that is uncertain, the result is merely empty.
+// run returns what the template asks for, even if parts of it fail. An error is
+// one that Nomad would meet too; when that is uncertain, there is none.
 func (p firstPass) run(text, leftDelim, rightDelim string) ([]Query, error) {
 	type result struct {
 		queries []Query
 		err     error
 	}
+	ctx, cancel := context.WithTimeout(context.Background(), passLimit)
+	defer cancel()
 	done := make(chan result, 1)
 	// A running template cannot be interrupted, only abandoned.
 	go func() {
-		queries, err := p.execute(text, leftDelim, rightDelim)
+		queries, err := p.persevere(ctx, text, leftDelim, rightDelim)
 		done <- result{queries, err}
 	}()
 	select {
 	case r := <-done:
 		return r.queries, r.err
-	case <-time.After(passLimit):
+	case <-ctx.Done():
 		return nil, nil
 	}
 }
 
-func (p firstPass) execute(text, leftDelim, rightDelim string) ([]Query, error) {
-	node := standIn{env: p.env}
+// persevere runs the template again without each command that fails, since a
+// run that fails says nothing of what it asked for.
+func (p firstPass) persevere(ctx context.Context, text, leftDelim, rightDelim string) (_ []Query, certain error) {
+	node := &standIn{env: p.env}
+	queries, err := p.execute(node, text, leftDelim, rightDelim)
+	if err == nil {
+		return queries, nil
+	}
+	if !node.guessed { // otherwise our stand-in may be the cause
+		certain = err
+	}
+	for text, ok := rewrite(text, leftDelim, rightDelim, nil); ok && ctx.Err() == nil; text, ok = rewrite(text, "", "", err) {
+		if queries, err = p.execute(node, text, "", ""); err == nil {
+			break
+		}
+	}
+	return queries, certain
+}
+
+func (p firstPass) execute(node *standIn, text, leftDelim, rightDelim string) ([]Query, error) {
 	parsed, err := template.NewTemplate(&template.NewTemplateInput{
 		Contents: text, LeftDelim: leftDelim, RightDelim: rightDelim, ExtFuncMap: node.functions(),
 	})
@@ -69,9 +90,6 @@ func (p firstPass) execute(text, leftDelim, rightDelim string) ([]Query, error) 
 		Config: &config.Config{Nomad: &config.NomadConfig{Namespace: &p.namespace}},
 	})
 	if err != nil {
-		if node.guessed {
-			return nil, nil // our stand-in may be the cause
-		}
 		return nil, err
 	}
 
@@ -114,5 +132,7 @@ func (n *standIn) functions() map[string]any {
 		"writeToFile":  silent,
 		"spew_dump":    silent,
 		"spew_printf":  silent,
+		funcGuess:      guess,
+		funcNothing:    func(...any) []string { return nil },
 	}
 }

@@ -30,7 +30,7 @@ func TestJSONInEveryForm(t *testing.T) {
 		loader.API.Namespace = "edge"
 		job, err := loader.Load(t.Context(), "-")
 		must.NoError(t, err)
-		report := Check(job)
+		report := Check(job, DefaultOutage)
 		must.Eq(t, "wéb", report.JobID)
 		must.Eq(t, "edge", report.Namespace)
 		must.Eq(t, "risk no-lost-after, risk restart-runs-out", summary(report))
@@ -67,7 +67,7 @@ func TestHCLThroughTheProgram(t *testing.T) {
 		edit(&loader)
 		job, err := loader.Load(t.Context(), "testdata/web.nomad.hcl")
 		must.NoError(t, err)
-		must.SliceContains(t, queries(Check(job)), want)
+		must.SliceContains(t, queries(Check(job, DefaultOutage)), want)
 	}
 }
 

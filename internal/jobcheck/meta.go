@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/nomad-holdover/holdover/internal/plaintext"
 	"github.com/nomad-holdover/holdover/internal/policy"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
@@ -37,14 +38,27 @@ func (s scope) meta() map[string]string {
 }
 
 func (s scope) checkPolicy() {
-	switch effective, _ := assumedNode.Override(s.meta()); {
-	case !effective.StaleOK:
+	remove := func(key string) string {
+		return "Unless that is the intent, remove " + key + " from the meta of the task, its group and the job."
+	}
+	effective, _ := assumedNode.Override(s.meta())
+	if !effective.StaleOK {
 		s.add(OptedOut, Risk,
 			"The task is opted out, so nothing is cached for it. As on stock Nomad, it is killed when its templates run out of retries.",
-			"Unless that is the intent, remove "+structs.MetaStaleOK+" from meta.")
-	case effective.Exit:
+			remove(structs.MetaStaleOK))
+		return
+	}
+	severity, cost := Note, "keeps its last render but could not start again"
+	if effective.Exit {
+		severity, cost = Risk, "fails"
 		s.add(ExitOnRetryFailure, Note,
 			"Once its answers are past the stale limit the task fails, where others keep their last render.",
-			"Unless that is the intent, remove "+structs.MetaExitOnRetryFailure+" from meta.")
+			remove(structs.MetaExitOnRetryFailure))
+	}
+	if !effective.Allows(s.outage) {
+		s.add(ShortStaleLimit, severity,
+			fmt.Sprintf("Its answers are past their limit %s into an outage of %s, and the task then %s.",
+				plaintext.Duration(effective.Limit), plaintext.Duration(s.outage), cost),
+			remove(structs.MetaStaleLimit))
 	}
 }

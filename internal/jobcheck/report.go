@@ -15,10 +15,11 @@ import (
 
 // Report is the result for one job, and the JSON of `holdover job check`.
 type Report struct {
-	JobID     string
-	Namespace string
-	Tasks     []Task
-	Findings  []Finding // risks first, then in the job's order
+	JobID         string
+	Namespace     string
+	OutageSeconds int64 // the length that was judged by
+	Tasks         []Task
+	Findings      []Finding // risks first, then in the job's order
 }
 
 // Task is what one task asks of its upstreams.
@@ -83,6 +84,15 @@ const (
 	ExitOnRetryFailure   Code = "exit-on-retry-failure"
 	TemplateInvalid      Code = "template-invalid"
 	TemplateSource       Code = "template-source"
+	ShortLostAfter       Code = "short-lost-after"
+	ShortStaleLimit      Code = "short-stale-limit"
+	RestartSlow          Code = "restart-slow"
+	CheckRestart         Code = "check-restart"
+	ImagePulled          Code = "image-pulled"
+	Artifact             Code = "artifact"
+	LeasedSecret         Code = "leased-secret"
+	CSIVolume            Code = "csi-volume"
+	Periodic             Code = "periodic"
 )
 
 // Codes returns every code.
@@ -91,6 +101,7 @@ func Codes() []Code {
 		NoLostAfter, StopOnClientAfter, Replaced, RestartRunsOut, ConsulNoIdentity, ConnectNativeHost,
 		PKICert, VaultWrite, VaultNoBlock, VaultTokenRestart, AllowTokenExpiration, SecretBlock,
 		IdentityRestart, BadMeta, OptedOut, ExitOnRetryFailure, TemplateInvalid, TemplateSource,
+		ShortLostAfter, ShortStaleLimit, RestartSlow, CheckRestart, ImagePulled, Artifact, LeasedSecret, CSIVolume, Periodic,
 	}
 }
 

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/hashicorp/nomad/api"
 
@@ -32,6 +31,9 @@ func (s scope) checkTask() {
 		s.checkPolicy()
 	}
 	s.checkRestart()
+	s.checkServices(s.task.Services)
+	s.checkImage(s.task.Driver, s.task.Config, "the task's config", s.env())
+	s.checkArtifacts()
 	s.checkIdentities()
 	s.checkConnectNative()
 	s.checkVaultToken()
@@ -43,27 +45,7 @@ func (s scope) checkTask() {
 			s.checkVaultCall(call)
 		}
 	}
-}
-
-func (s scope) checkRestart() {
-	policy := s.task.RestartPolicy
-	const cost = "With the servers away nothing reschedules it, so it stays dead until they return."
-	var message string
-	switch {
-	case *policy.Attempts == 0: // Nomad then never looks at the mode.
-		message = "The task is not restarted after a crash. " + cost
-	case *policy.Mode == api.RestartPolicyModeFail:
-		message = fmt.Sprintf("The task fails for good on crash %d within %s. %s", *policy.Attempts+1, plaintext.Duration(*policy.Interval), cost)
-	default:
-		return
-	}
-
-	// Work that is meant to end may well be meant to fail.
-	severity := Risk
-	if s.jobIs(api.JobTypeBatch, api.JobTypeSysbatch) || s.task.Lifecycle != nil && !s.task.Lifecycle.Sidecar {
-		severity = Note
-	}
-	s.add(RestartRunsOut, severity, message, `Set restart { mode = "delay", attempts = 3, interval = "1m" }.`)
+	s.checkLeases(calls, queries)
 }
 
 func (s scope) checkIdentities() {
@@ -75,7 +57,7 @@ func (s scope) checkIdentities() {
 		s.add(IdentityRestart, Risk,
 			fmt.Sprintf("Identity %q (ttl %s) restarts the task when the servers return and renew it. "+
 				"If the task is already restarting then, it fails.", cmp.Or(identity.Name, "default"), plaintext.Duration(identity.TTL)),
-			`Set its change_mode to "signal" or "noop", and let the task read the identity's file again.`)
+			`Set change_mode = "noop" in that identity block, and let the task read the identity's file again.`)
 	}
 }
 
@@ -116,53 +98,10 @@ func (s scope) checkConnectNative() {
 			s.add(ConnectNativeHost, Risk,
 				"Nomad gives this Connect-native task the relay's address for Consul. "+
 					"It loses Consul during each agent restart, and for good if Holdover is removed while it runs.",
-				"Set CONSUL_HTTP_ADDR in the task's env to the Consul agent itself, or set stale_consul = false on its nodes.")
+				"Set CONSUL_HTTP_ADDR in the task's env to the Consul agent itself. "+
+					"If its nodes have stale_consul off, pass -ignore="+string(ConnectNativeHost)+".")
 		}
 	}
-}
-
-func (s scope) checkVaultToken() {
-	vault := s.task.Vault
-	switch {
-	case vault == nil:
-	case *vault.AllowTokenExpiration:
-		s.add(AllowTokenExpiration, Risk,
-			"Nomad never renews this task's Vault token, so nothing replaces it once it expires. "+
-				"When Vault returns and refuses it, the task's Vault templates run out of retries and the task fails.",
-			"Remove allow_token_expiration from the vault block.")
-	case *vault.ChangeMode == changeModeRestart:
-		s.add(VaultTokenRestart, Note,
-			"If Vault is away for longer than the token lives, the task restarts once when it returns.",
-			`If only templates use the token, set change_mode = "noop" in the vault block.`)
-	}
-}
-
-func (s scope) checkVaultCall(call templates.Found) {
-	if s.task.Vault == nil {
-		s.add(VaultNoBlock, Risk,
-			"The task queries Vault with no token of its own, so it cannot count on cached answers.",
-			"Add vault {} to the task.")
-	}
-	switch {
-	case call.Func == "pkiCert":
-		s.add(PKICert, Risk,
-			fmt.Sprintf("%s refuses a certificate past about 90%% of its life, cached or not. "+
-				"The template then waits for Vault, and an agent restart leaves the task unsupervised.", call),
-			`Give the certificate a ttl of ten times your longest outage, or issue it with secret in place of pkiCert.`)
-	case call.Write() && !issuesCertificate(call):
-		s.add(VaultWrite, Risk,
-			fmt.Sprintf("%s is a write, and of writes only certificate requests are answered from the cache. "+
-				"The template waits for Vault, and an agent restart leaves the task unsupervised.", call),
-			"Read a stored secret instead, or let the application make the call.")
-	}
-}
-
-// issuesCertificate guesses from the call what the relay learns from Vault's
-// reply. Transit and SSH have sign paths too, but take no CSR.
-func issuesCertificate(call templates.Found) bool {
-	hasCSR := slices.ContainsFunc(call.Args, func(arg string) bool { return strings.HasPrefix(arg, "csr=") })
-	path := call.String()
-	return strings.Contains(path, "/issue/") || strings.Contains(path, "/sign/") && (hasCSR || strings.Contains(path, "pki"))
 }
 
 func (s scope) checkSecretBlocks() []Query {

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/shoenig/test/must"
@@ -74,4 +76,45 @@ func TestTemplatesCannotTouchThisMachine(t *testing.T) {
 	files, err := os.ReadDir(dir)
 	must.NoError(t, err)
 	must.SliceEmpty(t, files)
+}
+
+func TestWhatCannotBeEvaluatedHidesNoQuery(t *testing.T) {
+	t.Parallel()
+	const index, computed = `env "NOMAD_ALLOC_INDEX"`, `env "NOMAD_TASK_NAME" | nomadVar`
+	for _, text := range []string{
+		`{{ INDEX | parseInt }}{{ COMPUTED }}`,
+		"{{ COMPUTED }}\n\né {{- INDEX | parseInt -}}\n{{ INDEX | parseBool }}",
+		`{{ $i := INDEX | parseInt }}{{ add $i 1 }}{{ $i.a.b }}{{ COMPUTED }}`,
+		`{{ if eq (INDEX | parseInt) 0 }}{{ COMPUTED }}{{ end }}`,
+		`{{ range $i := loop (INDEX | parseInt) }}{{ $i }}{{ else }}none{{ end }}{{ COMPUTED }}`,
+		`{{ range $k, $v := file "local/a" | parseJSON }}{{ $k }}{{ end }}{{ COMPUTED }}`,
+		`{{ with file "local/a" | parseJSON }}{{ .a.b }}{{ COMPUTED }}{{ end }}`,
+		`{{ printf "%v %d" (COMPUTED) (INDEX | parseInt) }}`,
+		`{{ add (COMPUTED | printf "%v" | len) (INDEX) }}`,
+		`{{ (file "local/a" | parseJSON).port }}{{ indent (INDEX) "a" }}{{ COMPUTED }}`,
+		`{{ define "a" }}{{ INDEX | parseInt }}{{ COMPUTED }}{{ end }}{{ template "a" }}`,
+		`{{ define "a" }}{{ INDEX | parseInt }}{{ COMPUTED }}{{ end }}{{ executeTemplate "a" }}`,
+		`{{ INDEX | parseInt | printf "shard/%d" | nomadVar }}{{ COMPUTED }}`,
+		`{{ not an action [[ INDEX | parseInt ]][[ COMPUTED ]]`,
+	} {
+		report := check(t, func(f *fixture) {
+			f.template(strings.NewReplacer("INDEX", index, "COMPUTED", computed).Replace(text))
+			if strings.Contains(text, "[[") {
+				f.task.Templates[0].LeftDelim, f.task.Templates[0].RightDelim = new("[["), new("]]")
+			}
+		})
+		must.Eq(t, "", summary(report), must.Sprint(text))
+		resolved := slices.DeleteFunc(report.Tasks[0].Queries, func(q Query) bool { return !q.Resolved })
+		must.Len(t, 1, resolved, must.Sprint(text))
+		must.Eq(t, "nomad.var.block(app@default.global)", resolved[0].Query)
+	}
+}
+
+func TestAnErrorHidesNoQuery(t *testing.T) {
+	t.Parallel()
+	report := check(t, func(f *fixture) {
+		f.vault(`{{ "x" | parseInt }}{{ $p := "db/creds/a" }}{{ secret $p }}{{ nomadVar "a" }}`)
+	})
+	must.Eq(t, "risk template-invalid, risk leased-secret", summary(report))
+	must.Eq(t, []string{`secret $p`, `nomadVar "a"`, `vault.read(db/creds/a)`}, queries(report))
 }

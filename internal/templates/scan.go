@@ -85,6 +85,18 @@ func (c Found) Write() bool {
 	return c.Func == "pkiCert" || c.Func == "secret" && max(len(c.Args), len(c.written)) > 1
 }
 
+// Sends reports whether a Vault write has a literal key=value argument, in any
+// position, and returns the value. Like Args, that can be secret.
+func (c Found) Sends(key string) (value string, ok bool) {
+	for _, arg := range slices.Backward(c.written) { // the last one wins
+		text, _ := strconv.Unquote(arg)
+		if name, value, found := strings.Cut(text, "="); found && strings.TrimSpace(name) == key {
+			return strings.TrimSpace(value), true
+		}
+	}
+	return "", false
+}
+
 // Scan returns every query in a template, in all branches and defined
 // templates, in the order written and without duplicates. Empty delimiters
 // mean the usual ones. The error is a syntax error; unknown functions are not

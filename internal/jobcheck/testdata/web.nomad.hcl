@@ -7,7 +7,7 @@ job "web" {
     task "app" {
       driver = "docker"
       config {
-        image = "example/web"
+        image = "example/web:1.4"
       }
 
       vault {}
