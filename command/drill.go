@@ -22,6 +22,7 @@ type drillCommand struct {
 	remote
 	length, wait time.Duration
 	yes, end     bool
+	restart      bool
 
 	interrupts chan os.Signal // nil: the process's own
 }
@@ -40,13 +41,17 @@ func (*drillCommand) Help() string {
   The agent ends the cut by itself, even if this command is killed. Ctrl-C ends
   it early; a second Ctrl-C stops waiting for the recovery.
 
-  Exits 2 if a task was harmed. Otherwise exits 0 if the drill ran to its end
-  and the node recovered, and 1 if not.
+  Exits 2 if a task was harmed, or could not start after a power cut. Otherwise
+  exits 0 if the drill ran to its end and the node recovered, and 1 if not.
 
 Options:
 
   -for=<duration>
     How long to cut, from 1s to 1h. The default is 2m.
+
+  -restart
+    Also kill Nomad and restart the agent within the cut, which must last 15s or
+    more. Tasks keep running. Reports which could not start after a power cut.
 
   -wait=<duration>
     How long to wait for the recovery. The default is 3m.
@@ -64,6 +69,7 @@ func (c *drillCommand) flags() *flag.FlagSet {
 	flags.Func("for", "", durationInto(&c.length))
 	flags.Func("wait", "", durationInto(&c.wait))
 	flags.BoolVar(&c.yes, "yes", false, "")
+	flags.BoolVar(&c.restart, "restart", false, "")
 	flags.BoolVar(&c.end, "end", false, "")
 	c.length, c.wait = 2*time.Minute, 3*time.Minute
 	return flags
@@ -111,7 +117,7 @@ func (c *drillCommand) Run(args []string) int {
 		signal.Notify(c.interrupts, os.Interrupt, syscall.SIGTERM)
 		defer signal.Stop(c.interrupts)
 	}
-	if _, err := c.cut(target, c.length); err != nil {
+	if err := c.begin(target); err != nil {
 		return c.fail(err)
 	}
 	record := newDrillRecord(target, before)
@@ -120,11 +126,18 @@ func (c *drillCommand) Run(args []string) int {
 		record.noteFailures(outages)
 	}
 
+	if findings, err := c.client.DrillFindings(context.Background()); err == nil {
+		record.noteFinished(findings)
+	}
+	if c.restart && !record.restarted && unfinished == nil {
+		unfinished = errNotRestored
+	}
+
 	report, code := record.report(), exitOK
 	if unfinished != nil {
 		code = c.fail(unfinished)
 	}
-	if report.Harmed > 0 {
+	if report.Harmed > 0 || report.CannotStart > 0 {
 		code = exitAttention
 	}
 	return c.show(report, code, func() { c.printReport(report) })
@@ -140,6 +153,12 @@ func (c *drillCommand) parseTarget(args []string) (drillTarget, error) {
 		return drillTarget{}, usageError(flags, "give one upstream: nomad, consul, vault or all")
 	}
 	if err := api.CheckDrillLength(c.length); err != nil {
+		return drillTarget{}, usageError(flags, "-for: %v", err)
+	}
+	if c.restart && c.end {
+		return drillTarget{}, usageError(flags, "give -restart or -end, not both")
+	}
+	if err := api.CheckRestartLength(c.length); c.restart && err != nil {
 		return drillTarget{}, usageError(flags, "-for: %v", err)
 	}
 	if args[0] == "all" {
@@ -210,6 +229,9 @@ func (c *drillCommand) printReport(report drillReport) {
 			report.Harmed, countOf(len(report.Tasks), "task"))})
 	} else {
 		out.line(styled{green, "No task was harmed"})
+	}
+	if report.Restarted {
+		c.printPowerCut(report)
 	}
 }
 

@@ -1,7 +1,6 @@
 package command
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"strings"
@@ -31,6 +30,9 @@ func (c *drillCommand) follow(record *drillRecord) error {
 	cutEnds := start.Add(c.length)
 	progress := drillProgress{out: c.narration(), start: start}
 	progress.announce(fmt.Sprintf("Cutting %s for %s; Ctrl-C ends the drill early", record.target, formatDuration(c.length)))
+	if c.restart {
+		progress.announce("Restarting the agent")
+	}
 
 	poll := time.NewTicker(drillPoll)
 	defer poll.Stop()
@@ -44,7 +46,7 @@ func (c *drillCommand) follow(record *drillRecord) error {
 				return errors.New(`stopped watching the recovery; "holdover status" shows how it goes on`)
 			}
 			record.interrupted = true
-			if _, err := c.cut(record.target, 0); err != nil {
+			if err := c.endEarly(record.target); err != nil {
 				return fmt.Errorf("the cut lasts until %s, since it could not be ended: %w", formatTime(cutEnds), err)
 			}
 			cutEnds, cutShort = time.Now(), errors.New("the drill was ended early")
@@ -52,11 +54,14 @@ func (c *drillCommand) follow(record *drillRecord) error {
 		}
 
 		// An agent that is away may be restarting, which is fair in a drill.
-		status, err := c.client.Status(context.Background())
+		restarted := record.restarted
+		status, err := c.poll(record)
+		if record.restarted != restarted {
+			progress.announce("Nomad has restarted within the cut")
+		}
 		if err != nil {
 			progress.update("the agent does not answer")
 		} else {
-			record.observe(status)
 			progress.update(describeDrill(record.target, status))
 		}
 

@@ -4,20 +4,26 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/nomad-holdover/holdover/internal/api"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
 const runStateDead = "dead"
 
-// outcomeWaited is a drill's outcome for a task whose first render was held.
-const outcomeWaited structs.Outcome = "waited"
+// The outcomes that only a drill has.
+const (
+	outcomeWaited   structs.Outcome = "waited"   // its first render was held
+	outcomeFinished structs.Outcome = "finished" // it came to its end by itself, and well
+)
 
 // drillReport is the JSON of the drill command.
 type drillReport struct {
 	Upstream    string
 	Interrupted bool
 	Recovered   bool
+	Restarted   bool // Nomad restored its tasks within the cut
 	Harmed      int
+	CannotStart int
 	Tasks       []drillTask
 }
 
@@ -29,6 +35,8 @@ type drillTask struct {
 	Restarts uint64 // during the drill
 	Outcome  structs.Outcome
 	Harmed   bool
+	// CannotStart says why it could not start after a power cut.
+	CannotStart string `json:",omitempty"`
 }
 
 // drillRecord gathers what successive statuses show of a drill.
@@ -38,15 +46,16 @@ type drillRecord struct {
 	alreadyDown map[drillTarget]bool
 	tasks       map[taskKey]*watchedTask
 
-	recovered, interrupted bool
+	recovered, interrupted, restarted bool
 }
 
 type taskKey struct{ allocID, task string }
 
 type watchedTask struct {
-	first, last structs.Task
-	worst       structs.State
-	gone        bool
+	first, last    structs.Task
+	worst          structs.State
+	gone, finished bool
+	cannotStart    string
 }
 
 func newDrillRecord(target drillTarget, before structs.Status) *drillRecord {
@@ -96,8 +105,18 @@ func (r *drillRecord) noteFailures(outages []structs.Outage) {
 	}
 }
 
+// noteFinished tells the tasks that finished from those that were stopped, which
+// look the same in the status.
+func (r *drillRecord) noteFinished(findings api.DrillFindings) {
+	for _, found := range findings.Tasks {
+		if watched := r.tasks[taskKey{found.AllocID, found.Task}]; watched != nil && found.Finished {
+			watched.finished = true
+		}
+	}
+}
+
 func (r *drillRecord) report() drillReport {
-	report := drillReport{Upstream: r.target.String(), Interrupted: r.interrupted, Recovered: r.recovered}
+	report := drillReport{Upstream: r.target.String(), Interrupted: r.interrupted, Recovered: r.recovered, Restarted: r.restarted}
 	for _, watched := range r.tasks {
 		if watched.first.RunState == runStateDead && watched.last.RunState == runStateDead {
 			continue // such as a prestart task, long done
@@ -105,6 +124,12 @@ func (r *drillRecord) report() drillReport {
 		task := watched.judge()
 		if task.Harmed {
 			report.Harmed++
+		}
+		if r.restarted && task.Outcome == structs.OutcomeFailed {
+			task.CannotStart = cmp.Or(task.CannotStart, "it failed in the drill")
+		}
+		if task.CannotStart != "" {
+			report.CannotStart++
 		}
 		report.Tasks = append(report.Tasks, task)
 	}
@@ -119,11 +144,15 @@ func (r *drillRecord) report() drillReport {
 func (w *watchedTask) judge() drillTask {
 	t := drillTask{AllocID: w.last.AllocID, JobID: w.last.JobID, Task: w.last.Task, Worst: w.worst}
 	t.Restarts = w.last.Restarts - min(w.first.Restarts, w.last.Restarts)
+	if !w.finished {
+		t.CannotStart = w.cannotStart
+	}
 	switch {
 	case w.last.Failed:
 		t.Outcome, t.Harmed = structs.OutcomeFailed, true
+	case w.finished:
+		t.Outcome = outcomeFinished
 	case w.gone || w.last.RunState == runStateDead:
-		// Status cannot tell a task that finished from one that was stopped.
 		t.Outcome, t.Harmed = structs.OutcomeStopped, true
 	case t.Restarts > 0:
 		t.Outcome, t.Harmed = structs.OutcomeRestarted, true

@@ -180,6 +180,8 @@ func TestABadDrillCutsNothing(t *testing.T) {
 		"not relay vault:pki":    {"vault:pki"},
 		"not 0s":                 {"vault", "-for=0"},
 		"from 1s to 1h":          {"vault", "-for=2h"},
+		"at least 15s":           {"vault", "-for=14s", "-restart"},
+		"not both":               {"vault", "-end", "-restart"},
 		"such as 90s":            {"vault", "-for=5"},
 	} {
 		node := newFakeNode()

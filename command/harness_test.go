@@ -33,6 +33,8 @@ type fakeNode struct {
 	outages []structs.Outage
 	// script edits each status after a drill has begun, given the time since.
 	script func(*structs.Status, time.Duration)
+	// findings gives the drill's, given the same.
+	findings func(time.Duration) api.DrillFindings
 
 	mu               sync.Mutex
 	purged           []string
@@ -121,6 +123,19 @@ func (n *fakeNode) Drill(kind structs.Kind, name string, d time.Duration) error 
 	}
 	n.drills, n.target, n.cutTill = append(n.drills, d), drillTarget{kind, name}, time.Now().Add(d)
 	return nil
+}
+
+func (n *fakeNode) DrillWithRestart(_ context.Context, kind structs.Kind, name string, d time.Duration) error {
+	return n.Drill(kind, name, d)
+}
+
+func (n *fakeNode) DrillFindings() (findings api.DrillFindings) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.findings != nil {
+		findings = n.findings(time.Since(n.cutFrom))
+	}
+	return findings
 }
 
 // listen serves the node on a real socket, and returns its data directory.

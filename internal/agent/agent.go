@@ -5,6 +5,7 @@ package agent
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/signal"
@@ -37,21 +38,15 @@ type Options struct {
 // means that Nomad was not started.
 func Run(opts Options) (exitCode int, err error) {
 	child.IgnoreEarlyReload()
-	nomad, err := child.Find(cmp.Or(opts.NomadBin, "nomad"))
+	cuts := takeCuts()
+	nomad, config, err := load(opts)
 	if err != nil {
 		return 1, err
 	}
-	config, err := nomadconfig.Load(opts.Args, os.Environ())
-	if err != nil {
-		return 1, err
-	}
-	if on := config.Settings.StaleOK; on != nil && !*on {
+	if turnedOff(config) {
 		return 1, child.Exec(nomad, append([]string{"agent"}, config.ExecArgs()...), os.Environ())
 	}
-	if err := (&discovery.Finder{Join: config.Join}).Check(); err != nil {
-		return 1, err
-	}
-	if err := config.Validate(context.Background(), nomad); err != nil {
+	if err := validate(config, nomad); err != nil {
 		return 1, err
 	}
 
@@ -66,7 +61,13 @@ func Run(opts Options) (exitCode int, err error) {
 		return 1, err
 	}
 	// The relays stay open until Nomad has gone: it drains through them.
-	defer n.close()
+	defer func() {
+		if n.close(); errors.Is(err, child.ErrKilled) {
+			err = n.startAgain()
+		}
+	}()
+	n.restart = &restart{opts: opts, due: make(chan struct{})}
+	n.resumeDrill(cuts)
 	if err := n.serveOperators(opts.MetricsAddress); err != nil {
 		return 1, err
 	}
@@ -96,7 +97,26 @@ func Run(opts Options) (exitCode int, err error) {
 		Log:        log,
 		Reload:     func() error { return n.reload(opts.Args, nomad) },
 		Stopping:   func() { time.AfterFunc(shutdownLead, stop) },
+		Kill:       n.restart.due,
 	}.Run()
+}
+
+func load(opts Options) (nomad string, config *nomadconfig.Config, err error) {
+	if nomad, err = child.Find(cmp.Or(opts.NomadBin, "nomad")); err == nil {
+		config, err = nomadconfig.Load(opts.Args, os.Environ())
+	}
+	return nomad, config, err
+}
+
+func turnedOff(config *nomadconfig.Config) bool {
+	return config.Settings.StaleOK != nil && !*config.Settings.StaleOK
+}
+
+func validate(config *nomadconfig.Config, nomad string) error {
+	if err := (&discovery.Finder{Join: config.Join}).Check(); err != nil {
+		return err
+	}
+	return config.Validate(context.Background(), nomad)
 }
 
 // tuneRuntime suits Go to a small guest on someone else's machine. A request is

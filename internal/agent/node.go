@@ -36,6 +36,7 @@ type node struct {
 	log      hclog.Logger
 	stopping context.Context
 	disk     *disk
+	restart  *restart
 
 	clock     *clock.Clock
 	cache     *servicecache.Cache

@@ -69,7 +69,7 @@ func (n *node) reload(args []string, nomad string) error {
 	if err != nil {
 		return err
 	}
-	if on := config.Settings.StaleOK; on != nil && !*on {
+	if turnedOff(config) {
 		return errors.New("stale_ok = false takes a restart of the agent")
 	}
 	if err := config.Validate(context.Background(), nomad); err != nil {

@@ -29,6 +29,10 @@ type Node interface {
 	// Drill cuts upstreams for d, or with zero ends the cut. An empty kind
 	// means every upstream, and an empty name every cluster of the kind.
 	Drill(kind structs.Kind, name string, d time.Duration) error
+	// DrillWithRestart is Drill, and restarts the agent within the cut, once ctx
+	// has ended. It cuts nothing if the agent would not start again.
+	DrillWithRestart(ctx context.Context, kind structs.Kind, name string, d time.Duration) error
+	DrillFindings() DrillFindings
 	// Revive has the failed allocation with this full ID started again, or says why not.
 	Revive(allocID string) error
 	// Issue makes a local token, and Tokens returns the journal of those, oldest first.

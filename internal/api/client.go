@@ -90,14 +90,19 @@ func (c *Client) Tokens(ctx context.Context) ([]structs.LocalToken, error) {
 
 // Drill is [Node.Drill]. It returns the state of the node just afterwards.
 func (c *Client) Drill(ctx context.Context, kind structs.Kind, name string, d time.Duration) (structs.Status, error) {
-	path := "/v1/drill/" + url.PathEscape(cmp.Or(string(kind), allKinds))
-	if name != "" {
-		path += "/" + url.PathEscape(name)
-	}
+	path := drillPath(kind, name)
 	if d == 0 {
 		return call[structs.Status](ctx, c, callTimeout, http.MethodDelete, path, nil)
 	}
 	return call[structs.Status](ctx, c, callTimeout, http.MethodPut, path, lengthRequest{d.Seconds()})
+}
+
+func drillPath(kind structs.Kind, name string) string {
+	path := "/v1/drill/" + url.PathEscape(cmp.Or(string(kind), allKinds))
+	if name != "" {
+		path += "/" + url.PathEscape(name)
+	}
+	return path
 }
 
 func call[T any](ctx context.Context, c *Client, timeout time.Duration, method, path string, body any) (T, error) {

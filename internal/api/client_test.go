@@ -46,8 +46,10 @@ func TestOrdersReachTheNode(t *testing.T) {
 	must.NoError(t, err)
 	_, err = client.Drill(ctx, "", "", 0)
 	must.NoError(t, err)
+	_, err = client.DrillWithRestart(ctx, structs.KindNomad, "", time.Minute)
+	must.NoError(t, err)
 
-	must.Eq(t, []string{`purge "cd33"`, `purge ""`, `drill "vault" "eu/west" 1.5s`, `drill "" "" 0s`}, node.noted())
+	must.Eq(t, []string{`purge "cd33"`, `purge ""`, `drill "vault" "eu/west" 1.5s`, `drill "" "" 0s`, `drill and restart "nomad" "" 1m0s`}, node.noted())
 }
 
 func TestRefusalsKeepTheirCandidates(t *testing.T) {

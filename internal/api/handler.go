@@ -30,6 +30,7 @@ func Handler(node Node) http.Handler {
 		mux.Handle("PUT "+path, route(s.startDrill))
 		mux.Handle("DELETE "+path, route(s.endDrill))
 	}
+	mux.Handle("GET /v1/drill", route(s.drillFindings))
 	mux.Handle("/", route(unknownRoute))
 	return http.MaxBytesHandler(mux, maxRequestBytes)
 }
@@ -182,6 +183,10 @@ func decodeLength(r *http.Request, least, most time.Duration) (time.Duration, *E
 	if refusal := decode(r, &request); refusal != nil {
 		return 0, refusal
 	}
+	return request.within(least, most)
+}
+
+func (request lengthRequest) within(least, most time.Duration) (time.Duration, *Error) {
 	// Compared as seconds, since a huge number would overflow a Duration.
 	if request.Seconds < least.Seconds() || request.Seconds > most.Seconds() {
 		return 0, refuse(codeBadRequest, `"Seconds" must be from %v to %v`, least.Seconds(), most.Seconds())
@@ -190,18 +195,26 @@ func decodeLength(r *http.Request, least, most time.Duration) (time.Duration, *E
 }
 
 func (s server) startDrill(r *http.Request) (structs.Status, *Error) {
-	d, refusal := decodeLength(r, minDrill, maxDrill)
+	var request drillRequest
+	if refusal := decode(r, &request); refusal != nil {
+		return structs.Status{}, refusal
+	}
+	least := minDrill
+	if request.Restart {
+		least = minRestartDrill
+	}
+	d, refusal := request.within(least, maxDrill)
 	if refusal != nil {
 		return structs.Status{}, refusal
 	}
-	return s.drill(r, d)
+	return s.drill(r, d, request.Restart)
 }
 
 func (s server) endDrill(r *http.Request) (structs.Status, *Error) {
-	return s.drill(r, 0)
+	return s.drill(r, 0, false)
 }
 
-func (s server) drill(r *http.Request, d time.Duration) (structs.Status, *Error) {
+func (s server) drill(r *http.Request, d time.Duration, restart bool) (structs.Status, *Error) {
 	kind, name := structs.Kind(r.PathValue("kind")), r.PathValue("name")
 	switch kind {
 	case structs.KindNomad, structs.KindConsul, structs.KindVault:
@@ -213,7 +226,13 @@ func (s server) drill(r *http.Request, d time.Duration) (structs.Status, *Error)
 	default:
 		return structs.Status{}, refuse(codeBadRequest, "unknown upstream %q; use nomad, consul, vault or all", kind)
 	}
-	if err := s.node.Drill(kind, name, d); err != nil {
+	var err error
+	if restart {
+		err = s.node.DrillWithRestart(r.Context(), kind, name, d)
+	} else {
+		err = s.node.Drill(kind, name, d)
+	}
+	if err != nil {
 		return structs.Status{}, refuse(codeDrillRefused, "%v", err)
 	}
 	return s.status(r)

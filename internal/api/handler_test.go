@@ -10,7 +10,7 @@ import (
 )
 
 func TestListsAreNeverNull(t *testing.T) {
-	for _, path := range []string{"/v1/status", "/v1/history", "/v1/allocations", "/v1/allocations?prefix=ff", "/v1/allocation/cd"} {
+	for _, path := range []string{"/v1/status", "/v1/history", "/v1/drill", "/v1/allocations", "/v1/allocations?prefix=ff", "/v1/allocation/cd"} {
 		response := request(new(fakeNode), http.MethodGet, path, "")
 		must.Eq(t, http.StatusOK, response.Code)
 		must.StrContains(t, response.Body.String(), "[]")
@@ -39,6 +39,7 @@ func TestRefusalsAreTypedAndChangeNothing(t *testing.T) {
 		{"PUT", "/v1/drill/vault", `{"Seconds": 0.5}`, 400, "bad_request", 0},
 		{"PUT", "/v1/drill/vault", `{"Seconds": 3601}`, 400, "bad_request", 0},
 		{"PUT", "/v1/drill/vault", `{"Seconds": 1e300}`, 400, "bad_request", 0},
+		{"PUT", "/v1/drill/vault", `{"Seconds": 14, "Restart": true}`, 400, "bad_request", 0},
 		{"PUT", "/v1/drill/etcd", `{"Seconds": 5}`, 400, "bad_request", 0},
 		{"PUT", "/v1/drill/all/pki", `{"Seconds": 5}`, 400, "bad_request", 0},
 		{"PUT", "/v1/drill/vault/missing", `{"Seconds": 5}`, 409, "drill_refused", 0},

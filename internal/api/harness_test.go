@@ -48,6 +48,13 @@ func (n *fakeNode) Drill(kind structs.Kind, name string, d time.Duration) error 
 	return nil
 }
 
+func (n *fakeNode) DrillWithRestart(_ context.Context, kind structs.Kind, name string, d time.Duration) error {
+	n.note("drill and restart %q %q %s", kind, name, d)
+	return nil
+}
+
+func (*fakeNode) DrillFindings() DrillFindings { return DrillFindings{} }
+
 func (n *fakeNode) Revive(allocID string) error {
 	if allocID == "cd33" {
 		return errors.New("it has not failed")

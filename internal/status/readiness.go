@@ -24,30 +24,31 @@ func (r *Reader) WarnOfGaps(tasks []Task) {
 		if t == nil || !t.Policy.StaleOK || !t.Started || t.Dead() {
 			continue
 		}
-		if gaps := r.uncached(ownerOf(*out), t, shared); len(gaps) > 0 {
+		if gaps := r.uncached(ownerOf(*out), t, shared, func(structs.Kind) bool { return true }); len(gaps) > 0 {
 			out.warn(notCached, strings.Join(gaps, ", "))
 		}
 		r.warnOfDocker(out, r.Workloads(out.AllocID))
 	}
 }
 
-func (r *Reader) uncached(owner servicecache.Owner, t *allocrunner.Task, shared []servicecache.Label) (gaps []string) {
+// uncached returns what a task would lack, of the kinds of upstream that are away.
+func (r *Reader) uncached(owner servicecache.Owner, t *allocrunner.Task, shared []servicecache.Label, away func(structs.Kind) bool) (gaps []string) {
 	cached := r.labels(owner)
 	if t.Shares() && (t.Templates.Opaque || t.Templates.Asks(structs.KindConsul)) {
 		cached = append(cached, shared...)
 	}
 	for _, call := range r.Workloads(owner.AllocID).Task(t.Name).Templates.Lacking(cached) {
 		relayed := slices.ContainsFunc(r.Monitors, func(m *upstream.Monitor) bool { return m.Kind == call.Kind })
-		if relayed && (call.Kind != structs.KindConsul || !t.Shares() || r.Node.StaleOK) {
+		if relayed && away(call.Kind) && (call.Kind != structs.KindConsul || !t.Shares() || r.Node.StaleOK) {
 			gaps = append(gaps, call.Text)
 		}
 	}
-	if t.Vault != nil && r.Keepers[t.Vault.Cluster] != nil {
+	if t.Vault != nil && r.Keepers[t.Vault.Cluster] != nil && away(structs.KindVault) {
 		if token, kept := r.Keepers[t.Vault.Cluster].Token(owner); !kept || token.Purged {
 			gaps = append(gaps, "its Vault token")
 		}
 	}
-	if !r.Signed(owner.AllocID) {
+	if !r.Signed(owner.AllocID) && away(structs.KindNomad) {
 		gaps = append(gaps, "its identities")
 	}
 	return gaps
@@ -67,9 +68,18 @@ func (r *Reader) warnOfDocker(out *Task, w workload.Workload) {
 	case !r.KeepsImages:
 		out.warn(imageCollected)
 	}
-	if cni, err := version.NewSemver(r.Attribute("plugins.cni.version.bridge")); w.Bridge && err == nil && cni.LessThan(repairingCNI) {
+	if cni := r.oldCNI(w, task); cni != nil {
 		out.warn(cniTooOld, cni)
 	}
+}
+
+// oldCNI returns the plugins' version, if it leaves the task with no network after a reboot.
+func (r *Reader) oldCNI(w workload.Workload, task workload.Task) *version.Version {
+	cni, err := version.NewSemver(r.Attribute("plugins.cni.version.bridge"))
+	if task.Driver != workload.Docker || !w.Bridge || err != nil || !cni.LessThan(repairingCNI) {
+		return nil
+	}
+	return cni
 }
 
 func (r *Reader) labels(owner servicecache.Owner) (labels []servicecache.Label) {

@@ -18,6 +18,10 @@ type Workload struct {
 	Tasks []Task
 	// Bridge is set if the group has a network namespace that CNI sets up.
 	Bridge bool
+	// CSI is set if it has a CSI volume, which Nomad claims again after a reboot.
+	CSI bool
+	// System is set for a system job, which starts without waiting for the servers.
+	System bool
 	// Attributes are the upstreams whose node attributes a system job is bound
 	// to. The servers check those again when the node reconnects.
 	Attributes []structs.Kind

@@ -45,7 +45,12 @@ func playHoldover() int {
 		_ = syscall.Kill(os.Getpid(), syscall.SIGHUP)
 		earlyReload <- <-earlyReload // wait until it has been delivered
 	}
+	var kill chan struct{}
+	if os.Getenv("KILL_AT_RELOAD") != "" {
+		kill = make(chan struct{})
+	}
 	code, err := Process{
+		Kill:       kill,
 		Path:       os.Args[0],
 		Args:       []string{"as-nomad"},
 		RuntimeDir: os.Getenv("RUNTIME_DIR"),
@@ -53,6 +58,10 @@ func playHoldover() int {
 		Stopping:   func() { fmt.Println("holdover stopping") },
 		Reload: func() error {
 			fmt.Println("holdover reload")
+			if kill != nil {
+				close(kill)
+				return errors.New("no reload")
+			}
 			if os.Getenv("BAD_RELOAD") != "" {
 				return errors.New("bad file")
 			}

@@ -4,6 +4,7 @@
 package child
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -31,7 +32,14 @@ type Process struct {
 	// Stopping, if set, is called once, right after the first SIGINT or SIGTERM
 	// was forwarded. Further signals wait for it, as they do for Reload.
 	Stopping func()
+
+	// Kill, once closed, has Nomad killed, unless it is stopping already. A signal
+	// that it can catch might have it drain the node.
+	Kill <-chan struct{}
 }
+
+// ErrKilled is Run's error after Kill, unless a signal asked us to stop too.
+var ErrKilled = errors.New("nomad was killed on request")
 
 // Run starts Nomad and returns its exit code, or 128+n if signal n killed it.
 // It sets no deadline, since a drain on shutdown may take hours. The error is
@@ -72,6 +80,7 @@ func (p Process) Run() (exitCode int, err error) {
 	ready := notify.relay(cmd.Process.Pid)
 
 	f := forwarder{Process: p, nomad: cmd.Process, ready: ready, reloadDue: takeEarlyReload()}
+	kill, killed := p.Kill, false
 	for {
 		select {
 		case sig := <-signals:
@@ -79,7 +88,21 @@ func (p Process) Run() (exitCode int, err error) {
 		case <-ready:
 			ready = nil
 			f.becameReady()
+		case <-kill:
+			if kill, killed = nil, !f.stopping; killed {
+				f.send(syscall.SIGKILL)
+			}
 		case err := <-exited:
+			if killed {
+				// From here on a signal ends this process, and so is not lost.
+				for release(); len(signals) > 0; {
+					f.handle(<-signals)
+				}
+				if f.stopping {
+					return 0, nil
+				}
+				return 1, ErrKilled
+			}
 			if cmd.ProcessState == nil {
 				return 1, fmt.Errorf("waiting for Nomad: %w", err)
 			}

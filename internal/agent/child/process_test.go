@@ -151,3 +151,12 @@ func TestStartFailure(t *testing.T) {
 	must.Eq(t, 1, code)
 	must.ErrorContains(t, err, "-nomad-bin")
 }
+
+func TestKillGivesNomadNoChanceToDrain(t *testing.T) {
+	t.Parallel()
+	n := startReadyNode(t, "KILL_AT_RELOAD=1")
+	n.signal(syscall.SIGHUP)
+	rest := n.rest()
+	must.StrContains(t, rest, ErrKilled.Error())
+	must.StrNotContains(t, rest, "nomad got")
+}

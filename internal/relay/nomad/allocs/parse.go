@@ -136,6 +136,10 @@ func readWorkload(alloc rpcwire.Value) (w workload.Workload) {
 	disk := group.Get("EphemeralDisk")
 	w.Sticky, w.Reschedule = disk.Get("Sticky").Bool() || disk.Get("Migrate").Bool(), readReschedule(alloc, group)
 	w.Identified = alloc.Get(identities) != nil
+	for _, volume := range group.Get("Volumes").Fields() {
+		w.CSI = w.CSI || volume.Get("Type").Text() == "csi"
+	}
+	w.System = alloc.Get("Job", "Type").Text() == "system"
 	if strings.HasPrefix(alloc.Get("Job", "Type").Text(), "sys") {
 		w.Attributes = boundAttributes(slices.AppendSeq([]rpcwire.Value{alloc.Get("Job"), group}, group.Get("Tasks").Items()))
 	}
