@@ -55,6 +55,7 @@ type watchedTask struct {
 	first, last    structs.Task
 	worst          structs.State
 	gone, finished bool
+	failed         bool // at some point, even if it was revived since
 	cannotStart    string
 }
 
@@ -84,6 +85,7 @@ func (r *drillRecord) observe(status structs.Status) {
 			r.tasks[key] = watched
 		}
 		watched.last, watched.gone = t, false
+		watched.failed = watched.failed || t.Failed && !watched.first.Failed
 		if stateRank[t.State] > stateRank[watched.worst] {
 			watched.worst = t.State
 		}
@@ -148,7 +150,7 @@ func (w *watchedTask) judge() drillTask {
 		t.CannotStart = w.cannotStart
 	}
 	switch {
-	case w.last.Failed:
+	case w.failed || w.last.Failed:
 		t.Outcome, t.Harmed = structs.OutcomeFailed, true
 	case w.finished:
 		t.Outcome = outcomeFinished

@@ -48,10 +48,13 @@ func TestADrillJudgesEachTask(t *testing.T) {
 	}{
 		"restarts after the recovery": {script: web(65, func(t *structs.Task) { t.Restarts++ }), outcome: "restarted", harmed: true},
 		"fails":                       {script: web(5, func(t *structs.Task) { t.Failed, t.RunState = true, "dead" }), outcome: "failed", harmed: true},
-		"vanishes":                    {script: func(s *structs.Status, _ time.Duration) { s.Tasks = s.Tasks[:1] }, outcome: "stopped", harmed: true},
-		"blocks":                      {script: blockWhileCut, outcome: "survived", harmed: true},
-		"was blocked already":         {before: func(t *structs.Task) { t.State = structs.StateBlocked }, outcome: "survived"},
-		"has never started":           {before: func(t *structs.Task) { t.Started = false }, script: blockWhileCut, outcome: "waited"},
+		"fails and is revived": {script: func(s *structs.Status, since time.Duration) {
+			s.Tasks[1].Failed = since > 5*time.Second && since < 10*time.Second
+		}, outcome: "failed", harmed: true},
+		"vanishes":            {script: func(s *structs.Status, _ time.Duration) { s.Tasks = s.Tasks[:1] }, outcome: "stopped", harmed: true},
+		"blocks":              {script: blockWhileCut, outcome: "survived", harmed: true},
+		"was blocked already": {before: func(t *structs.Task) { t.State = structs.StateBlocked }, outcome: "survived"},
+		"has never started":   {before: func(t *structs.Task) { t.Started = false }, script: blockWhileCut, outcome: "waited"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
