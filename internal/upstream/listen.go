@@ -26,7 +26,7 @@ func (c *heardConn) Read(p []byte) (int, error) {
 	m := c.monitor
 	if n > 0 {
 		m.received.Add(uint64(n))
-		m.heard.Store(int64(time.Since(m.born)))
+		m.hear()
 		if below := m.silentBelow.Load(); c.generation < below {
 			m.silentBelow.CompareAndSwap(below, c.generation)
 		}
@@ -54,6 +54,8 @@ func (c *heardConn) CloseWrite() error {
 
 // Bytes returns what has passed on all connections since the agent started.
 func (m *Monitor) Bytes() (sent, received uint64) { return m.sent.Load(), m.received.Load() }
+
+func (m *Monitor) hear() { m.heard.Store(int64(time.Since(m.born))) }
 
 // silence is the time since the last byte, or since from if that is later.
 func (m *Monitor) silence(from time.Time) time.Duration {

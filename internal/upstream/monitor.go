@@ -59,6 +59,8 @@ type Monitor struct {
 	heard                   atomic.Int64 // since born
 	generation, silentBelow atomic.Int64
 
+	overdue atomic.Bool // a fresh probe runs beside one that may yet be answered
+
 	mu      sync.Mutex
 	view    View
 	changed chan struct{}

@@ -27,6 +27,8 @@ const (
 	// lastChance lets an old connection's retransmission arrive after a short
 	// gap. Replacing it costs a handshake, and every call that is parked on it.
 	lastChance = time.Second
+	// resentSYN is a little less than TCP waits to dial again.
+	resentSYN = 900 * time.Millisecond
 )
 
 // ErrNoLeader is a probe's word for servers that answer but have no leader.
@@ -85,22 +87,22 @@ func (m *Monitor) Confirm(ctx context.Context) View {
 	return view
 }
 
-// LastChance is for a fresh probe that has succeeded. It gives the old
-// connections a moment, and reports whether silent still holds then. If the
-// probe has reached the same peer, it was probably the link that stalled, and
-// their next retransmission is about as far off as they have been waiting.
-func (m *Monitor) LastChance(ctx context.Context, samePeer bool, silent func() bool) bool {
+// Hesitate is for a fresh probe that began to dial then, and has connected. While
+// the probe before it is overdue, that gets a last chance, and ctx ends if it
+// succeeds. A dial that was slow too shows that the link stalled, and TCP's next
+// retransmission is then about as far off as it has been waiting.
+func (m *Monitor) Hesitate(ctx context.Context, dialed time.Time) {
 	view := m.View()
-	chance := view.Patience()
-	if !samePeer {
-		chance = min(lastChance, chance/3)
+	if !m.overdue.Load() || view.Down() {
+		return
 	}
-	for began := time.Now(); !view.Down() && silent() && time.Since(began) < chance; {
-		if !wait.For(ctx, min(minProbeGap, chance-time.Since(began))) {
-			break
-		}
+	chance := min(lastChance, view.Patience()/3)
+	if time.Since(dialed) > resentSYN+view.RoundTrip {
+		chance = view.Patience()
 	}
-	return silent()
+	m.hear()
+	wait.For(ctx, chance)
+	m.hear()
 }
 
 func (m *Monitor) sinceProbe() time.Duration {
@@ -214,19 +216,33 @@ func (p *prober) ask(ctx context.Context, view View) error {
 	if !view.Probed {
 		return err
 	}
-	if !errors.Is(err, errSilent) {
-		first = nil
-	}
 	for _, peer := range p.Peers {
 		if peer != p.Monitor {
 			peer.Suspect()
 		}
 	}
-	if err = p.await(ctx, patience+patience/3, p.start(ctx, true, linger), first); err == nil && p.OldAreSilent() {
+	if !errors.Is(err, errSilent) {
+		first = nil
+	}
+	if err = p.askAnew(ctx, patience+patience/3, first); err == nil && p.OldAreSilent() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		p.view.Epoch = p.generation.Load()
 		p.announceLocked()
+	}
+	return err
+}
+
+// askAnew probes on a new connection, beside the probe that is overdue, if any.
+func (p *prober) askAnew(ctx context.Context, patience time.Duration, overdue <-chan error) error {
+	p.overdue.Store(overdue != nil)
+	defer p.overdue.Store(false)
+	fresh, needless := context.WithCancel(ctx)
+	err := p.await(ctx, patience, p.start(fresh, true, linger), overdue)
+	if err == nil {
+		needless()
+	} else {
+		time.AfterFunc(linger, needless)
 	}
 	return err
 }

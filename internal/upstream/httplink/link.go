@@ -121,7 +121,7 @@ func (l *Link) Run(ctx context.Context, probe func(context.Context, Sender) erro
 		if fresh {
 			var dial dialFunc
 			dial, reached = l.route.explore(ctx)
-			via = l.newTransport(dial)
+			via = l.newTransport(l.hesitant(ctx, dial))
 			via.DisableKeepAlives = true
 		}
 		err := probe(ctx, func(ctx context.Context, request Request) (*Reply, error) {
@@ -131,7 +131,7 @@ func (l *Link) Run(ctx context.Context, probe func(context.Context, Sender) erro
 		switch {
 		case !fresh && ctx.Err() == nil:
 			l.unfit.Store(err != nil)
-		case fresh && err == nil && (l.unfit.Swap(false) || l.LastChance(ctx, false, l.OldAreSilent)):
+		case fresh && err == nil && (l.unfit.Swap(false) || l.OldAreSilent()):
 			reached()
 			l.Reconnect()
 		}

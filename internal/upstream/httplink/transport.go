@@ -3,6 +3,7 @@ package httplink
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"net"
 	"net/http"
 	"net/url"
@@ -33,6 +34,21 @@ func (l *Link) newTransport(dial dialFunc) *http.Transport {
 		}
 		return l.Listen(conn), nil
 	})
+}
+
+// hesitant spares a fresh probe its handshake, if it proves needless.
+func (l *Link) hesitant(probe context.Context, dial dialFunc) dialFunc {
+	return func(ctx context.Context, network, address string) (net.Conn, error) {
+		dialed := time.Now()
+		conn, err := dial(ctx, network, address)
+		if err != nil {
+			return nil, err
+		}
+		if l.Hesitate(probe, dialed); probe.Err() != nil {
+			return nil, errors.Join(probe.Err(), conn.Close())
+		}
+		return conn, nil
+	}
 }
 
 func newTransport(endpoint nomadconfig.Endpoint, node *nodetls.Client, proxy *url.URL, dial dialFunc) *http.Transport {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"time"
 
@@ -58,11 +57,6 @@ func (l *Link) race(ctx context.Context) error {
 	if len(addresses) == 0 && wait.For(ctx, findWait, found) {
 		addresses = l.candidates()
 	}
-	// Whether the server in use answers anew tells a stalled link from a dead server.
-	if s := l.open(); s != nil && !s.unfit.Load() && slices.Contains(addresses, s.address) {
-		i := slices.Index(addresses, s.address)
-		addresses[0], addresses[i] = addresses[i], addresses[0]
-	}
 
 	racing, won := context.WithCancel(ctx)
 	defer won()
@@ -101,7 +95,7 @@ func (l *Link) race(ctx context.Context) error {
 // worse. A switch cuts every exec and log stream.
 func (l *Link) offer(ctx context.Context, s *session) (taken bool) {
 	old := l.open()
-	silent := old != nil && l.LastChance(ctx, s.address == old.address, func() bool { return old.traffic.silence() > 0 })
+	silent := old != nil && old.traffic.silence() > 0
 	return l.useIf(s, func(current *session) bool {
 		return ctx.Err() == nil && !l.View().Drilling() &&
 			(current == nil || current.IsClosed() || current == old && silent || current.unfit.Load() && !s.unfit.Load())

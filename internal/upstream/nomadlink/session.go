@@ -4,9 +4,11 @@ import (
 	"bufio"
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"net"
 	"sync/atomic"
+	"time"
 
 	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
 )
@@ -43,6 +45,7 @@ func (l *Link) connect(ctx context.Context, address string) (*session, error) {
 }
 
 func (l *Link) dial(ctx context.Context, address string, kind byte) (conn, socket net.Conn, err error) {
+	dialed := time.Now()
 	if socket, err = l.Dial(ctx, "tcp", address); err != nil {
 		return nil, nil, err
 	}
@@ -50,6 +53,11 @@ func (l *Link) dial(ctx context.Context, address string, kind byte) (conn, socke
 		// Once we give up on a connection, the kernel must not deliver its
 		// unsent writes later, after newer ones have gone another way.
 		_ = tcp.SetLinger(0)
+	}
+	if kind == rpcwire.TypeMultiplex {
+		if l.Hesitate(ctx, dialed); ctx.Err() != nil {
+			return nil, nil, errors.Join(ctx.Err(), socket.Close())
+		}
 	}
 	raw := l.Listen(socket)
 	conn = raw
