@@ -25,6 +25,8 @@ func commands(m meta) map[string]cli.Command {
 		"config":          group{"config", "Check the agent's configuration"},
 		"config validate": &configValidateCommand{meta: m},
 		"drill":           &drillCommand{remote: remote},
+		"fleet":           group{"fleet", "Inspect every node, through the servers"},
+		"fleet status":    &fleetStatusCommand{meta: m},
 		"history":         &historyCommand{remote: remote},
 		"job":             group{"job", "Check jobs before an outage"},
 		"job check":       &jobCheckCommand{meta: m},

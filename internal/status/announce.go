@@ -41,7 +41,7 @@ var eventTypes = map[structs.State]string{
 
 // Events delivers events to the servers.
 type Events interface {
-	TaskEvent(allocID, task, eventType, message string)
+	TaskEvent(allocID, task, eventType, message string, details ...string)
 	// LastTaskEvent returns the type of our last event, also from an earlier run.
 	LastTaskEvent(allocID, task string) string
 	NodeEvent(message string)
@@ -153,6 +153,7 @@ func (a *Announcer) observeUpstream(m *upstream.Monitor, tasks []Task) {
 
 func (a *Announcer) observeTask(t Task, h *heard) {
 	now, last := a.Reader.Clock.Now(), a.Events.LastTaskEvent(t.AllocID, t.Task.Task)
+	t.readAt = a.Reader.Clock.Wall(now)
 	quiet := last == "" || last == structs.EventFresh
 	if h.since = cmp.Or(h.since, now); t.State == structs.StateFresh {
 		if h.since, h.waiting = 0, nil; quiet {
@@ -197,7 +198,7 @@ func (a *Announcer) observeTask(t Task, h *heard) {
 
 func (a *Announcer) announce(t Task, log func(string, ...any)) {
 	log("task is "+string(t.State), "alloc_id", t.AllocID, "job", t.JobID, "task", t.Task.Task, "reason", t.Reason)
-	a.Events.TaskEvent(t.AllocID, t.Task.Task, eventTypes[t.State], t.Reason)
+	a.Events.TaskEvent(t.AllocID, t.Task.Task, eventTypes[t.State], t.Reason, t.details()...)
 	// An allocation that waits for Vault has no task states to show an event in.
 	if !t.Started && t.State == structs.StateBlocked {
 		a.Events.NodeEvent(fmt.Sprintf("Allocation %.8s of job %q is pending: %s", t.AllocID, t.JobID, t.Reason))

@@ -56,7 +56,7 @@ func (a *audience) pass(d time.Duration) {
 	}
 }
 
-func (a *audience) TaskEvent(allocID, _, eventType, message string) {
+func (a *audience) TaskEvent(allocID, _, eventType, message string, _ ...string) {
 	a.types[allocID], a.messages[allocID] = append(a.types[allocID], eventType), append(a.messages[allocID], message)
 }
 

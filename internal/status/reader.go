@@ -47,6 +47,8 @@ type Task struct {
 	Causes    []upstream.ID // the upstreams for which it is not fresh
 	Warnings  []structs.Warning
 	startedAt int64
+
+	readAt time.Time // set by the Announcer, whose events may wait
 }
 
 var severity = []structs.State{structs.StateFresh, structs.StateStale, structs.StateExpired, structs.StateBlocked}

@@ -25,7 +25,8 @@ var ourTypes = []string{eventReconnected, structs.EventStale, structs.EventFresh
 type event struct {
 	Type    string
 	Message string
-	Time    int64 // Unix nanoseconds
+	Time    int64    // Unix nanoseconds
+	Details []string // keys and values in turn
 }
 
 // history is our events for one allocation.
@@ -38,9 +39,9 @@ type history struct {
 }
 
 // TaskEvent adds an event to a task. The servers get it as soon as is safe.
-func (u *Updates) TaskEvent(allocID, task, eventType, message string) {
+func (u *Updates) TaskEvent(allocID, task, eventType, message string, details ...string) {
 	u.editHistory(allocID, func(h *history) {
-		events := append(slices.Clone(h.Events[task]), event{eventType, message, time.Now().UnixNano()})
+		events := append(slices.Clone(h.Events[task]), event{eventType, message, time.Now().UnixNano(), details})
 		all := map[string][]event{}
 		maps.Copy(all, h.Events)
 		all[task] = events[max(len(events)-maxTaskEvents, 0):]
@@ -101,7 +102,7 @@ func (h history) addTo(update rpcwire.Value) rpcwire.Value {
 	for task, state := range update.Get("TaskStates").Fields() {
 		ours := h.Events[task]
 		if h.Reconnected != 0 {
-			ours = append(slices.Clip(ours), event{eventReconnected, "Client reconnected", h.Reconnected})
+			ours = append(slices.Clip(ours), event{eventReconnected, "Client reconnected", h.Reconnected, nil})
 		}
 		if state.Absent() || len(ours) == 0 {
 			continue
@@ -112,6 +113,13 @@ func (h history) addTo(update rpcwire.Value) rpcwire.Value {
 		for _, e := range ours {
 			message := rpcwire.Text(e.Message)
 			encoded := rpcwire.Map{"Type": rpcwire.Text(e.Type), "Time": rpcwire.Uint(uint64(e.Time)), "Message": message, "DisplayMessage": message}
+			if len(e.Details) > 0 {
+				details := rpcwire.Map{}
+				for pair := range slices.Chunk(e.Details, 2) {
+					details[pair[0]] = rpcwire.Text(pair[1])
+				}
+				encoded["Details"] = details.Value()
+			}
 			events = append(events, encoded.Value())
 		}
 		slices.SortStableFunc(events, func(a, b rpcwire.Value) int { return cmp.Compare(a.Get("Time").Uint(), b.Get("Time").Uint()) })

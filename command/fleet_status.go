@@ -1,0 +1,137 @@
+package command
+
+import (
+	"cmp"
+	"context"
+	"flag"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/hashicorp/nomad/api"
+	"github.com/posener/complete"
+
+	"github.com/nomad-holdover/holdover/internal/fleet"
+	"github.com/nomad-holdover/holdover/nomad/structs"
+)
+
+// fleetTimeout keeps a silent server from hanging a monitoring check.
+const fleetTimeout = time.Minute
+
+type fleetStatusCommand struct {
+	meta
+	filter string
+}
+
+func (*fleetStatusCommand) Synopsis() string {
+	return "Show which nodes are stale, cut off or unprotected"
+}
+
+func (*fleetStatusCommand) Help() string {
+	return `Usage: holdover fleet status [options]
+
+  Lists the region's nodes, worst first, from what the Nomad servers know. Each
+  is disconnected, blocked, expired, stale, unprotected (no Holdover) or fresh,
+  with since when, the cause, and what runs out first.
+
+  Exits 0 when every node listed is fresh or unprotected, 2 when one is not, and
+  1 on error.
+
+  NOMAD_ADDR, NOMAD_TOKEN, NOMAD_CACERT and the other NOMAD_* variables mean
+  what they mean to Nomad, except that every namespace is read. With ACLs, the
+  token needs node:read, and read-job in the namespaces.
+
+Options:
+
+  -address=<url>
+    The Nomad agent to ask. Overrides NOMAD_ADDR.
+
+  -region=<name>
+    The region to list. Overrides NOMAD_REGION.
+
+  -filter=<expression>
+    List only the nodes that match, in Nomad's filter language over the fields
+    of the JSON: 'State != "fresh" and Meta.site == "north"'.
+` + outputOptions
+}
+
+func (c *fleetStatusCommand) flags(config *api.Config) *flag.FlagSet {
+	flags := c.flagSet("fleet status")
+	flags.StringVar(&config.Address, "address", config.Address, "")
+	flags.StringVar(&config.Region, "region", config.Region, "")
+	flags.StringVar(&c.filter, "filter", "", "")
+	return flags
+}
+
+func (c *fleetStatusCommand) AutocompleteFlags() complete.Flags {
+	return completeFlags(c.flags(new(api.Config)))
+}
+
+func (*fleetStatusCommand) AutocompleteArgs() complete.Predictor { return complete.PredictNothing }
+
+func (c *fleetStatusCommand) Run(args []string) int {
+	config := api.DefaultConfig()
+	if err := c.parseNone(c.flags(config), args); err != nil {
+		return c.fail(err)
+	}
+	client, err := api.NewClient(config)
+	if err != nil {
+		return c.fail(fmt.Errorf("setting up the Nomad client (check -address and the NOMAD_* variables): %w", err))
+	}
+	defer client.Close()
+	ctx, cancel := context.WithTimeout(context.Background(), fleetTimeout)
+	defer cancel()
+	report, err := fleet.Read(ctx, client, c.filter)
+	if err != nil {
+		return c.fail(err)
+	}
+
+	for _, warning := range report.Warnings {
+		c.errorStream().line(styled{yellow, "WARNING: " + warning.Message})
+	}
+	code := exitOK
+	if slices.ContainsFunc(report.Nodes, func(n structs.Node) bool { return n.State != structs.NodeFresh && n.State != structs.NodeUnprotected }) {
+		code = exitAttention
+	}
+	return c.show(report, code, func() { c.print(report.Nodes) })
+}
+
+func (c *fleetStatusCommand) print(nodes []structs.Node) {
+	if len(nodes) == 0 {
+		c.out().line("No nodes found")
+		return
+	}
+	rows := []row{{"ID", "Name", "State", "Since", "Runs Out", "Cause"}}
+	if c.verbose {
+		rows[0] = slices.Insert(rows[0], 5, "Datacenter", "Node Pool", "Version", "Alloc ID", "Task")
+	}
+	var states []structs.NodeState
+	for _, n := range nodes {
+		r := row{c.id(n.ID), n.Name, nodeStateCell(n.State), formatTime(n.Since), formatRunsOut(n)}
+		if c.verbose {
+			r = append(r, n.Datacenter, n.NodePool, cmp.Or(n.Version, notApplicable), cmp.Or(n.AllocID, notApplicable), cmp.Or(n.Task, notApplicable))
+		}
+		rows, states = append(rows, append(r, cmp.Or(n.Cause, notApplicable))), append(states, n.State)
+	}
+	c.out().pairs([]row{{"Nodes", tally(states, fleet.States...)}})
+	c.out().line()
+	c.out().table(rows)
+}
+
+func nodeStateCell(state structs.NodeState) styled {
+	if state == structs.NodeUnprotected {
+		return styled{plain, string(state)}
+	}
+	return stateCell(structs.State(state))
+}
+
+func formatRunsOut(n structs.Node) string {
+	switch left := time.Until(n.RunsOutAt); {
+	case n.RunsOut == "":
+		return notApplicable
+	case left <= 0:
+		return string(n.RunsOut) + " passed"
+	default:
+		return string(n.RunsOut) + " in " + formatDuration(left)
+	}
+}
