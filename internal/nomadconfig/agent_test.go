@@ -16,6 +16,7 @@ import (
 	"github.com/shoenig/test/wait"
 
 	"github.com/nomad-holdover/holdover/internal/test/programs"
+	"github.com/nomad-holdover/holdover/internal/version"
 )
 
 // quietClient keeps a real agent off the network.
@@ -123,6 +124,9 @@ func TestRunningAgentDiffersOnlyInWhatWeDerive(t *testing.T) {
 	want.client()["Servers"] = []any{relay}
 	want.client()["ServerJoin"].(map[string]any)["RetryJoin"] = []any{}
 	want.client()["Options"].(map[string]any)["env.denylist"] = builtinDenylist + ",VAULT_CLIENT_TIMEOUT,NOTIFY_SOCKET"
+	want.client()["Meta"] = map[string]any{
+		"k": "v", "holdover_version": version.String(), "holdover_stale_ok": "true", "holdover_stale_limit_seconds": "259200",
+	}
 	want.first("Consuls")["Addr"] = relay
 	want.first("Vaults")["Addr"] = "unix://" + socket
 	must.Eq(t, want, ours)

@@ -1,8 +1,11 @@
+//go:build full
+
 package e2e
 
 import (
 	"encoding/json"
 	"fmt"
+	"net/http"
 	"os/exec"
 	"regexp"
 	"slices"
@@ -18,7 +21,7 @@ import (
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
-func TestFleetStatus(t *testing.T) {
+func TestFullFleetStatus(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t, cluster.Options{Vault: true, ACLs: true, ServerHCL: `server { heartbeat_grace = "6s" min_heartbeat_ttl = "2s" }`})
 	putVaultValue(t, c, "one")
@@ -45,7 +48,7 @@ func TestFleetStatus(t *testing.T) {
 	eventually(t, patience, reader.sees(0, "c4 unprotected", "c1 fresh", "c2 fresh", "c3 fresh"))
 
 	// Going stale and fresh again shows, and troubles no scheduler.
-	evals, before, cut := evaluationIDs(t, c), nodeOf(t, stale), time.Now()
+	evals, before, cut := evaluationIDs(t, c), classOf(t, c, stale), time.Now()
 	c.Vault.Link.Refuse()
 	eventually(t, patience, reader.sees(2, "c1 stale", "c4 unprotected", "c2 fresh", "c3 fresh"))
 	node := reader.node(stale)
@@ -70,9 +73,7 @@ func TestFleetStatus(t *testing.T) {
 	eventually(t, patience, reader.sees(0, "c4 unprotected", "c1 fresh", "c2 fresh", "c3 fresh"))
 	must.True(t, reader.node(stale).Since.After(cut))
 	must.Eq(t, evals, evaluationIDs(t, c))
-	after := nodeOf(t, stale)
-	must.Eq(t, before.Meta, after.Meta)
-	must.Eq(t, before.ComputedClass, after.ComputedClass)
+	must.Eq(t, before, classOf(t, c, stale))
 
 	c.Vault.Link.Refuse()
 	must.NoError(t, away.Stop(t.Context(), syscall.SIGKILL))
@@ -186,9 +187,15 @@ func evaluationIDs(t *testing.T, c *cluster.Cluster) (ids []string) {
 	return ids
 }
 
-func nodeOf(t *testing.T, client *cluster.Client) *api.Node {
+// A nodeClass is what the scheduler groups nodes by. Nomad's api package lacks the hash.
+type nodeClass struct {
+	ComputedClass string
+	Meta          map[string]string
+}
+
+func classOf(t *testing.T, c *cluster.Cluster, client *cluster.Client) (class nodeClass) {
 	t.Helper()
-	node, err := client.Node(t.Context())
-	must.NoError(t, err)
-	return node
+	must.NoError(t, c.Servers[0].Call(t.Context(), http.MethodGet, "/v1/node/"+client.NodeID(), nil, &class))
+	must.NotEq(t, "", class.ComputedClass)
+	return class
 }
