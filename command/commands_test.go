@@ -38,7 +38,7 @@ func TestFlagsStandAnywhereUntilTwoDashes(t *testing.T) {
 }
 
 func TestMisuseNamesTheHelp(t *testing.T) {
-	for _, args := range [][]string{{"status", "-bogus"}, {"status", "extra"}, {"status", "-json", "-t=x"}, {"alloc", "status"}, {"config", "validate"}} {
+	for _, args := range [][]string{{"status", "-bogus"}, {"status", "extra"}, {"status", "-json", "-t=x"}, {"alloc", "status"}, {"config", "validate"}, {"config", "split"}} {
 		got := session{}.run(args...)
 		must.Eq(t, 1, got.code)
 		must.StrContains(t, got.stderr, `see "holdover `+args[0])

@@ -77,11 +77,7 @@ func (c *configValidateCommand) Run(args []string) int {
 }
 
 func (c *configValidateCommand) load(paths []string) (*nomadconfig.Config, error) {
-	var args []string
-	for _, path := range paths {
-		args = append(args, "-config="+path)
-	}
-	config, err := nomadconfig.Load(args, os.Environ())
+	config, err := nomadconfig.Load(nomadconfig.ConfigFlags(paths), os.Environ())
 	if err != nil {
 		return nil, err
 	}

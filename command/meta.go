@@ -125,7 +125,7 @@ func completeFlags(flags *flag.FlagSet) complete.Flags {
 			predictor = complete.PredictNothing
 		}
 		switch f.Name {
-		case "data-dir":
+		case "data-dir", "out":
 			predictor = complete.PredictDirs("*")
 		case "nomad-bin":
 			predictor = complete.PredictFiles("*")

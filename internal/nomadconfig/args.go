@@ -29,6 +29,14 @@ type flagUse struct {
 	words       []string // as typed
 }
 
+// ConfigFlags returns the arguments that make an agent read these files and directories.
+func ConfigFlags(paths []string) (args []string) {
+	for _, path := range paths {
+		args = append(args, "-config="+path)
+	}
+	return args
+}
+
 func parseArgs(args []string) (arguments, error) {
 	a := arguments{all: slices.Clone(args)}
 	rest := a.all

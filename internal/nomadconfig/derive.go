@@ -44,11 +44,7 @@ func (c *Config) Derive(dir string, r Relays) (*Derived, error) {
 		sub := filepath.Join(dir, copiesName, fmt.Sprint(i+1))
 		dirs, args = append(dirs, sub), append(args, "-config="+sub)
 		for _, f := range source {
-			name := filepath.Base(f.path)
-			if !isConfigName(name) {
-				name = "config.hcl" // named on the command line, so it is alone
-			}
-			if files[filepath.Join(sub, name)], err = f.withoutJoins(); err != nil {
+			if files[filepath.Join(sub, f.copyName())], err = f.withoutJoins(); err != nil {
 				return nil, err
 			}
 		}

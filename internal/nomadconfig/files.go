@@ -23,6 +23,14 @@ type file struct {
 	joins block // the lists that would lead Nomad past the relay
 }
 
+// copyName is a name under which Nomad reads a copy of the file in a directory.
+func (f *file) copyName() string {
+	if name := filepath.Base(f.path); isConfigName(name) {
+		return name
+	}
+	return "config.hcl" // named on the command line, so it is alone
+}
+
 // isConfigName reports whether Nomad reads a file of this name in a directory.
 func isConfigName(name string) bool {
 	return (strings.HasSuffix(name, ".hcl") || strings.HasSuffix(name, ".json")) && !strings.HasPrefix(name, ".#")

@@ -20,6 +20,10 @@ const credentialsVariable = "CREDENTIALS_DIRECTORY"
 // When stale_ok is false, Nomad is to run on its own. Any kind of agent is then
 // accepted, and the fields that describe upstreams are left empty.
 func Load(args, environ []string) (*Config, error) {
+	return load(args, environ, (*Config).checkRole)
+}
+
+func load(args, environ []string, checkRole func(*Config) error) (*Config, error) {
 	parsed, err := parseArgs(args)
 	if err != nil {
 		return nil, err
@@ -53,7 +57,10 @@ func Load(args, environ []string) (*Config, error) {
 	}
 	c.noteCredentials()
 	c.VaultRetryWindow = l.vaultRetry.window()
-	for _, step := range []func() error{c.checkRole, c.checkDirs, c.resolveJoin, c.resolveRPCTLS, c.resolveConsuls, c.resolveVaults, c.resolveDocker} {
+	if err := checkRole(c); err != nil {
+		return nil, err
+	}
+	for _, step := range []func() error{c.checkDirs, c.resolveJoin, c.resolveRPCTLS, c.resolveConsuls, c.resolveVaults, c.resolveDocker} {
 		if err := step(); err != nil {
 			return nil, err
 		}
@@ -118,19 +125,27 @@ func (c *Config) read() error {
 
 func (c *Config) checkRole() error {
 	const why = "which answers templates in process, where Holdover cannot protect them"
-	const fix = "run the server and the client as separate agents, or set client { template { stale_ok = false } }"
+	const fix = `run the server and the client as separate agents ("holdover config split" writes both configurations from your files), ` +
+		"or set client { template { stale_ok = false } }"
 	switch {
 	case c.args.devFlag() != "":
 		return fmt.Errorf("%s: a development agent is also a server, %s; %s", c.args.devFlag(), why, fix)
+	case c.merged.serverAt != "" && !valueOr(c.merged.client, false):
+		return fmt.Errorf(`%s: this agent is a server with no client, so it has no tasks to protect; run it with "nomad agent"`, c.merged.serverAt)
 	case c.merged.serverAt != "":
 		return fmt.Errorf("%s: this agent is a server, %s; %s", c.merged.serverAt, why, fix)
 	case !valueOr(c.merged.client, false):
-		for _, f := range slices.Concat(c.sources...) {
-			if bytes.Contains(f.src, []byte("\r")) && !bytes.Contains(f.src, []byte("\n")) {
-				return fmt.Errorf("%s: the client is not enabled, and this file's lines end in a bare CR, so a comment hides all that follows it; save it with LF line ends", place(f.path, 1))
-			}
+		return cmp.Or(c.blameBareCR("client"), fmt.Errorf("%s: the client is not enabled; add client { enabled = true }, or pass -client", c.where()))
+	}
+	return nil
+}
+
+// blameBareCR returns a likelier cause of a missing role, if there is one.
+func (c *Config) blameBareCR(role string) error {
+	for _, f := range slices.Concat(c.sources...) {
+		if bytes.Contains(f.src, []byte("\r")) && !bytes.Contains(f.src, []byte("\n")) {
+			return fmt.Errorf("%s: the %s is not enabled, and this file's lines end in a bare CR, so a comment hides all that follows it; save it with LF line ends", place(f.path, 1), role)
 		}
-		return fmt.Errorf("%s: the client is not enabled; add client { enabled = true }, or pass -client", c.where())
 	}
 	return nil
 }

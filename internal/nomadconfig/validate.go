@@ -27,6 +27,15 @@ func (c *Config) Validate(ctx context.Context, nomadBin string) error {
 	return c.validateWithin(ctx, nomadBin, validateLimit)
 }
 
+// ValidateServer is Validate for an agent that Load would refuse for its role.
+func ValidateServer(ctx context.Context, nomadBin string, args, environ []string) error {
+	c, err := load(args, environ, func(*Config) error { return nil })
+	if err != nil {
+		return err
+	}
+	return c.Validate(ctx, nomadBin)
+}
+
 func (c *Config) validateWithin(ctx context.Context, nomadBin string, limit time.Duration) error {
 	if c.args.devFlag() != "" {
 		return nil // `nomad config validate` knows nothing of the -dev defaults

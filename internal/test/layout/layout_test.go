@@ -25,7 +25,7 @@ var tiers = [][]string{
 	{"internal/test", "e2e"}, // above the product, which therefore cannot import them
 	{"."},
 	{"command"},
-	{"internal/agent", "internal/jobcheck", "internal/fleet"},
+	{"internal/agent", "internal/jobcheck", "internal/fleet", "internal/split"},
 	{"internal/api", "internal/status", "internal/relay"},
 	{"internal/site", "internal/gate"},
 	{"client", "internal/upstream", "internal/templates", "internal/workload"},
