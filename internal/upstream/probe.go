@@ -89,15 +89,15 @@ func (m *Monitor) Confirm(ctx context.Context) View {
 
 // Hesitate is for a fresh probe that began to dial then, and has connected. While
 // the probe before it is overdue, that gets a last chance, and ctx ends if it
-// succeeds. A dial that was slow too shows that the link stalled, and TCP's next
-// retransmission is then about as far off as it has been waiting.
-func (m *Monitor) Hesitate(ctx context.Context, dialed time.Time) {
+// succeeds. If the dial was slow too, or has reached the same peer, it is the link
+// that stalled, and TCP's next retransmission is as far off as it has been waiting.
+func (m *Monitor) Hesitate(ctx context.Context, dialed time.Time, samePeer bool) {
 	view := m.View()
 	if !m.overdue.Load() || view.Down() {
 		return
 	}
 	chance := min(lastChance, view.Patience()/3)
-	if time.Since(dialed) > resentSYN+view.RoundTrip {
+	if samePeer || time.Since(dialed) > resentSYN+view.RoundTrip {
 		chance = view.Patience()
 	}
 	m.hear()

@@ -55,7 +55,8 @@ func (l *Link) dial(ctx context.Context, address string, kind byte) (conn, socke
 		_ = tcp.SetLinger(0)
 	}
 	if kind == rpcwire.TypeMultiplex {
-		if l.Hesitate(ctx, dialed); ctx.Err() != nil {
+		old := l.open()
+		if l.Hesitate(ctx, dialed, old != nil && old.address == address); ctx.Err() != nil {
 			return nil, nil, errors.Join(ctx.Err(), socket.Close())
 		}
 	}
