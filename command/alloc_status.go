@@ -99,6 +99,9 @@ func (c *allocStatusCommand) printQueries(task structs.Task) {
 		if q.Shared {
 			query += " (shared)"
 		}
+		if q.SiteChanged+q.SiteHidden > 0 {
+			query += fmt.Sprintf(": %d changed, %d hidden by the site", q.SiteChanged, q.SiteHidden)
+		}
 		rows = append(rows, row{upstreamName(q.Kind, q.Name), query, stateCell(q.State),
 			formatAge(q.State, q.AgeSeconds), formatTimeLeft(task.Policy, q.State, q.RemainingSeconds), c.credential(q)})
 	}

@@ -48,6 +48,7 @@ func (c *statusCommand) Run(args []string) int {
 	return c.show(status, code, func() {
 		c.printSummary(status)
 		c.printUpstreams(status.Upstreams)
+		c.printSite(status.Site)
 		c.printTasks(status.Tasks)
 		c.printWarnings(status.Tasks, status.Warnings)
 	})
@@ -94,6 +95,26 @@ func (c *statusCommand) printUpstreams(upstreams []structs.Upstream) {
 		rows = append(rows, append(r, cause))
 	}
 	c.out().heading("Upstreams")
+	c.out().table(rows)
+}
+
+func (c *statusCommand) printSite(site *structs.Site) {
+	if site == nil {
+		return
+	}
+	c.out().heading(fmt.Sprintf("Site %q", site.Name))
+	if len(site.Peers) == 0 {
+		c.out().line("No peers heard")
+		return
+	}
+	rows := []row{{"Peer", "Address", "State", "Last Heard", "Queued"}}
+	for _, p := range site.Peers {
+		state := styled{red, string(p.State)}
+		if p.State == structs.PeerLive {
+			state = styled{green, string(p.State)}
+		}
+		rows = append(rows, row{p.Name, p.Address, state, formatTime(p.LastHeard), p.Queued})
+	}
 	c.out().table(rows)
 }
 

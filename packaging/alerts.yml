@@ -66,6 +66,15 @@ groups:
           summary: "{{ $value }} tasks on {{ $labels.instance }} have failed, and the servers cannot replace them"
           description: "`holdover status` gives the reason, and says whether they are started again."
 
+      - alert: HoldoverSitePeerAway
+        expr: holdover_site_peers{state!="live"} > 0
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value }} peers of {{ $labels.instance }} are {{ $labels.state }}"
+          description: "A silent peer's services stay as they were, and those of one that is gone are hidden. `holdover status` names it."
+
       - alert: HoldoverCacheNotDurable
         expr: holdover_cache_durable == 0
         for: 5m

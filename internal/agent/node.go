@@ -22,6 +22,7 @@ import (
 	"github.com/nomad-holdover/holdover/internal/relay/nomad/identity"
 	"github.com/nomad-holdover/holdover/internal/relay/nomad/localtoken"
 	"github.com/nomad-holdover/holdover/internal/relay/vault/tokens"
+	"github.com/nomad-holdover/holdover/internal/site"
 	"github.com/nomad-holdover/holdover/internal/status"
 	"github.com/nomad-holdover/holdover/internal/upstream"
 	"github.com/nomad-holdover/holdover/internal/upstream/nodetls"
@@ -55,6 +56,7 @@ type node struct {
 	signer  *identity.Signer
 	updates *allocs.Updates
 	issuer  *localtoken.Issuer
+	site    *site.Site
 
 	fingerprints *fingerprint.Keeper
 	unstarted    atomic.Pointer[string] // why Nomad is being held back

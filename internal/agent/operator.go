@@ -71,6 +71,13 @@ func (n *node) Status() structs.Status {
 		warn(status.Escaped.With())
 	}
 	warn(n.reader.NodeWarnings()...)
+	site, unreached, deaf := n.site.Status()
+	if out.Site = site; deaf != "" {
+		warn(status.SiteDeaf.With(deaf))
+	}
+	for _, address := range unreached {
+		warn(status.SiteUnreached.With(address))
+	}
 
 	allocs := n.tasks.Allocs()
 	tasks := n.reader.Read(allocs, false)

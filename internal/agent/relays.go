@@ -63,19 +63,20 @@ func (n *node) relayNomad() error {
 	n.signer = identity.New(n.stopping, link, n.tasks, watch, n.gate)
 	n.purgers = append(n.purgers, n.signer.Purge, watch.Purge)
 	watch.Reviver.Rearm = append(watch.Reviver.Rearm, n.signer.Rearm)
-	queue := services.New(link, n.tasks, n.disk.queue)
+	n.openSite(link, replay)
+	queue := services.New(link, n.tasks, n.disk.queue, n.site)
 	local := allocs.NewOffline(link, watch, n.updates)
 	n.issuer = localtoken.New(local)
 
 	n.rpc = nomad.New(nomad.Config{
 		Listener: listener, TLS: serverTLS, Link: link, Gate: n.gate, Tasks: n.tasks, Adopter: n.adopter, Registers: n.host.Registers,
-		Local: n.issuer.Answer,
+		Local: n.issuer.Answer, Site: n.site, Cache: n.cache,
 	})
-	n.rpc.HandleNode("Node.GetClientAllocs", watch.List)
+	n.rpc.HandleNode("Node.GetClientAllocs", n.afterRestore(watch.List))
 	n.rpc.HandleNode("Alloc.GetAllocs", watch.Fetch)
 	n.rpc.HandleNode("Node.UpdateAlloc", n.updates.FromClient)
 	n.rpc.HandleNode("Alloc.SignIdentities", n.signer.Sign)
-	n.rpc.HandleNode(services.MethodUpsert, queue.Upsert)
+	n.rpc.HandleNode(services.MethodUpsert, n.afterRestore(queue.Upsert))
 	n.rpc.HandleNode(services.MethodDelete, queue.Delete)
 	n.rpc.Handle("Alloc.GetAlloc", local.Get)
 	n.rpc.Handle("Alloc.List", local.List)
@@ -84,7 +85,7 @@ func (n *node) relayNomad() error {
 
 	n.replay, n.watch = replay, watch
 	n.reader.Workloads, n.reader.Signed, n.reader.Attribute = watch.Workload, n.signer.Signed, n.host.Attribute
-	n.reader.Outlook = watch.Reviver.Outlook
+	n.reader.Outlook, n.reader.Merged = watch.Reviver.Outlook, n.rpc.Merged
 	n.addresses.RPC = listener.Addr().String()
 	u.listen, u.address, u.reconnect = n.addresses.RPC, link.Address, link.Reconnect
 	n.upstreams = append(n.upstreams, u)

@@ -105,7 +105,12 @@ func (n *node) reload(args []string, nomad string) error {
 		}
 	}
 	n.log.SetLevel(logLevel(config))
-	if !reflect.DeepEqual(config.Settings, n.config.Settings) {
+	was, now := n.config.Site, config.Site
+	if now.Name != "" && now.Name == was.Name {
+		n.site.SetSecrets(now.Secrets)
+		was.KeyFile, was.Secrets = now.KeyFile, now.Secrets
+	}
+	if !reflect.DeepEqual(config.Settings, n.config.Settings) || !reflect.DeepEqual(was, now) {
 		n.log.Warn("the changed settings in client.template take effect at the agent's next start")
 	}
 	return nil

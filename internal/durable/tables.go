@@ -16,6 +16,8 @@ const (
 	Identities   Name = "identities"    // each allocation's signed JWTs
 	Reboot       Name = "reboot"        // the last list of allocations
 	Revivals     Name = "revivals"      // how far each has come, and the attempts so far
+	SiteRecords  Name = "site-records"  // this node's last write to each service
+	SitePeers    Name = "site-peers"    // the other nodes of its site, and theirs
 	Fingerprints Name = "fingerprints"  // what Consul and Vault last said of themselves
 	Presence     Name = "presence"      // when Nomad last ran behind the relays
 	Upstreams    Name = "upstreams"     // their health

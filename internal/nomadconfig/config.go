@@ -25,6 +25,7 @@ type Config struct {
 	LogJSON  bool
 
 	Settings Settings
+	Site     Site
 	Join     Join
 	RPCTLS   *TLS     // nil unless tls.rpc is on
 	Consuls  []Consul // the default cluster first; it always exists

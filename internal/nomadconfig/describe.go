@@ -74,6 +74,7 @@ func (c *Config) describeSettings(r report) {
 	r.pair("stale_reschedule", s.StaleReschedule)
 	r.pair("stale_key_file", s.StaleKeyFile)
 	r.pair("stale_probe_interval", plaintext.Duration(s.StaleProbeInterval))
+	c.describeSite(r)
 }
 
 func (c *Config) describeUpstreams(r report) {

@@ -60,7 +60,7 @@ func load(args, environ []string, checkRole func(*Config) error) (*Config, error
 	if err := checkRole(c); err != nil {
 		return nil, err
 	}
-	for _, step := range []func() error{c.checkDirs, c.resolveJoin, c.resolveRPCTLS, c.resolveConsuls, c.resolveVaults, c.resolveDocker} {
+	for _, step := range []func() error{c.checkDirs, c.resolveJoin, c.resolveRPCTLS, c.resolveConsuls, c.resolveVaults, c.resolveDocker, c.resolveSite} {
 		if err := step(); err != nil {
 			return nil, err
 		}

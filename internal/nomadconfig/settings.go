@@ -18,6 +18,7 @@ const (
 var settingNames = []string{
 	"stale_ok", "stale_limit", "exit_on_retry_failure",
 	"stale_consul", "stale_vault", "stale_reboot", "stale_reschedule", "stale_key_file", "stale_probe_interval",
+	"stale_site", "stale_site_key_file", "stale_site_join", "stale_site_address", "stale_site_silence",
 }
 
 // settingsBlock is Holdover's keys in client.template. The last file to set one wins.
@@ -25,6 +26,7 @@ type settingsBlock struct {
 	ok, exit, consul, vault, reboot, reschedule *bool
 	limit, probeInterval                        *time.Duration
 	keyFile                                     text
+	site                                        siteBlock
 }
 
 func (s *settingsBlock) decode(d *decoder, template block) {
@@ -42,6 +44,7 @@ func (s *settingsBlock) decode(d *decoder, template block) {
 	d.boolean(template, "stale_vault", &s.vault)
 	d.boolean(template, "stale_reboot", &s.reboot)
 	d.boolean(template, "stale_reschedule", &s.reschedule)
+	s.site.decode(d, template)
 	d.text(template, "stale_key_file", &s.keyFile)
 	d.durationFrom(template, "stale_limit", 0, `a duration in h, m or s, such as "72h", or "0" for no limit`, &s.limit)
 	d.durationFrom(template, "stale_probe_interval", minProbeInterval,
@@ -80,6 +83,7 @@ func (s settingsBlock) over(earlier settingsBlock) settingsBlock {
 		limit:         cmp.Or(s.limit, earlier.limit),
 		probeInterval: cmp.Or(s.probeInterval, earlier.probeInterval),
 		keyFile:       s.keyFile.or(earlier.keyFile),
+		site:          s.site.over(earlier.site),
 	}
 }
 

@@ -11,7 +11,7 @@ import (
 )
 
 // MetaKeys are the keys that Override reads.
-var MetaKeys = []string{structs.MetaStaleOK, structs.MetaStaleLimit, structs.MetaExitOnRetryFailure, structs.MetaStaleReschedule}
+var MetaKeys = []string{structs.MetaStaleOK, structs.MetaStaleLimit, structs.MetaExitOnRetryFailure, structs.MetaStaleReschedule, structs.MetaStaleSite}
 
 // Policy is the node's settings, or a task's.
 type Policy struct {
@@ -19,6 +19,7 @@ type Policy struct {
 	Limit      time.Duration // zero: none
 	Exit       bool          // with no usable answer, let errors through
 	Reschedule bool          // with the servers away, start it again when it fails
+	Frozen     bool          // its services are as the servers last gave them
 }
 
 // Allows reports whether an answer of that age may be served.
@@ -40,6 +41,10 @@ func (p Policy) Override(meta map[string]string) (_ Policy, complaints []string)
 			problem = setBool(&p.Exit, text)
 		case structs.MetaStaleReschedule:
 			problem = setBool(&p.Reschedule, text)
+		case structs.MetaStaleSite:
+			follows := !p.Frozen
+			problem = setBool(&follows, text)
+			p.Frozen = !follows
 		case structs.MetaStaleLimit:
 			problem = shorten(&p.Limit, text)
 		}

@@ -24,6 +24,7 @@ type query struct {
 	trouble gate.Trouble // zero if it has none of its own
 
 	cached, delivered, shared bool
+	changed, hidden           int // by the site
 	// alike counts the other queries that this one stands for. See foldInto.
 	alike int
 }
@@ -66,6 +67,9 @@ func (s *snapshot) queriesOf(owner servicecache.Owner, p policy.Policy, token *t
 			return
 		}
 		q := query{source: from, label: e.Label, state: structs.StateFresh, expires: e.Expires, cached: true, delivered: e.Delivered}
+		if s.withQueries {
+			q.changed, q.hidden = s.Merged(e.Key)
+		}
 		healthy, waiting := from.Healthy, token != nil && token.source == from && token.WaitingSince != 0
 		if waiting {
 			healthy = min(healthy, token.WaitingSince)

@@ -34,6 +34,8 @@ type Reader struct {
 	Workloads workload.Source
 	// Outlook says what becomes of a failed allocation.
 	Outlook func(allocID string) string
+	// Merged counts what the site has changed and hidden in an answer.
+	Merged func(servicecache.Key) (changed, hidden int)
 	// Signed reports whether an allocation's identities are stored.
 	Signed func(allocID string) bool
 	// Attribute returns one of the node's, once the client has named them.

@@ -21,6 +21,7 @@ func (s *snapshot) task(a *allocrunner.Alloc, t *allocrunner.Task) Task {
 		State: structs.StateFresh,
 		Policy: structs.Policy{
 			StaleOK: t.Policy.StaleOK, StaleLimitSeconds: seconds(t.Policy.Limit), ExitOnRetryFailure: t.Policy.Exit, StaleReschedule: t.Policy.Reschedule,
+			StaleSite: t.Policy.StaleOK && !t.Policy.Frozen,
 		},
 		Started: t.Started, RunState: cmp.Or(t.State, "pending"), Failed: t.Failed, Restarts: t.Restarts,
 		LostAfterSeconds: seconds(a.LostAfter), StopAfterSeconds: seconds(a.StopAfter),
@@ -132,6 +133,7 @@ func (s *snapshot) include(out *Task, t *allocrunner.Task, q query) {
 	shown := structs.Query{
 		Kind: q.source.Kind, Name: q.source.Name, Query: t.Templates.Describe(q.label), Shared: q.shared, Cause: q.trouble.Cause,
 		State: q.state, AgeSeconds: seconds(q.age), RemainingSeconds: q.remaining(), CredentialExpired: expired,
+		SiteChanged: q.changed, SiteHidden: q.hidden,
 	}
 	if q.expires != 0 {
 		shown.ExpiresAt = s.Clock.Wall(q.expires)

@@ -16,13 +16,15 @@ type Warning struct {
 
 // The warnings about the node.
 var (
-	DataLost     = Warning{"data-lost", "What was stored is lost, and fills again from the upstreams: %s."}
-	NotDurable   = Warning{"not-durable", "The cache is not durable, and will not outlive this agent: %s."}
-	Escaped      = Warning{"escaped", "The Nomad client has ESCAPED the relay: it no longer heartbeats through it, so its tasks are not protected. `nomad node config -update-servers` does that. Restart the agent."}
-	notAdopted   = Warning{"not-adopted", "Allocations that ran before Holdover did are not listed, and have no cached answers, until the servers describe them: %d."}
-	staleOKUnset = Warning{"stale-ok-unset", "stale_ok is not set in client.template, so only jobs that opt in are protected."}
-	nodeLimit    = Warning{"cache-limit", "Some Consul answers of the node are too many or too large to cache."}
-	noLostAfter  = Warning{"no-lost-after", "Group %q of job %q has no disconnect.lost_after, so the servers stop it when this node reconnects."}
+	DataLost      = Warning{"data-lost", "What was stored is lost, and fills again from the upstreams: %s."}
+	NotDurable    = Warning{"not-durable", "The cache is not durable, and will not outlive this agent: %s."}
+	Escaped       = Warning{"escaped", "The Nomad client has ESCAPED the relay: it no longer heartbeats through it, so its tasks are not protected. `nomad node config -update-servers` does that. Restart the agent."}
+	SiteDeaf      = Warning{"site-deaf", "This node does not listen to its site: %s."}
+	SiteUnreached = Warning{"site-unreached", "%s of stale_site_join has not answered since the agent started. Check that it runs, with this site's name and key, and that TCP and UDP reach its port."}
+	notAdopted    = Warning{"not-adopted", "Allocations that ran before Holdover did are not listed, and have no cached answers, until the servers describe them: %d."}
+	staleOKUnset  = Warning{"stale-ok-unset", "stale_ok is not set in client.template, so only jobs that opt in are protected."}
+	nodeLimit     = Warning{"cache-limit", "Some Consul answers of the node are too many or too large to cache."}
+	noLostAfter   = Warning{"no-lost-after", "Group %q of job %q has no disconnect.lost_after, so the servers stop it when this node reconnects."}
 )
 
 // The warnings about a task. Each follows the task's name in a sentence.

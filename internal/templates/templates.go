@@ -79,6 +79,17 @@ func (u Use) MayAsk(label servicecache.Label) bool {
 	})
 }
 
+// Tags returns the tags by which templates are known to filter a Nomad service.
+// The request has none, since they filter the answer.
+func (u Use) Tags(service string) (tags []string) {
+	for _, c := range u.Calls {
+		if before, ok := strings.CutSuffix(c.Text, "."+service+`"`); ok && c.Func == "nomadService" {
+			tags = append(tags, before[strings.LastIndex(before, `"`)+1:])
+		}
+	}
+	return tags
+}
+
 // Describe returns the query as a template wrote it, or as one would.
 func (u Use) Describe(label servicecache.Label) string {
 	for _, c := range u.Calls {

@@ -43,6 +43,7 @@ type Status struct {
 	Version   string
 	Upstreams []Upstream
 	Tasks     []Task
+	Site      *Site `json:",omitempty"` // absent without stale_site
 	Cache     Cache
 	Warnings  []Warning
 }
@@ -131,6 +132,11 @@ type Query struct {
 
 	// Cause is why this query failed, if its upstream is not down.
 	Cause string `json:",omitempty"`
+
+	// SiteChanged and SiteHidden count the instances of a service that this node
+	// or its site has added, replaced or removed, and those of peers that are gone.
+	SiteChanged int `json:",omitempty"`
+	SiteHidden  int `json:",omitempty"`
 
 	// Shared marks a Consul query that belongs to the node, not to the task.
 	Shared bool `json:",omitempty"`

@@ -59,6 +59,8 @@ var (
 	cacheDurable  = gauge("cache_durable", "1 while changes to the cache reach the disk.")
 	writeFailures = counter("cache_write_failures_total", "Writes to the cache's file that failed.")
 
+	sitePeers = gauge("site_peers", "Other nodes of the site, by state; absent without stale_site.", "state")
+
 	warnings = gauge("warnings", "Warnings that holdover status shows, by code; absent for a code with none.", "code")
 )
 
@@ -73,6 +75,7 @@ func (c collector) Collect(ch chan<- prometheus.Metric) {
 	out.add(buildInfo, 1, status.Version)
 	out.upstreams(status.Upstreams)
 	out.tasks(status.Tasks)
+	out.site(status.Site)
 	out.cache(status.Cache)
 	out.warnings(status.Warnings)
 }
@@ -132,6 +135,19 @@ func sooner(least, left *int64) *int64 {
 		return left
 	}
 	return least
+}
+
+func (s samples) site(site *structs.Site) {
+	if site == nil {
+		return
+	}
+	counts := map[structs.PeerState]int{structs.PeerLive: 0, structs.PeerSilent: 0, structs.PeerGone: 0}
+	for _, peer := range site.Peers {
+		counts[peer.State]++
+	}
+	for state, n := range counts {
+		s.add(sitePeers, float64(n), string(state))
+	}
 }
 
 func (s samples) cache(cache structs.Cache) {

@@ -25,11 +25,11 @@ type shape struct {
 
 var queries = map[string]shape{
 	// The client checks the task's token before every query.
-	"ACL.WhoAmI":                     {result: "Identity"},
-	"ServiceRegistration.GetService": {"nomadService", "ServiceName", "Services"},
-	"ServiceRegistration.List":       {"nomadServices", "", "Services"},
-	"Variables.Read":                 {"nomadVar", "Path", "Data"},
-	"Variables.List":                 {"nomadVarList", "Prefix", "Data"},
+	"ACL.WhoAmI":     {result: "Identity"},
+	methodService:    {"nomadService", "ServiceName", "Services"},
+	methodServices:   {"nomadServices", "", "Services"},
+	"Variables.Read": {"nomadVar", "Path", "Data"},
+	"Variables.List": {"nomadVarList", "Prefix", "Data"},
 }
 
 // templateQuery sends a template's query through the gate. An operator's or an
@@ -37,6 +37,14 @@ var queries = map[string]shape{
 func (r *Relay) templateQuery(method string, shape shape) Handler {
 	return func(ctx context.Context, request rpcwire.Value) (rpcwire.Value, error) {
 		owner, isTemplate := r.asker(ctx, request)
+		task := r.Tasks.Alloc(owner.AllocID).Task(owner.Task)
+		if r.Site != nil && (method == methodService || method == methodServices) && isTemplate && task != nil && task.Policy.StaleOK && !task.Policy.Frozen {
+			key := servicecache.Key{Owner: owner, Upstream: r.Link.String(), Query: digest(method, request)}
+			return r.serviceQuery(ctx, serviceAsk{method, request, key})
+		}
+		if request.Get("MinQueryIndex").Uint() >= ownIndex {
+			request = request.Without("MinQueryIndex") // its task has ended since
+		}
 		if !isTemplate {
 			return r.Link.Call(ctx, method, request)
 		}

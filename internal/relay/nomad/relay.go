@@ -9,6 +9,7 @@ package nomad
 import (
 	"bufio"
 	"context"
+	"crypto"
 	"crypto/tls"
 	"errors"
 	"io"
@@ -18,8 +19,10 @@ import (
 	"time"
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
+	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/gate"
 	"github.com/nomad-holdover/holdover/internal/gate/adopt"
+	"github.com/nomad-holdover/holdover/internal/site"
 	"github.com/nomad-holdover/holdover/internal/upstream/nomadlink"
 	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
 	"github.com/nomad-holdover/holdover/internal/wait"
@@ -38,6 +41,9 @@ type Config struct {
 	Gate     *gate.Gate
 	Tasks    *allocrunner.Registry
 	Adopter  *adopt.Adopter
+	// Site, if set, is laid over the answers in Cache.
+	Site  *site.Site
+	Cache *servicecache.Cache
 	// Local, if set, may take any call for itself.
 	Local func(method string, request rpcwire.Value) (_ rpcwire.Value, taken bool, _ error)
 	// Registers, if set, is shown the node in each of the client's registrations.
@@ -49,6 +55,7 @@ type Relay struct {
 	Config
 	anyone   map[string]Handler
 	nodeOnly map[string]Handler
+	merges   merges
 
 	// client is the connection on which the node last spoke. Calls from the
 	// servers carry users' tokens, so they go nowhere else.
@@ -60,6 +67,8 @@ type Relay struct {
 // New returns a Relay, and has the Link send it the servers' calls.
 func New(config Config) *Relay {
 	r := &Relay{Config: config, anyone: map[string]Handler{}, nodeOnly: map[string]Handler{}}
+	r.merges.followed, r.merges.hash = map[servicecache.Key]followed{}, crypto.MD5
+	r.Tasks.OnRetire(func() { r.merges.keep(r.Tasks.Protects) })
 	// The client accepts an address only if it answers a ping.
 	r.Handle("Status.Ping", func(context.Context, rpcwire.Value) (rpcwire.Value, error) { return rpcwire.Map{}.Value(), nil })
 	for _, method := range []string{"Node.Register", "Node.UpdateStatus"} {

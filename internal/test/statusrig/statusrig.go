@@ -38,6 +38,7 @@ func New(tb testing.TB) *Node {
 		Node: p, Clock: base.Clock, Tasks: base.Tasks, Cache: base.Cache, Gate: base.Gate,
 		Withheld: func() (string, bool) { return "", false }, Attribute: func(string) string { return "" },
 		Workloads: base.Workload, Signed: func(string) bool { return true },
+		Merged:  func(servicecache.Key) (int, int) { return 0, 0 },
 		Outlook: func(string) string { return "it is not started again" },
 	}
 	for _, kind := range []structs.Kind{structs.KindNomad, structs.KindConsul, structs.KindVault} {

@@ -8,6 +8,7 @@ import (
 	"net"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -44,7 +45,8 @@ type Config struct {
 // Link is safe for concurrent use.
 type Link struct {
 	Config
-	Node *Node
+	index atomic.Uint64
+	Node  *Node
 	// Reverse takes the streams that a server opens to call the client, and
 	// must close them. Set it before Run.
 	Reverse func(net.Conn)
@@ -123,6 +125,7 @@ func (l *Link) Call(ctx context.Context, method string, body rpcwire.Value) (rpc
 	switch {
 	case err == nil && !blocks:
 		l.Measure(sent)
+		l.index.Store(max(l.index.Load(), reply.Get("Index").Uint()))
 		fallthrough
 	case err == nil:
 		// A server with no leader still answers stale reads, and questions about itself.
@@ -136,6 +139,9 @@ func (l *Link) Call(ctx context.Context, method string, body rpcwire.Value) (rpc
 	}
 	return reply, err
 }
+
+// Index is about the highest that the servers have given in this run, or zero.
+func (l *Link) Index() uint64 { return l.index.Load() }
 
 // Blocks reports whether a server may hold a request.
 func Blocks(request rpcwire.Value) bool { return request.Get("MinQueryIndex").Uint() > 0 }

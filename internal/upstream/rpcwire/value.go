@@ -52,6 +52,14 @@ func (v Value) Time() (t time.Time) {
 	return t
 }
 
+// Texts reads an array of strings.
+func (v Value) Texts() (texts []string) {
+	for item := range v.Items() {
+		texts = append(texts, item.Text())
+	}
+	return texts
+}
+
 // Len is the number of items of an array.
 func (v Value) Len() int {
 	if h := readHead(v); h.kind == array {
@@ -186,4 +194,13 @@ func (m Map) Value() Value {
 		out = append(append(out, Text(name)...), value...)
 	}
 	return out
+}
+
+// Texts encodes an array of strings.
+func Texts(texts []string) Value {
+	items := make([]Value, len(texts))
+	for i, text := range texts {
+		items[i] = Text(text)
+	}
+	return Array(items...)
 }

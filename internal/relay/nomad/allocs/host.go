@@ -37,6 +37,9 @@ func (h *Host) get(path ...string) rpcwire.Value {
 	return nil
 }
 
+// Name returns the node's, or "".
+func (h *Host) Name() string { return h.get("Name").Text() }
+
 // Attribute returns one of the node's, or "".
 func (h *Host) Attribute(name string) string { return h.get("Attributes", name).Text() }
 

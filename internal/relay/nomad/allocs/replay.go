@@ -223,6 +223,16 @@ func (r *Replay) Lacks(id string, given bool) {
 	r.gone[id] = !given
 }
 
+// Rebooted returns the allocations whose tasks Nomad found dead at this start.
+func (r *Replay) Rebooted() []string {
+	const tries = 20 // Nomad writes a lot just then
+	ids, err := r.state.rebooted(r.began)
+	for try := 1; errors.Is(err, revive.ErrBusy) && try < tries; try++ {
+		ids, err = r.state.rebooted(r.began)
+	}
+	return ids
+}
+
 // Withheld says why tasks that died with the machine are not being started. It
 // is empty unless the client waits for its first list.
 func (r *Replay) Withheld() string {

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"runtime/debug"
 	"slices"
+	"time"
 
 	"go.etcd.io/bbolt"
 	"golang.org/x/sys/unix"
@@ -60,6 +61,22 @@ func (f stateFile) progress() (map[servicecache.Owner]allocrunner.Progress, erro
 			})
 		})
 	})
+}
+
+// rebooted returns the allocations with a task that was found dead since then.
+func (f stateFile) rebooted(since time.Time) (ids []string, err error) {
+	err = f.view(func(allocs *bbolt.Bucket) error {
+		return allocs.ForEachBucket(func(id []byte) error {
+			return eachTask(allocs.Bucket(id), func(_ string, state rpcwire.Value) {
+				for event := range state.Get("Events").Items() {
+					if event.Get("Type").Text() == eventLostInReboot && int64(event.Get("Time").Uint()) >= since.UnixNano() {
+						ids = append(ids, string(id))
+					}
+				}
+			})
+		})
+	})
+	return ids, err
 }
 
 // holds returns how much of an allocation is stored.

@@ -18,6 +18,7 @@ import (
 
 	"github.com/nomad-holdover/holdover/internal/durable"
 	"github.com/nomad-holdover/holdover/internal/durable/seal"
+	"github.com/nomad-holdover/holdover/internal/site/catalog"
 	"github.com/nomad-holdover/holdover/internal/test/servers"
 	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
 	"github.com/nomad-holdover/holdover/nomad/structs"
@@ -27,6 +28,7 @@ var alloc = servers.AllocID(1)
 
 // harness is a Queue, and the catalog of the servers behind it.
 type harness struct {
+	records records
 	*servers.Cluster
 	t     *testing.T
 	log   *durable.Log[Write]
@@ -65,7 +67,7 @@ func run(t *testing.T, test func(*testing.T, *harness)) {
 }
 
 func (h *harness) open() {
-	h.queue = New(h.Link, h.Tasks, h.log)
+	h.queue = New(h.Link, h.Tasks, h.log, &h.records)
 	h.Go(h.queue.Run)
 }
 
@@ -258,3 +260,9 @@ func TestTheServersEndWithTheClientsLastWord(t *testing.T) {
 		})
 	}
 }
+
+// records keeps the last word on each service.
+type records struct{ sync.Map }
+
+func (r *records) Wrote(record catalog.Record)   { r.Store(record.ID, record) }
+func (r *records) Waiting(record catalog.Record) { r.Wrote(record) }

@@ -7,6 +7,7 @@
 package services
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"regexp"
@@ -46,20 +47,22 @@ type Write struct {
 
 // Queue is safe for concurrent use.
 type Queue struct {
-	link  *nomadlink.Link
-	tasks *allocrunner.Registry
-	log   *durable.Log[Write]
-	added wait.Signal
+	link    *nomadlink.Link
+	tasks   *allocrunner.Registry
+	log     *durable.Log[Write]
+	added   wait.Signal
+	records Records
 
 	mu        sync.Mutex
 	positions map[string]uint64 // by service ID
 }
 
 // New returns the Queue that log holds.
-func New(link *nomadlink.Link, tasks *allocrunner.Registry, log *durable.Log[Write]) *Queue {
-	q := &Queue{link: link, tasks: tasks, log: log, positions: map[string]uint64{}}
+func New(link *nomadlink.Link, tasks *allocrunner.Registry, log *durable.Log[Write], records Records) *Queue {
+	q := &Queue{link: link, tasks: tasks, log: log, records: records, positions: map[string]uint64{}}
 	for _, e := range log.Entries() {
 		q.supersede(e.Record.ID, e.Position)
+		records.Waiting(q.record(e.Record, 0))
 	}
 	return q
 }
@@ -86,10 +89,20 @@ func (q *Queue) handle(ctx context.Context, method string, request rpcwire.Value
 	// A write must not overtake a queued one for the same service.
 	if !slices.ContainsFunc(writes, q.waiting) {
 		call := func(ctx context.Context) (rpcwire.Value, error) { return q.link.CallAsNode(ctx, method, request) }
-		if !slices.ContainsFunc(writes, q.protected) {
-			return call(ctx)
+		var reply rpcwire.Value
+		var err error
+		protected := slices.ContainsFunc(writes, q.protected)
+		if protected {
+			reply, err = q.link.Try(ctx, call)
+		} else {
+			reply, err = call(ctx)
 		}
-		if reply, err := q.link.Try(ctx, call); !q.link.Inconclusive(ctx, err) {
+		if !protected || !q.link.Inconclusive(ctx, err) {
+			for _, w := range writes {
+				if err == nil || absent(err) {
+					q.records.Wrote(q.record(w, q.indexOf(reply)))
+				}
+			}
 			return reply, err
 		}
 	}
@@ -123,6 +136,7 @@ func (q *Queue) add(writes []Write) error {
 			return errFull
 		}
 		q.supersede(w.ID, q.log.Append(w))
+		q.records.Wrote(q.record(w, 0))
 	}
 	return nil
 }
@@ -143,7 +157,8 @@ func (q *Queue) Run(ctx context.Context) {
 func (q *Queue) drain(ctx context.Context) (done bool) {
 	done = true
 	for _, e := range q.log.Entries() {
-		switch err := q.deliver(ctx, e.Record); {
+		sent, reply, err := q.deliver(ctx, e.Record)
+		switch {
 		case nomadlink.Unanswered(err) || nomadlink.Denied(err) && !q.link.Node.Joined():
 			return false
 		case nomadlink.Denied(err):
@@ -151,8 +166,9 @@ func (q *Queue) drain(ctx context.Context) (done bool) {
 			// tried again, but must not keep the others back.
 			done = false
 			continue
-		case err != nil && !nomadlink.Says(err, "service registration not found"):
+		case err != nil && !absent(err):
 			q.link.Log.Error("the servers rejected a queued service write", "service_id", e.Record.ID, "error", err)
+			sent.Service = nil
 		}
 		// It leaves the disk before newer writes may go directly, or after a
 		// crash it could be sent again over one of them.
@@ -161,13 +177,15 @@ func (q *Queue) drain(ctx context.Context) (done bool) {
 		q.mu.Lock()
 		if q.positions[e.Record.ID] == e.Position {
 			delete(q.positions, e.Record.ID)
+			q.records.Wrote(q.record(sent, q.indexOf(reply)))
 		}
 		q.mu.Unlock()
 	}
 	return done
 }
 
-func (q *Queue) deliver(ctx context.Context, w Write) error {
+// deliver returns what it has sent, which may be a removal in place of a registration.
+func (q *Queue) deliver(ctx context.Context, w Write) (sent Write, reply rpcwire.Value, err error) {
 	ctx, cancel := q.link.Bounded(ctx)
 	defer cancel()
 	if w.Service != nil {
@@ -175,13 +193,22 @@ func (q *Queue) deliver(ctx context.Context, w Write) error {
 		// nothing would ever remove it.
 		alloc, err := q.link.FetchAlloc(ctx, w.AllocID)
 		if err != nil {
-			return err
+			return w, nil, err
 		}
 		if known := q.tasks.Alloc(w.AllocID); alloc != nil && !allocs.Finished(alloc) && (known == nil || !known.Ended) {
-			_, err = q.link.CallAsNode(ctx, MethodUpsert, rpcwire.Map{"Services": rpcwire.Array(w.Service)}.Value())
-			return err
+			reply, err = q.link.CallAsNode(ctx, MethodUpsert, rpcwire.Map{"Services": rpcwire.Array(w.Service)}.Value())
+			return w, reply, err
 		}
 	}
-	_, err := q.link.CallAsNode(ctx, MethodDelete, rpcwire.Map{"ID": rpcwire.Text(w.ID), "Namespace": rpcwire.Text(w.Namespace)}.Value())
-	return err
+	w.Service = nil
+	reply, err = q.link.CallAsNode(ctx, MethodDelete, rpcwire.Map{"ID": rpcwire.Text(w.ID), "Namespace": rpcwire.Text(w.Namespace)}.Value())
+	return w, reply, err
+}
+
+// absent reports whether a removal has failed for being done already.
+func absent(err error) bool { return nomadlink.Says(err, "service registration not found") }
+
+// indexOf is that of a write. One that changed nothing holds from about now.
+func (q *Queue) indexOf(reply rpcwire.Value) uint64 {
+	return cmp.Or(reply.Get("Index").Uint(), q.link.Index(), 1)
 }

@@ -1,0 +1,139 @@
+package site
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/nomad-holdover/holdover/internal/clock"
+	"github.com/nomad-holdover/holdover/internal/site/catalog"
+)
+
+const (
+	// returnTime is how long this node's own templates keep a service whose task
+	// died in a reboot. Nomad misses a change that comes while a task starts, so
+	// one that began on a shorter list could keep it.
+	returnTime = 30 * time.Second
+	// echoTime is by when the servers' answers show a write that they have taken.
+	echoTime    = time.Minute
+	maxRemovals = 1000
+)
+
+// own is a record of this node's.
+type own struct {
+	catalog.Record
+	At   clock.Instant
+	Lost clock.Instant // when its task was found dead, if it has not registered since
+}
+
+// Wrote takes a write of the client's. With no Index it waits in the queue.
+func (s *Site) Wrote(r catalog.Record) { s.take(r, s.Clock.Now()) }
+
+// Waiting takes a write that an earlier run of the agent has queued.
+// A registration whose task has since been found dead stays so.
+func (s *Site) Waiting(r catalog.Record) {
+	if old, _ := s.own.Get(r.ID); r.Removed || old.Lost == 0 {
+		s.take(r, s.began-1)
+	}
+}
+
+func (s *Site) take(r catalog.Record, at clock.Instant) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if old, _ := s.own.Get(r.ID); r.Removed {
+		r.ServiceName = old.ServiceName
+	}
+	if delete(s.queued, r.ID); r.Index == 0 {
+		s.queued[r.ID] = true
+	}
+	s.setLocked(own{Record: r, At: at})
+}
+
+// setLocked writes at leisure if no peer depends on it: the queue has what the
+// servers lack.
+func (s *Site) setLocked(o own) {
+	if s.Name == "" {
+		s.own.SetLater(o.ID, o)
+	} else {
+		s.own.Set(o.ID, o)
+	}
+	s.version++
+	s.changed.Broadcast()
+}
+
+// doubt marks the services of allocations that died with the machine, since Nomad
+// removes none of them. It reports whether there are any.
+func (s *Site) doubt(allocIDs []string) (found bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, o := range s.own.All() {
+		if !o.Removed && slices.Contains(allocIDs, o.AllocID) {
+			if found = true; o.At < s.began {
+				o.Lost = s.Clock.Now()
+				s.setLocked(o)
+			}
+		}
+	}
+	return found
+}
+
+// sweep removes the services that nothing runs any more, and forgets old removals.
+func (s *Site) sweep(serversDown bool, index uint64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	now, kept := s.Clock.Now(), echoTime
+	if s.Name != "" {
+		kept = cmp.Or(s.Limit, time.Duration(1<<63-1)) // a neighbour may be cut off that long
+	}
+	removals := 0
+	for _, o := range newestFirst(s.own.All()) {
+		a := s.Tasks.Alloc(o.AllocID)
+		ended := a != nil && a.Ended || a == nil && !slices.Contains(s.Tasks.Strangers(), o.AllocID)
+		switch {
+		case !o.Removed && (ended || o.Lost != 0 && now.Sub(o.Lost) > returnTime):
+			s.setLocked(own{Record: removalOf(o.Record), At: now, Lost: o.Lost})
+		case s.queued[o.ID] || serversDown || index == 0:
+		case o.Index == 0:
+			o.Index = index // they will never be told, so it holds against all that they have
+			s.setLocked(o)
+		case o.Removed:
+			if removals++; removals > maxRemovals || now.Sub(o.At) > kept {
+				s.own.DeleteLater(o.ID)
+			}
+		}
+	}
+}
+
+func removalOf(r catalog.Record) catalog.Record {
+	return catalog.Record{Removed: true, Service: catalog.Service{ID: r.ID, Namespace: r.Namespace, ServiceName: r.ServiceName, NodeID: r.NodeID}}
+}
+
+func newestFirst(records map[string]own) []own {
+	return slices.SortedFunc(maps.Values(records), func(a, b own) int { return cmp.Or(cmp.Compare(b.At, a.At), cmp.Compare(a.ID, b.ID)) })
+}
+
+// published returns what the peers are told, and its version. To them a lost
+// service is removed at once, so that an old address never comes back.
+func (s *Site) published() (records []catalog.Record, version uint64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, o := range newestFirst(s.own.All()) {
+		if o.Lost != 0 && !o.Removed {
+			o.Record = removalOf(o.Record)
+		}
+		records = append(records, o.Record)
+	}
+	return records[:min(len(records), maxRecords)], s.version
+}
+
+// overtake has our next statement follow one that a peer has of us, as after a
+// step of the clock.
+func (s *Site) overtake(version uint64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if version > s.version {
+		s.version = version + 1
+		s.changed.Broadcast()
+	}
+}
