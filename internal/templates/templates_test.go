@@ -4,6 +4,8 @@ import (
 	"testing"
 
 	"github.com/shoenig/test/must"
+
+	"github.com/nomad-holdover/holdover/client/servicecache"
 )
 
 func use(text string) (u Use) {
@@ -44,4 +46,34 @@ func TestInDoubtATemplateMayAsk(t *testing.T) {
 	} {
 		must.Eq(t, want, use(text).MayAsk(Label("key", "app")), must.Sprint(text))
 	}
+}
+
+func texts(calls []Call) (texts []string) {
+	for _, c := range calls {
+		texts = append(texts, c.Func+" "+c.Arg)
+	}
+	return texts
+}
+
+func TestWhatEveryRenderAsksAndIsNotCachedIsLacking(t *testing.T) {
+	const one, two = `{{ secret "pki/issue/a" "common_name=one" }}`, `{{ secret "pki/issue/a" "common_name=two" }}`
+	cached := []servicecache.Label{Label("key", "a"), Label("secret", "kv/data/a"), Label("secret", "pki/issue/a"), Label("nodes", "")}
+	for text, want := range map[string][]string{
+		`{{ key "a" }}{{ keyOrDefault "a" "" }}{{ secret "kv/a" }}{{ nodes }}`: nil,
+		`{{ key "b" }}{{ key "b" }}{{ ls "a" }}`:                               {"key b", "ls a"},
+		`{{ if key "a" }}{{ key "b" }}{{ end }}{{ service (env "S") }}`:        nil,
+		one + one: nil,
+		one + two: {"secret pki/issue/a"},
+		one + `{{ pkiCert "pki/issue/a" "common_name=one" }}`: {"secret pki/issue/a"},
+	} {
+		must.Eq(t, want, texts(use(text).Lacking(cached)), must.Sprint(text))
+	}
+}
+
+func TestWritesToAPathAreToldApartByFunction(t *testing.T) {
+	bySecret, byPKICert := use(`{{ secret "a" }}{{ secret "a" "k=v" }}{{ secret "b" "k=v" }}{{ pkiCert "a" "k=v" }}{{ pkiCert (env "P") "k=w" }}`).Writes("a")
+	must.Eq(t, []string{"secret a"}, texts(bySecret))
+	must.Eq(t, []string{"secret a", "secret "}, texts(byPKICert))
+	must.Eq(t, bySecret[0].Write, byPKICert[0].Write)
+	must.NotEq(t, bySecret[0].Write, byPKICert[1].Write)
 }
