@@ -85,9 +85,7 @@ func Open(file *durable.File, source Source) *Clock {
 		}
 		gap := time.Duration(wall - last.Wall)
 		c.base.At = last.At.Add(max(gap, uptime+unrecorded))
-		if c.base.Behind = gap < uptime; c.base.Behind {
-			c.base.Wall = last.Wall + int64(uptime+unrecorded)
-		}
+		c.base.Behind, c.base.Wall = gap < uptime, last.Wall+int64(uptime+unrecorded)
 	}
 	c.Checkpoint()
 	return c

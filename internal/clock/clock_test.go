@@ -105,3 +105,79 @@ func TestAgeNeverShrinks(t *testing.T) {
 		})
 	})
 }
+
+func TestTheSystemsUptimeRuns(t *testing.T) {
+	source := System()
+	before := source.Uptime()
+	time.Sleep(time.Millisecond)
+	must.GreaterEq(t, time.Millisecond, source.Uptime()-before)
+}
+
+func TestAFirstStartWithNoClockHasRoomBeforeIt(t *testing.T) {
+	m := newMachine()
+	m.wall = time.Unix(0, 0)
+	must.Positive(t, m.open().Now().Add(-10*365*24*time.Hour))
+}
+
+func TestWithNoBootIDTheWallClockMeasuresEveryRestart(t *testing.T) {
+	m := newMachine()
+	open := func() *Clock {
+		return Open(m.file, Source{"", func() time.Duration { return m.uptime }, func() time.Time { return m.wall }})
+	}
+	m.pass(time.Hour)
+	start := open().Now()
+	m.pass(10 * time.Minute)
+	must.Eq(t, 10*time.Minute, open().Since(start))
+	m.reboot(5 * time.Hour)
+	m.pass(2 * time.Hour)
+	must.Eq(t, 7*time.Hour+10*time.Minute, open().Since(start))
+}
+
+// A machine that resumes from a snapshot keeps its boot ID.
+func TestAnUptimeThatWentBackIsAReboot(t *testing.T) {
+	m := newMachine()
+	m.pass(time.Hour)
+	start := m.open().Now()
+	m.uptime, m.wall = time.Minute, m.wall.Add(3*time.Hour)
+	must.Eq(t, 3*time.Hour, m.open().Since(start))
+}
+
+func TestAClockThatWasSetIsCaughtUpWithOnce(t *testing.T) {
+	for name, next := range map[string]func(*machine, *Clock) *Clock{
+		"a later step": func(m *machine, c *Clock) *Clock {
+			m.pass(time.Hour)
+			m.wall = m.wall.Add(1000 * time.Hour)
+			return c
+		},
+		"a power cut": func(m *machine, _ *Clock) *Clock {
+			m.reboot(time.Hour)
+			return m.open()
+		},
+		"a power cut that loses it again": func(m *machine, _ *Clock) *Clock {
+			m.reboot(0)
+			m.wall = time.Unix(0, 0)
+			m.pass(time.Hour - unrecorded)
+			return m.open()
+		},
+	} {
+		m := newMachine()
+		start, then := m.open().Now(), m.wall
+		m.reboot(0)
+		m.wall = time.Unix(0, 0)
+		c := m.open()
+		m.pass(time.Hour)
+		m.wall = then.Add(100 * time.Hour)
+		must.Eq(t, 100*time.Hour, c.Since(start))
+		must.Eq(t, 101*time.Hour, next(m, c).Since(start), must.Sprint(name))
+	}
+}
+
+func TestTimeSwitchedOffIsMeasuredOnTheWallClockAsItWasLastSet(t *testing.T) {
+	m := newMachine()
+	c := m.open()
+	start := c.Now()
+	m.wall = m.wall.Add(1000 * time.Hour)
+	c.Checkpoint()
+	m.reboot(time.Hour)
+	must.Eq(t, time.Hour, m.open().Since(start))
+}
