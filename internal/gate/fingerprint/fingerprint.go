@@ -73,8 +73,8 @@ func (k *Keeper) Claims(id upstream.ID, token string) bool {
 
 // Ask returns what fetch does, or the last answer in place of a failure.
 func (k *Keeper) Ask(ctx context.Context, from *upstream.Monitor, token string, fetch func(context.Context) *httplink.Reply) *httplink.Reply {
-	last, stored := k.table.Get(from.String())
-	standBy := stored && last.Token == servicecache.Sum(token) && k.FirstContact().IsZero() && k.needed(from)
+	last, _ := k.table.Get(from.String())
+	standBy := last.Token == servicecache.Sum(token) && k.FirstContact().IsZero() && k.needed(from)
 	if standBy {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, patience)

@@ -79,3 +79,31 @@ func TestAFingerprintThatFailedAtTheStartIsAwaited(t *testing.T) {
 	k.Ask(t.Context(), consul, "node", func(context.Context) *httplink.Reply { return &httplink.Reply{Status: http.StatusOK} })
 	must.False(t, k.Claims(consul.ID, "node"))
 }
+
+func TestOnlyNomadsAnswerIsKeptAndALiveOneIsNeverReplaced(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := node.New(t, policy.Policy{StaleOK: true})
+		consul := n.Upstream(upstream.ID{Kind: structs.KindConsul, Name: "default"})
+		n.AddTask("a", allocrunner.Task{Progress: node.Running})
+		var contact time.Time
+		k := fingerprint.New(fingerprint.Config{
+			Gate: n.Gate, Tasks: n.Tasks, File: n.File, FirstContact: func() time.Time { return contact },
+			Workloads: func(string) workload.Workload { return workload.Workload{Attributes: []structs.Kind{structs.KindConsul}} },
+		})
+		ask := func(token string, status int, body string, meanwhile func(context.Context)) string {
+			return string(k.Ask(t.Context(), consul.Monitor, token, func(ctx context.Context) *httplink.Reply {
+				meanwhile(ctx)
+				return &httplink.Reply{Status: status, Body: []byte(body)}
+			}).Body)
+		}
+		ask("node", http.StatusOK, "first", func(ctx context.Context) {
+			time.Sleep(time.Minute)
+			must.NoError(t, ctx.Err(), must.Sprint("with nothing to give in its place, a slow answer is awaited"))
+		})
+		must.Eq(t, "late", ask("node", http.StatusOK, "late", func(context.Context) { contact = time.Now() }))
+		ask("app", http.StatusOK, "an application's", func(context.Context) {})
+
+		contact = time.Time{}
+		must.Eq(t, "first", ask("node", http.StatusBadGateway, "", func(context.Context) {}))
+	})
+}
