@@ -12,7 +12,6 @@ import (
 type attempt[R any] struct {
 	Result
 	reply R
-	mode  Mode
 	view  <-chan struct{} // stands for the upstream's View when it began
 	began time.Time       // zero for a blocking query, whose wait is no failure
 	// unconfirmed marks a refusal from an upstream that is not yet trusted.
@@ -21,7 +20,7 @@ type attempt[R any] struct {
 
 func (r *resolution[R]) start(view upstream.View, mode Mode) *upstream.Call[attempt[R]] {
 	return upstream.Start(r.Upstream, func(ctx context.Context) attempt[R] {
-		a := attempt[R]{mode: mode, view: view.Changed}
+		a := attempt[R]{view: view.Changed}
 		if mode != AsAsked || r.MinIndex == 0 {
 			a.began = time.Now()
 		}
@@ -87,7 +86,7 @@ func (r *resolution[R]) believe(a *attempt[R]) (send bool) {
 		r.cache.Evict(key)
 	}
 	r.noteAnswer(key)
-	if a.mode == Beside && r.first != nil && r.parked && a.Verdict == Answered && a.Answer.Index == r.MinIndex {
+	if r.first != nil && r.parked && a.Verdict == Answered && a.Answer.Index == r.MinIndex {
 		r.failed = nil // nothing has changed, so the watch that is parked stays
 		r.release(&r.seat)
 		return false

@@ -78,3 +78,11 @@ func TestAwaitEndsWithTheOutageOrTheAllocation(t *testing.T) {
 		})
 	}
 }
+
+func TestStandingByForALeaseShowsThatItsTemplateRuns(t *testing.T) {
+	scenario(t, on, func(t *testing.T, r *rig) {
+		r.Cache.Each(r.task, func(e *servicecache.Entry) { e.Delivered = false }) // as after an agent restart
+		must.True(t, r.Gate.StandsBy(r.key(), r.Clock.Now()))
+		must.True(t, r.entry().Delivered)
+	})
+}

@@ -1,6 +1,8 @@
 package gate_test
 
 import (
+	"strconv"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -8,10 +10,12 @@ import (
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/client/servicecache"
+	"github.com/nomad-holdover/holdover/internal/clock"
 	"github.com/nomad-holdover/holdover/internal/gate"
 	"github.com/nomad-holdover/holdover/internal/policy"
 	"github.com/nomad-holdover/holdover/internal/templates"
 	"github.com/nomad-holdover/holdover/internal/upstream"
+	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
 func TestAFailingQueryIsStaleWithItsCauseWhileItsUpstreamIsUp(t *testing.T) {
@@ -226,9 +230,13 @@ func TestAFallOfTheUpstreamPromptsNoTryButItsReturnDoes(t *testing.T) {
 		s := r.script().always(http500)
 		held := r.ask(r.task, 10, s.use)
 		mustWait(t, time.Minute, held)
+		// Just after a try, the next is more than ten seconds away.
+		before := len(s.all()) + 1
+		for len(s.all()) < before {
+			pass(100 * time.Millisecond)
+		}
 		r.cut()
-		before := len(s.all())
-		mustWait(t, time.Minute, held)
+		mustWait(t, time.Second, held)
 		must.SliceLen(t, before, s.all())
 		s.always(value("two", 11))
 		r.mend()
@@ -249,4 +257,142 @@ func TestWhatMayHaveAnEffectIsHeldOnceItIsKnownToFail(t *testing.T) {
 		must.Eq(t, "live HTTP 500", now(t, r.ask(r.task, 0, s.use, write, uncached)))
 		mustWait(t, upstream.Recovery, r.ask(r.task, 0, s.use, write, uncached))
 	})
+}
+
+func TestAWatchThatIsBehindTheCacheIsServedAtOnce(t *testing.T) {
+	scenario(t, on, func(t *testing.T, r *rig) {
+		r.cut()
+		must.Eq(t, "cached one", now(t, r.ask(r.task, 9)))
+		must.Eq(t, 1, r.Gate.Served(r.up.ID))
+	})
+}
+
+func TestATryInALongOutageDoesNotShortenTheAge(t *testing.T) {
+	for name, edit := range map[string]func(*rig, *script){
+		"one that hangs":       func(*rig, *script) {},
+		"one that is withheld": func(r *rig, s *script) { s.always(gate.Result{Verdict: gate.Withheld, Since: r.Clock.Now()}) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			scenario(t, policy.Policy{StaleOK: true, Limit: time.Minute}, func(t *testing.T, r *rig) {
+				r.cut()
+				pass(2 * time.Minute)
+				s := r.script()
+				edit(r, s)
+				mustWait(t, 5*time.Second, r.ask(r.task, 0, s.use))
+			})
+		})
+	}
+}
+
+func TestTheReadThatConfirmsAStaleWatchIsNoWatch(t *testing.T) {
+	stale := func(r *rig) *script {
+		r.Cache.MarkStale(r.key(), r.Clock.Now().Add(time.Hour), true) // which leaves the age to the try
+		s := r.script()
+		r.ask(r.task, 10, s.use)
+		return s
+	}
+	scenario(t, on, func(t *testing.T, r *rig) {
+		s := stale(r)
+		pass(10 * time.Second)
+		s.saw(gate.Immediate).answer(http500)
+		must.Eq(t, 10*time.Second, r.age())
+	})
+	scenario(t, on, func(t *testing.T, r *rig) {
+		stale(r)
+		pass(15 * time.Second)
+		must.Eq(t, "no answer in time", r.Gate.Troubles()[r.key()].Cause)
+	})
+}
+
+func TestAQueryWhoseRetryAfterIsOverIsHeldNoLonger(t *testing.T) {
+	scenario(t, on, func(t *testing.T, r *rig) {
+		must.Eq(t, "cached one", now(t, r.ask(r.task, 0, r.script().always(gate.Result{RetryAfter: time.Minute}).use)))
+		s := r.script()
+		r.ask(r.task, 10, s.use)
+		pass(time.Second)
+		must.Eq(t, 1, r.Gate.Held())
+		pass(time.Minute)
+		s.saw(gate.Immediate)
+		must.Eq(t, 0, r.Gate.Held())
+	})
+}
+
+func TestAFirstRenderDoesNotInheritARetryAfter(t *testing.T) {
+	scenario(t, on, func(t *testing.T, r *rig) {
+		r.Tasks.SetReplaying(true)
+		task := r.AddTask("new", allocrunner.Task{Meta: map[string]string{structs.MetaStaleOK: "false"}})
+		mustWait(t, time.Second, r.ask(task, 0, r.script().always(gate.Result{RetryAfter: time.Hour}).use))
+		r.AddTask("new", allocrunner.Task{})
+		must.Eq(t, "live one", now(t, r.ask(task, 0)))
+	})
+}
+
+func TestAPollThatMayHaveAnEffectGetsNoErrorWhileThereIsHope(t *testing.T) {
+	scenario(t, policy.Policy{StaleOK: true, Limit: time.Minute}, func(t *testing.T, r *rig) {
+		s := r.script()
+		held := r.ask(r.task, 10, s.use, write)
+		s.saw(gate.AsAsked).answer(http500)
+		mustWait(t, time.Second, held) // the cache could answer
+		r.cut()
+		mustWait(t, 2*time.Minute, held) // it no longer could, but a try is under way
+		s.saw(gate.AsAsked, gate.Immediate).answer(value("two", 11))
+		must.Eq(t, "live two", now(t, held))
+	})
+}
+
+func TestAHeldQuerySleepsWhileItsUpstreamIsDown(t *testing.T) {
+	scenario(t, on, func(t *testing.T, r *rig) {
+		r.cut()
+		var looks atomic.Int64
+		r.ask(r.task, 10, func(q *query) {
+			q.Replay = func(servicecache.Answer) (string, bool) { return "", looks.Add(1) > 0 }
+		})
+		pass(time.Second)
+		looks.Store(0)
+		pass(2 * time.Minute)
+		must.Eq(t, 0, looks.Load())
+	})
+}
+
+// A checkpoint is a write to the disk, so it is made only where nothing else would be.
+func TestOnlyTheStartOfARepeatedFailureOfAnUpstreamThatIsUpIsCheckpointed(t *testing.T) {
+	for name, c := range map[string]struct {
+		fail func(*rig)
+		want bool
+	}{
+		"again and again": {func(r *rig) { r.ask(r.task, 10, r.script().always(http500).use) }, true},
+		"once":            {func(r *rig) { r.ask(r.task, 0, r.script().always(http500).use) }, false},
+		"withheld": {func(r *rig) {
+			sign := make(chan struct{})
+			s := r.script().always(gate.Result{Verdict: gate.Withheld, Since: r.Clock.Now(), Changed: sign})
+			r.ask(r.task, 10, s.use)
+			s.saw(gate.AsAsked)
+			s.always(gate.Result{Verdict: gate.Withheld, Since: r.Clock.Now()})
+			close(sign)
+		}, false},
+		"in a recovery": {func(r *rig) {
+			r.cut()
+			r.mend()
+			r.ask(r.task, 10, r.script().always(http500).use)
+		}, false},
+	} {
+		scenario(t, on, func(t *testing.T, r *rig) {
+			// After a boot with no clock, the present is a fixed time after the last checkpoint.
+			boots := 0
+			reboot := func() clock.Instant {
+				boots++
+				return clock.Open(r.File, clock.Source{
+					BootID: strconv.Itoa(boots), Uptime: func() time.Duration { return 0 }, Wall: func() time.Time { return time.Unix(0, 0) },
+				}).Now()
+			}
+			began := r.Clock.Now()
+			pass(time.Second)
+			c.fail(r)
+			pass(time.Minute)
+			first := reboot()
+			saved := first.Sub(began) - reboot().Sub(first)
+			must.Eq(t, c.want, saved > 0, must.Sprint(name))
+			must.Less(t, 4*time.Second, saved, must.Sprint(name))
+		})
+	}
 }

@@ -104,7 +104,7 @@ func (r *resolution[R]) step(ctx context.Context) (reply R, done bool) {
 	}
 
 	if r.first != nil {
-		firstDone, other = r.first.Done, nil
+		firstDone = r.first.Done
 	}
 	if r.second != nil {
 		other = r.second.Done
@@ -168,7 +168,7 @@ func (r *resolution[R]) mayTry(view upstream.View, asker allocrunner.Standing) b
 	case t.calm != 0 && r.within(-r.clock.Since(t.calm)):
 		return false
 	case r.failed == nil:
-		return t.Last == 0 || !view.Down() || !r.within(sameMoment-r.clock.Since(t.Last))
+		return !view.Down() || !r.within(sameMoment-r.clock.Since(t.Last))
 	case r.failed.view != view.Changed && !view.Down():
 		return true
 	case r.failed.Verdict == Withheld:

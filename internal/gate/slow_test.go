@@ -10,9 +10,11 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
+	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/gate"
 	"github.com/nomad-holdover/holdover/internal/policy"
 	"github.com/nomad-holdover/holdover/internal/upstream"
+	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
 func TestAnAnswerWithinTheGraceBeatsTheCacheThoughTheUpstreamIsDown(t *testing.T) {
@@ -275,5 +277,67 @@ func TestAnAskerThatLeavesTakesItsCallWithIt(t *testing.T) {
 		must.Eq(t, "error", gate.Resolve(ctx, r.Gate, q))
 		must.False(t, s.saw(gate.AsAsked).open())
 		must.Eq(t, 0, r.Gate.Held())
+	})
+}
+
+func TestAPollIsOverdueAsSoonAsAnyRead(t *testing.T) {
+	scenario(t, on, func(t *testing.T, r *rig) {
+		r.ask(r.task, 0, r.script().use, poll)
+		pass(15 * time.Second)
+		must.Eq(t, "no answer in time", r.Gate.Troubles()[r.key()].Cause)
+	})
+}
+
+func TestATryGetsNoneBesideItForWhatCameBeforeIt(t *testing.T) {
+	scenario(t, on, func(t *testing.T, r *rig) {
+		r.cut()
+		r.mend()
+		s := r.script()
+		mustWait(t, upstream.Recovery+2*time.Second, r.ask(r.task, 0, s.use))
+		must.True(t, r.up.View().Up())
+		s.saw(gate.AsAsked)
+	})
+	scenario(t, on, func(t *testing.T, r *rig) {
+		s := r.script()
+		held := r.ask(r.task, 10, s.use)
+		s.saw(gate.AsAsked).answer(http500)
+		mustWait(t, time.Second, held)
+		r.AddTask("other", allocrunner.Task{}) // any change has it look up
+		s.saw(gate.AsAsked, gate.Immediate)
+	})
+}
+
+func TestAWatchGetsNoneBesideItWhileItsUpstreamIsDown(t *testing.T) {
+	scenario(t, on, func(t *testing.T, r *rig) {
+		s := r.script()
+		held := r.ask(r.task, 10, s.use)
+		mustWait(t, time.Minute, held)
+		r.cut()
+		mustWait(t, time.Minute, held)
+		r.AddTask("other", allocrunner.Task{})
+		s.saw(gate.AsAsked)
+	})
+}
+
+func TestASharedQueryInDoubtIsHeldWhileItsTryHangs(t *testing.T) {
+	scenario(t, on, func(t *testing.T, r *rig) {
+		var fromFile allocrunner.Task
+		fromFile.Templates.Add("", "", "")
+		r.AddTask("new", fromFile)
+		r.cut()
+		mustWait(t, time.Second, r.ask(servicecache.Owner{}, 0, r.script().use))
+		must.SliceLen(t, 1, r.Gate.Blocked())
+	})
+}
+
+func TestATaskThatOptsOutDuringACallGetsThatCallsReply(t *testing.T) {
+	scenario(t, on, func(t *testing.T, r *rig) {
+		s := r.script()
+		got := r.ask(r.task, 0, s.use, write)
+		s.saw(gate.AsAsked)
+		r.AddTask(r.task.AllocID, allocrunner.Task{Meta: map[string]string{structs.MetaStaleOK: "false"}})
+		r.cut()
+		s.saw(gate.AsAsked).answer(value("two", 11))
+		must.Eq(t, "live two", now(t, got))
 	})
 }

@@ -58,7 +58,7 @@ func (g *Gate) noteFailure(query Blocked, result Result) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	t := g.troubles[query.Key]
-	t.Cause, t.Label, t.Since, t.Last, t.asked = result.Cause, query.Label, cmp.Or(t.Since, now), now, now
+	t.Cause, t.Label, t.Since, t.Last = result.Cause, query.Label, cmp.Or(t.Since, now), now
 	t.calm = now.Add(min(result.RetryAfter, maxRetryAfter))
 	g.troubles[query.Key] = t
 }

@@ -5,10 +5,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/hashicorp/go-hclog"
 	"github.com/shoenig/test/must"
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/client/servicecache"
+	"github.com/nomad-holdover/holdover/internal/durable"
 	"github.com/nomad-holdover/holdover/internal/gate"
 	"github.com/nomad-holdover/holdover/internal/policy"
 	"github.com/nomad-holdover/holdover/internal/test/node"
@@ -220,5 +222,31 @@ func TestATaskThatOptsOutGetsExactlyItsOwnCall(t *testing.T) {
 		must.Eq(t, 0, r.Gate.Held())
 		call.answer(http500)
 		must.Eq(t, "live HTTP 500", now(t, got))
+	})
+}
+
+func TestATaskThatEndsAsItsAnswerIsStoredLeavesNothing(t *testing.T) {
+	scenario(t, on, func(t *testing.T, r *rig) {
+		// Put reads the time just before it stores.
+		atPut, file := func() {}, durable.Open(durable.Options{})
+		r.Cache = servicecache.Open(file, node.Clock(file, func() time.Time {
+			atPut()
+			return time.Now()
+		}))
+		r.Gate = gate.New(r.Cache, r.Tasks, r.Clock, hclog.NewNullLogger())
+		atPut = func() { r.Tasks.End(r.task.AllocID, false) }
+		must.Eq(t, "live one", now(t, r.ask(r.task, 0)))
+		must.True(t, r.Tasks.Alloc(r.task.AllocID).Ended)
+		entries, _ := r.Cache.Size()
+		must.Eq(t, 0, entries)
+
+		// If it has ended sooner, its secret does not even touch the disk.
+		task, s := r.AddTask("next", allocrunner.Task{Progress: node.Running}), r.script()
+		got := r.ask(task, 0, s.use)
+		try := s.saw(gate.AsAsked)
+		r.Tasks.End(task.AllocID, false)
+		atPut = func() { t.Error("it was stored") }
+		try.answer(value("two", 11))
+		must.Eq(t, "live two", now(t, got))
 	})
 }
