@@ -1,0 +1,109 @@
+package httplink
+
+import (
+	"context"
+	"encoding/pem"
+	"errors"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"path/filepath"
+	"sync/atomic"
+	"testing"
+
+	"github.com/shoenig/test/must"
+
+	"github.com/nomad-holdover/holdover/internal/nomadconfig"
+	"github.com/nomad-holdover/holdover/internal/upstream/nodetls"
+)
+
+// serveAt starts a server that answers with its name, unless it is sealed.
+func serveAt(t *testing.T, network, address, name string) (_ *httptest.Server, sealed *atomic.Bool) {
+	listener, err := net.Listen(network, address)
+	must.NoError(t, err)
+	sealed = new(atomic.Bool)
+	server := &httptest.Server{Listener: listener, Config: &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		if sealed.Load() {
+			w.WriteHeader(http.StatusServiceUnavailable)
+		}
+		_, _ = io.WriteString(w, name)
+	})}}
+	server.Start()
+	t.Cleanup(server.Close)
+	return server, sealed
+}
+
+func answerer(t *testing.T, l *Link) string {
+	t.Helper()
+	reply, err := l.Send(t.Context(), l.Request(http.MethodGet, "/", ""))
+	must.NoError(t, err)
+	return string(reply.Body)
+}
+
+func probing(t *testing.T, l *Link) {
+	background(t, func(ctx context.Context) {
+		l.Run(ctx, func(ctx context.Context, send Sender) error {
+			reply, err := send(ctx, l.Request(http.MethodGet, "/", ""))
+			if err == nil && reply.Busy() {
+				return errors.New("sealed")
+			}
+			return err
+		})
+	})
+	l.Settled(t.Context())
+}
+
+func TestTrafficMovesToTheAddressThatCanServe(t *testing.T) {
+	one, oneSealed := serveAt(t, "tcp", "127.0.0.1:0", "one")
+	_, port, _ := net.SplitHostPort(one.Listener.Addr().String())
+	two, _ := serveAt(t, "tcp", "127.0.0.2:"+port, "two")
+	l := New(newMonitor(), endpoint(t, one.URL), nil, nil)
+	l.route.lookup = func(context.Context, string) ([]string, error) { return []string{"127.0.0.2", "127.0.0.1"}, nil }
+	probing(t, l)
+	must.Eq(t, "one", answerer(t, l))
+
+	oneSealed.Store(true)
+	must.True(t, l.Confirm(t.Context()).Up())
+	must.Eq(t, "two", answerer(t, l))
+
+	oneSealed.Store(false)
+	l.Reconnect()
+	must.Eq(t, "two", answerer(t, l))
+	two.Close()
+	must.Eq(t, "one", answerer(t, l))
+}
+
+func TestASocketIsReachedDirectlyAndAnAddressThroughItsProxy(t *testing.T) {
+	direct, _ := serveAt(t, "tcp", "127.0.0.1:0", "direct")
+	proxy, _ := serveAt(t, "tcp", "127.0.0.1:0", "proxy")
+	target := endpoint(t, direct.URL)
+	l := New(newMonitor(), target, nil, endpoint(t, proxy.URL).URL)
+	must.Eq(t, "proxy", answerer(t, l))
+	sent, received := l.Bytes()
+	must.Positive(t, min(sent, received))
+
+	target.Socket = filepath.Join(t.TempDir(), "s")
+	serveAt(t, "unix", target.Socket, "socket")
+	l = New(newMonitor(), target, nil, endpoint(t, proxy.URL).URL)
+	must.Eq(t, "socket", answerer(t, l))
+	must.Eq(t, "unix://"+target.Socket, l.Address())
+}
+
+func TestACertificateIsCheckedAgainstTheHostOrTheConfiguredName(t *testing.T) {
+	server := httptest.NewUnstartedServer(http.HandlerFunc(byPath))
+	server.Config.ErrorLog = log.New(io.Discard, "", 0)
+	server.StartTLS()
+	t.Cleanup(server.Close)
+	ca := string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}))
+	for name, good := range map[string]bool{"": true, "example.com": true, "other.test": false} {
+		node, err := nodetls.NewClient(nomadconfig.TLS{CAPEM: ca, ServerName: name})
+		must.NoError(t, err)
+		l := New(newMonitor(), endpoint(t, server.URL), node, nil)
+		probing(t, l)
+		if must.Eq(t, good, l.View().Up(), must.Sprint(name)); !good {
+			must.StrHasPrefix(t, "TLS failure: ", l.View().Cause)
+		}
+	}
+}
