@@ -52,13 +52,17 @@ func (w *watching) await(holds func() bool) {
 	must.Wait(w.t, wait.InitialSuccess(wait.BoolFunc(holds), wait.Timeout(time.Minute), wait.Gap(time.Millisecond)))
 }
 
-// callers counts those of the requests that can still be joined.
-func (w *watching) callers() (n int) {
+// edit visits the requests that can still be joined.
+func (w *watching) edit(visit func(*watch)) {
 	w.relay.watches.mu.Lock()
 	defer w.relay.watches.mu.Unlock()
 	for _, open := range w.relay.watches.open {
-		n += open.callers
+		visit(open)
 	}
+}
+
+func (w *watching) callers() (n int) {
+	w.edit(func(open *watch) { n += open.callers })
 	return n
 }
 
@@ -111,6 +115,7 @@ func TestAWatchLastsAsLongAsAnyOfItsCallers(t *testing.T) {
 	w := newWatching(t)
 	first, firstLeaves := w.send(true, time.Hour)
 	p := <-w.arrived
+	w.edit(func(open *watch) { open.Began = open.Began.Add(-time.Minute) }) // far past the patience for a read
 	second, _ := w.send(true, time.Hour)
 	w.await(func() bool { return w.callers() == 2 })
 	firstLeaves()
@@ -139,11 +144,7 @@ func TestARequestThatMayBeStuckIsNotJoined(t *testing.T) {
 			w := newWatching(t)
 			old, _ := w.send(c.blocks, time.Hour)
 			stuck := <-w.arrived
-			w.relay.watches.mu.Lock()
-			for _, open := range w.relay.watches.open {
-				c.edit(open)
-			}
-			w.relay.watches.mu.Unlock()
+			w.edit(c.edit)
 
 			next, _ := w.send(c.blocks, time.Hour)
 			fresh := <-w.arrived

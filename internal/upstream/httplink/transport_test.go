@@ -2,6 +2,7 @@ package httplink
 
 import (
 	"context"
+	"crypto/tls"
 	"encoding/pem"
 	"errors"
 	"io"
@@ -10,6 +11,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"path/filepath"
+	"slices"
 	"sync/atomic"
 	"testing"
 
@@ -24,9 +26,12 @@ func serveAt(t *testing.T, network, address, name string) (_ *httptest.Server, s
 	listener, err := net.Listen(network, address)
 	must.NoError(t, err)
 	sealed = new(atomic.Bool)
-	server := &httptest.Server{Listener: listener, Config: &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+	server := &httptest.Server{Listener: listener, Config: &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, in *http.Request) {
 		if sealed.Load() {
 			w.WriteHeader(http.StatusServiceUnavailable)
+		}
+		if in.URL.IsAbs() {
+			_, _ = io.WriteString(w, "by ")
 		}
 		_, _ = io.WriteString(w, name)
 	})}}
@@ -80,7 +85,7 @@ func TestASocketIsReachedDirectlyAndAnAddressThroughItsProxy(t *testing.T) {
 	proxy, _ := serveAt(t, "tcp", "127.0.0.1:0", "proxy")
 	target := endpoint(t, direct.URL)
 	l := New(newMonitor(), target, nil, endpoint(t, proxy.URL).URL)
-	must.Eq(t, "proxy", answerer(t, l))
+	must.Eq(t, "by proxy", answerer(t, l))
 	sent, received := l.Bytes()
 	must.Positive(t, min(sent, received))
 
@@ -105,5 +110,79 @@ func TestACertificateIsCheckedAgainstTheHostOrTheConfiguredName(t *testing.T) {
 		if must.Eq(t, good, l.View().Up(), must.Sprint(name)); !good {
 			must.StrHasPrefix(t, "TLS failure: ", l.View().Cause)
 		}
+
+		// Go makes the handshake itself in a tunnel through a proxy, with these settings.
+		conn, err := tls.Dial("tcp", server.Listener.Addr().String(), l.traffic.TLSClientConfig)
+		if must.Eq(t, good, err == nil, must.Sprint(name)); good {
+			must.NoError(t, conn.Close())
+		}
 	}
+}
+
+func TestTrafficLeavesAConnectionThatAnswersBadlyOrHasGoneSilent(t *testing.T) {
+	for _, silent := range []bool{false, true} {
+		var bad atomic.Value // the client's end of a connection
+		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, in *http.Request) {
+			if bad.Load() == in.RemoteAddr && in.URL.Path == "/probe" {
+				w.WriteHeader(http.StatusServiceUnavailable)
+			}
+			_, _ = io.WriteString(w, in.RemoteAddr)
+		}))
+		t.Cleanup(server.Close)
+		l := New(newMonitor(), endpoint(t, server.URL), nil, nil)
+		var failed atomic.Bool
+		background(t, func(ctx context.Context) {
+			l.Run(ctx, func(ctx context.Context, send Sender) error {
+				switch {
+				case silent && bad.Load() != nil && !failed.Swap(true):
+					return errors.New("lost") // and nothing is heard on the old connection
+				case !silent && failed.Load():
+					answerer(t, l) // the old connection is heard from
+				}
+				reply, err := send(ctx, l.Request(http.MethodGet, "/probe", ""))
+				if err == nil && reply.Busy() {
+					failed.Store(true)
+					return errors.New("sealed")
+				}
+				return err
+			})
+		})
+		l.Settled(t.Context())
+		first := answerer(t, l)
+		l.Confirm(t.Context())
+		must.Eq(t, first, answerer(t, l))
+		bad.Store(first)
+		must.True(t, l.Confirm(t.Context()).Up())
+		must.NotEq(t, first, answerer(t, l))
+	}
+}
+
+func TestFreshProbesVisitEveryAddressInTurn(t *testing.T) {
+	first, _ := serveAt(t, "tcp", "127.0.0.1:0", "")
+	_, port, _ := net.SplitHostPort(first.Listener.Addr().String())
+	serveAt(t, "tcp", "127.0.0.2:"+port, "")
+	serveAt(t, "tcp", "127.0.0.3:"+port, "")
+	addresses := []string{"127.0.0.1", "127.0.0.2", "127.0.0.3"}
+	r := route{lookup: func(context.Context, string) ([]string, error) {
+		addresses = append(addresses[1:], addresses[0]) // as round-robin DNS does
+		return slices.Clone(addresses), nil
+	}}
+	for _, want := range []string{"127.0.0.1", "127.0.0.2", "127.0.0.3", "127.0.0.1"} {
+		dial, _ := r.explore(t.Context())
+		conn, err := dial(t.Context(), "tcp", first.Listener.Addr().String())
+		must.NoError(t, err)
+		must.Eq(t, want, hostOf(conn))
+		must.NoError(t, conn.Close())
+	}
+}
+
+func TestARefusalIsNoTLSFailure(t *testing.T) {
+	server, _ := serveAt(t, "tcp", "127.0.0.1:0", "")
+	server.Close()
+	node, err := nodetls.NewClient(nomadconfig.TLS{SkipVerify: true})
+	must.NoError(t, err)
+	l := New(newMonitor(), endpoint(t, "https://"+server.Listener.Addr().String()), node, nil)
+	probing(t, l)
+	must.StrContains(t, l.View().Cause, "refused")
+	must.StrNotContains(t, l.View().Cause, "TLS")
 }
