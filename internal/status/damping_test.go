@@ -198,3 +198,25 @@ func TestALargeCacheIsReadRarelyOnlyWhileNothingChanges(t *testing.T) {
 		must.Eq(t, []int{1, 4, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 4, 4, 4}, gaps)
 	})
 }
+
+func TestOnceATaskIsAnnouncedItsNextChangeIsNotHeldBack(t *testing.T) {
+	withAudience(t, func(t *testing.T, a *audience) {
+		a.Cut(vault)
+		a.pass(time.Minute)
+		a.restart()
+		a.Cut(nomad)
+		a.pass(3 * time.Second)
+		must.Eq(t, "Stale Stale", a.story("a"))
+	})
+}
+
+func TestARunningTaskThatIsBlockedMakesNoNodeEvent(t *testing.T) {
+	withAudience(t, func(t *testing.T, a *audience) {
+		a.Cut(nomad)
+		q := a.Query(a.Place("b", `{{ nomadVar "app" }}`), nomad, "nomadVar", "app")
+		a.Ask(q)
+		a.pass(time.Minute)
+		must.Eq(t, "Blocked", a.story("b"))
+		must.SliceEmpty(t, a.node)
+	})
+}

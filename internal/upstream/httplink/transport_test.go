@@ -120,40 +120,39 @@ func TestACertificateIsCheckedAgainstTheHostOrTheConfiguredName(t *testing.T) {
 }
 
 func TestTrafficLeavesAConnectionThatAnswersBadlyOrHasGoneSilent(t *testing.T) {
-	for _, silent := range []bool{false, true} {
-		var bad atomic.Value // the client's end of a connection
-		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, in *http.Request) {
-			if bad.Load() == in.RemoteAddr && in.URL.Path == "/probe" {
-				w.WriteHeader(http.StatusServiceUnavailable)
-			}
-			_, _ = io.WriteString(w, in.RemoteAddr)
-		}))
-		t.Cleanup(server.Close)
-		l := New(newMonitor(), endpoint(t, server.URL), nil, nil)
-		var failed atomic.Bool
-		background(t, func(ctx context.Context) {
-			l.Run(ctx, func(ctx context.Context, send Sender) error {
-				switch {
-				case silent && bad.Load() != nil && !failed.Swap(true):
-					return errors.New("lost") // and nothing is heard on the old connection
-				case !silent && failed.Load():
-					answerer(t, l) // the old connection is heard from
-				}
-				reply, err := send(ctx, l.Request(http.MethodGet, "/probe", ""))
-				if err == nil && reply.Busy() {
-					failed.Store(true)
-					return errors.New("sealed")
-				}
-				return err
+	for name, c := range map[string]struct{ hangs, heard, leaves bool }{
+		"it answers badly": {heard: true, leaves: true},
+		"it is silent":     {hangs: true, leaves: true},
+		"it is only slow":  {hangs: true, heard: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, in *http.Request) {
+				_, _ = io.WriteString(w, in.RemoteAddr)
+			}))
+			t.Cleanup(server.Close)
+			l := New(newMonitor(), endpoint(t, server.URL), nil, nil)
+			var probes atomic.Int64
+			background(t, func(ctx context.Context) {
+				l.Run(ctx, func(ctx context.Context, send Sender) (err error) {
+					switch n := probes.Add(1); {
+					case n == 2: // on the connection in use
+						if c.hangs {
+							<-ctx.Done()
+						}
+						return errors.New("sealed")
+					case n == 3 && c.heard: // on a fresh one
+						_, _ = l.Send(ctx, l.Request(http.MethodGet, "/", ""))
+					}
+					_, err = send(ctx, l.Request(http.MethodGet, "/", ""))
+					return err
+				})
 			})
+			l.Settled(t.Context())
+			first := answerer(t, l)
+			must.True(t, l.Confirm(t.Context()).Up())
+			must.Eq(t, c.leaves, first != answerer(t, l))
 		})
-		l.Settled(t.Context())
-		first := answerer(t, l)
-		l.Confirm(t.Context())
-		must.Eq(t, first, answerer(t, l))
-		bad.Store(first)
-		must.True(t, l.Confirm(t.Context()).Up())
-		must.NotEq(t, first, answerer(t, l))
 	}
 }
 
