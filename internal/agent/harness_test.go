@@ -200,7 +200,7 @@ func (r *rig) place(allocID string, meta map[string]string, upstreams ...string)
 func (r *rig) warnings() string {
 	var all []string
 	for _, w := range r.Status().Warnings {
-		all = append(all, string(w.Code)+": "+w.Message)
+		all = append(all, w.Code+": "+w.Message)
 	}
 	return strings.Join(all, "\n")
 }

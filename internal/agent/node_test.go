@@ -171,7 +171,7 @@ func TestOperatorsSeePurgeAndDrillThroughTheSocket(t *testing.T) {
 	must.SliceLen(t, 1, r.Allocations(b))
 
 	var picked []bool
-	must.SliceLen(t, 3, r.purgers)
+	must.SliceLen(t, 4, r.purgers) // identities, allocations, Consul's logins and Vault's tokens
 	r.purgers = append(r.purgers, func(unwanted func(string) bool) { picked = append(picked, unwanted(a), unwanted(b)) })
 	for _, step := range []struct {
 		allocID string

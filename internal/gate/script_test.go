@@ -134,7 +134,7 @@ func (r *rig) connection() (hear func()) {
 	near, far := net.Pipe()
 	conn := r.up.Listen(near)
 	return func() {
-		go far.Write([]byte{0})
+		go func() { _, _ = far.Write([]byte{0}) }()
 		_, err := conn.Read(make([]byte, 1))
 		must.NoError(r.t, err)
 	}

@@ -183,7 +183,7 @@ func TestALargeCacheIsReadRarelyOnlyWhileNothingChanges(t *testing.T) {
 			a.Store(servicecache.Owner{}, structs.KindConsul, "key", strconv.Itoa(i))
 		}
 		var readings []time.Time
-		a.Reader.Withheld = func() (string, bool) {
+		a.Withheld = func() (string, bool) {
 			readings = append(readings, time.Now())
 			return "", false
 		}

@@ -14,7 +14,7 @@ const Forever time.Duration = 1<<63 - 1
 // reports whether ctx is still live. A nil channel is never ready.
 func For(ctx context.Context, d time.Duration, channels ...<-chan struct{}) bool {
 	var c [4]<-chan struct{}
-	for i, channel := range channels {
+	for i, channel := range channels { //nolint:staticcheck // copy would drop a fifth in silence
 		c[i] = channel
 	}
 	var timeout <-chan time.Time

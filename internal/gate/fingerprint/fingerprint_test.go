@@ -88,7 +88,9 @@ func TestOnlyNomadsAnswerIsKeptAndALiveOneIsNeverReplaced(t *testing.T) {
 		var contact time.Time
 		k := fingerprint.New(fingerprint.Config{
 			Gate: n.Gate, Tasks: n.Tasks, File: n.File, FirstContact: func() time.Time { return contact },
-			Workloads: func(string) workload.Workload { return workload.Workload{Attributes: []structs.Kind{structs.KindConsul}} },
+			Workloads: func(string) workload.Workload {
+				return workload.Workload{Attributes: []structs.Kind{structs.KindConsul}}
+			},
 		})
 		ask := func(token string, status int, body string, meanwhile func(context.Context)) string {
 			return string(k.Ask(t.Context(), consul.Monitor, token, func(ctx context.Context) *httplink.Reply {

@@ -58,7 +58,7 @@ func simulated(t *testing.T, handler http.HandlerFunc, test func(*testing.T, *ri
 	synctest.Test(t, func(t *testing.T) {
 		r := &rig{Link: New(newMonitor(), endpoint(t, "http://localhost"), nil, nil), t: t}
 		listener, server := make(pipes), &http.Server{Handler: handler}
-		go server.Serve(listener)
+		go func() { _ = server.Serve(listener) }()
 		defer server.Close()
 		dial := func(context.Context, string, string) (net.Conn, error) {
 			if r.refuse.Load() {
