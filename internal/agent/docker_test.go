@@ -18,6 +18,7 @@ import (
 func (r *rig) rebooted(driver string) *rig {
 	r.settings += "\nstale_reboot = true"
 	r.open().place("a", nil)
+	must.SliceEmpty(r.t, r.host.Needed(), must.Sprint("no job is stored for it"))
 	r.host.Workloads = func(string) workload.Workload {
 		return workload.Workload{Tasks: []workload.Task{{Name: "app", Driver: driver}}}
 	}

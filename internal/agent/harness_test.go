@@ -34,8 +34,8 @@ type rig struct {
 	started bool
 
 	// These go into the configuration.
-	servers, consul, vault string
-	settings, consulBlock  string
+	servers, consul, vault            string
+	settings, consulBlock, vaultBlock string
 
 	mu     sync.Mutex
 	logged bytes.Buffer
@@ -105,6 +105,7 @@ func (r *rig) args() []string {
 		vault {
 			enabled = true
 			address = "`+r.vault+`"
+			`+r.vaultBlock+`
 		}
 		plugin "docker" {
 			config {

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"context"
 	"fmt"
 	"net"
 	"net/http"
@@ -15,7 +16,10 @@ import (
 
 	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/api"
+	"github.com/nomad-holdover/holdover/internal/clock"
+	"github.com/nomad-holdover/holdover/internal/durable"
 	"github.com/nomad-holdover/holdover/internal/rundir"
+	testnode "github.com/nomad-holdover/holdover/internal/test/node"
 	"github.com/nomad-holdover/holdover/internal/test/servers"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
@@ -197,4 +201,82 @@ func TestOperatorsSeePurgeAndDrillThroughTheSocket(t *testing.T) {
 func TestAMetricsAddressThatIsTakenIsNamed(t *testing.T) {
 	r := newRig(t).open()
 	must.ErrorContains(t, r.serveOperators(r.servers), "cannot use -metrics-address")
+}
+
+func TestMetricsAreServedOnTheirAddress(t *testing.T) {
+	free, err := net.Listen("tcp", "127.0.0.1:0")
+	must.NoError(t, err)
+	r := newRig(t).open()
+	must.NoError(t, free.Close())
+	must.NoError(t, r.serveOperators(free.Addr().String()))
+	r.start()
+	r.started = true
+	_, body := r.get(free.Addr().String(), "/metrics")
+	must.StrContains(t, body, "holdover_")
+}
+
+func TestADrillByNameOrOfEverythingCutsEveryUpstream(t *testing.T) {
+	for _, name := range []string{"", "default"} {
+		r := newRig(t).open()
+		must.NoError(t, r.Drill("", name, time.Minute))
+		for _, u := range r.upstreams {
+			must.True(t, u.View().Drilling())
+			must.SliceLen(t, 3, u.Peers)
+		}
+	}
+}
+
+func TestACacheThatIsDamagedIsReported(t *testing.T) {
+	r := newRig(t).boot()
+	must.Eq(t, "", r.warnings())
+	r.stop()
+	r.write("data/holdover/cache.db", strings.Repeat("damage", 10_000))
+	must.StrContains(t, r.boot().warnings(), "cache.db")
+}
+
+func TestACAThatCannotBeReadStopsTheStartAndIsNamed(t *testing.T) {
+	for title, secure := range map[string]func(r *rig, ca string){
+		"Consul": func(r *rig, ca string) {
+			r.consul, r.consulBlock = strings.Replace(r.consul, "http", "https", 1), "ssl = true\nclient_auto_join = false\n"+ca
+		},
+		"Vault": func(r *rig, ca string) { r.vault, r.vaultBlock = strings.Replace(r.vault, "http", "https", 1), ca },
+	} {
+		r := newRig(t)
+		secure(r, fmt.Sprintf("ca_file = %q", r.write("ca.pem", "half written")))
+		_, err := r.tryOpen()
+		must.ErrorContains(t, err, "TLS for "+title)
+		r.consul, r.vault, r.consulBlock, r.vaultBlock = strings.Replace(r.consul, "https", "http", 1), strings.Replace(r.vault, "https", "http", 1), "", ""
+		r.boot() // the lock is free
+	}
+}
+
+func TestHousekeepingForgivesOnlyWhatIsUpAndSavesTheClock(t *testing.T) {
+	r := newRig(t)
+	synctest.Test(t, func(t *testing.T) {
+		defer r.stop()
+		r.open()
+		// The system's clock does not follow simulated time.
+		file := durable.Open(durable.Options{})
+		r.clock = testnode.Clock(file, time.Now)
+		r.cache = servicecache.Open(file, r.clock)
+		began := r.clock.Now()
+		for _, name := range everyUpstream {
+			r.cache.Put(servicecache.Key{Owner: servicecache.Owner{AllocID: "a"}, Upstream: name}, servicecache.Label{}, servicecache.Answer{})
+			r.cache.MarkStale(servicecache.Key{Owner: servicecache.Owner{AllocID: "a"}, Upstream: name}, began, true)
+		}
+		must.NoError(t, r.Drill(structs.KindVault, "", time.Hour))
+		ctx, cancel := context.WithTimeout(t.Context(), 150*time.Second)
+		defer cancel()
+		r.housekeep(ctx)
+		r.cache.Each(servicecache.Owner{AllocID: "a"}, func(e *servicecache.Entry) {
+			must.Eq(t, e.Key.Upstream == "vault/default", e.Stale())
+		})
+
+		// After a boot with no clock, the present is a fixed time after the last checkpoint.
+		reboot := func(id string) clock.Instant {
+			return clock.Open(file, clock.Source{BootID: id, Uptime: func() time.Duration { return 0 }, Wall: func() time.Time { return time.Unix(0, 0) }}).Now()
+		}
+		first := reboot("1")
+		must.Eq(t, 2*clock.CheckpointEvery, first.Sub(began)-reboot("2").Sub(first))
+	})
 }
