@@ -5,7 +5,7 @@ PARALLEL ?= 6
 SOAK     ?= 30m
 SEED     ?= 1
 # For bench: its parts, and for links the lengths of a count of bytes and of the outage.
-ONLY     ?= latency,memory,writes,scale,links
+ONLY     ?= latency,memory,writes,scale,site,links
 PERIOD   ?= 10m
 OUTAGE   ?= 1h
 
@@ -13,7 +13,7 @@ LINT_VERSION := 2.12.2
 LINT_DIR     := $(CURDIR)/.tools/golangci-lint-$(LINT_VERSION)
 LINT         := $(LINT_DIR)/bin/golangci-lint
 
-.PHONY: build test test-unit test-e2e test-full lint demo soak bench package
+.PHONY: build test test-unit test-e2e test-full lint demo demo-site soak bench package
 
 # Clusters from two targets at once would starve each other.
 .NOTPARALLEL:
@@ -46,6 +46,9 @@ $(LINT):
 
 demo:
 	@exec go run ./internal/test/demo
+
+demo-site:
+	@exec go run ./internal/test/demo -site
 
 soak:
 	go test -count=1 -v -timeout 0 -tags full ./e2e -run '^TestFullChaos' -soak=$(SOAK) -seed=$(SEED)

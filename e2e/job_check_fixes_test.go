@@ -89,6 +89,8 @@ var (
 		{code: jobcheck.CSIVolume, advice: `in the volume block, and remove access_mode, attachment_mode and mount_options\.$`,
 			group: "volume \"a\" {\nsource = \"a\"\n«type = \"csi\"\naccess_mode = \"multi-node-multi-writer\"\n" +
 				"attachment_mode = \"file-system\"\nmount_options { fs_type = \"ext4\" }|SETTINGS»\n}"},
+		{code: jobcheck.FixedAddress, advice: `in the service, and remove address_mode\.$`,
+			group: httpPort + "service {\nname = \"a\"\nprovider = \"nomad\"\nport = \"http\"\n«address_mode = \"host\"|SETTINGS»\n}"},
 		{code: jobcheck.Periodic, advice: `^Remove the periodic block, .* Give the job a new ID`, id: "«|-new»",
 			job: "type = \"batch\"\n«periodic { crons = [\"@yearly\"] }|»"},
 

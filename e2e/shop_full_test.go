@@ -42,6 +42,7 @@ func TestFullShop(t *testing.T) {
 		t.Run("cut", s.cut)
 		t.Run("power cut", s.cutPower)
 		t.Run("reconnect", s.reconnect)
+		t.Run("dockerd goes", s.loseDocker)
 	})
 }
 
@@ -145,4 +146,40 @@ func (s shopScenario) reconnect(t *testing.T) {
 	claim(t, "the system job is kept", errors.Join(throughout(views, before, "monitor"), s.serversKeep("monitor")()))
 	claim(t, "the servers replace no service job", s.serversKeep("proxy", "orders", "till", "labels")())
 	claim(t, "status is fresh", s.statusOf(t, isFresh, "haproxy", "prices", "orders", "till", "labels")())
+}
+
+// Only now is stale_reschedule set, since it would hide the earlier steps' faults.
+func (s shopScenario) loseDocker(t *testing.T) {
+	ctx := t.Context()
+	s.Node.Options.Template = staleRescheduleOn
+	s.restart(t)
+	putEdgeValue(t, s.cluster, "sign", "open")
+	job := fragile(edgeReader("sign", "sign"), 100, false)
+	edit := job.Edit
+	job.Edit = func(spec *api.Job) {
+		edit(spec)
+		task := spec.TaskGroups[0].Tasks[0]
+		task.Driver, task.Config = "docker", map[string]any{"image": "shop/base:1", "network_mode": "host"}
+	}
+	task := submitJob(t, s.Node, job)
+	var container string
+	runsAnew := func() error {
+		containers, err := s.Containers(ctx)
+		if now := containers[task.Name]; err != nil || now == "" || now == container {
+			return errors.Join(err, fmt.Errorf("%s has no new container", task))
+		}
+		container = containers[task.Name]
+		return nil
+	}
+	eventually(t, patience, runsAnew)
+	eventually(t, patience, serversSeeLatestStart(t, task))
+
+	cutAndNotice(t, s.cluster, s.Node)
+	must.NoError(t, s.Docker.Stop(ctx))
+	eventually(t, patience, shownFailed(t, s.Node, task, "docker driver healthy"))
+	must.NoError(t, s.Docker.Start(ctx))
+	eventually(t, patience, runsAnew)
+	eventually(t, patience, rendered("open", task), tasksAre(t, s.Node, structs.StateStale, task))
+	s.cluster.Links().Flow()
+	eventually(t, patience, serversSeeLatestStart(t, task), serversHaveEvent(t, structs.EventRevived, task), onlyAllocation(t, s.Node, task))
 }

@@ -138,6 +138,7 @@ func TestFullASiteFollowsItsTasksAndNodesWithoutServers(t *testing.T) {
 		})
 
 		// A drill keeps a node cut off while the link is back for the others.
+		must.NoError(t, s.StopJob(t.Context(), s.backends[0].JobID)) // or the servers would replace it
 		settled := renderNoMore(s.balancers...)
 		hold := func(node *cluster.Client, d time.Duration) {
 			_, err := holdoverapi.NewClient(node.DataDir()).Drill(t.Context(), structs.KindNomad, "", d)
@@ -235,8 +236,8 @@ func TestFullASiteKeepsToItsKeyAndOutlivesADeadNode(t *testing.T) {
 		}
 		must.NoError(t, s.nodes[2].Restart(t.Context(), syscall.SIGKILL)) // it has only the new key
 		eventually(t, patience, s.peersAre(2, "live live"))
-		crash(t, s.backends[2])
-		eventually(t, 3*time.Second, lists(0, "127.0.1.1 127.0.1.2", s.balancers...))
+		crash(t, s.backends[0])
+		eventually(t, 3*time.Second, lists(0, "127.0.1.2 127.0.1.3", s.balancers...))
 		eventually(t, patience, lists(0, allThree, s.balancers...))
 
 		// The servers go on listing a dead node until lost_after.

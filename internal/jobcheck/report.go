@@ -93,6 +93,7 @@ const (
 	LeasedSecret         Code = "leased-secret"
 	CSIVolume            Code = "csi-volume"
 	Periodic             Code = "periodic"
+	FixedAddress         Code = "fixed-address"
 )
 
 // Codes returns every code.
@@ -101,7 +102,7 @@ func Codes() []Code {
 		NoLostAfter, StopOnClientAfter, Replaced, RestartRunsOut, ConsulNoIdentity, ConnectNativeHost,
 		PKICert, VaultWrite, VaultNoBlock, VaultTokenRestart, AllowTokenExpiration, SecretBlock,
 		IdentityRestart, BadMeta, OptedOut, ExitOnRetryFailure, TemplateInvalid, TemplateSource,
-		ShortLostAfter, ShortStaleLimit, RestartSlow, CheckRestart, ImagePulled, Artifact, LeasedSecret, CSIVolume, Periodic,
+		ShortLostAfter, ShortStaleLimit, RestartSlow, CheckRestart, ImagePulled, Artifact, LeasedSecret, CSIVolume, Periodic, FixedAddress,
 	}
 }
 

@@ -66,5 +66,6 @@ func (s scope) checkServices(services []*api.Service) {
 			}
 		}
 		s.checkSidecar(service)
+		s.checkAddress(service)
 	}
 }

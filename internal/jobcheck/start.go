@@ -55,6 +55,15 @@ func (s scope) checkSidecar(service *api.Service) {
 	}
 }
 
+// checkAddress leaves out the addresses that a driver or CNI gives at each start.
+func (s scope) checkAddress(service *api.Service) {
+	if service.Provider == "nomad" && service.Address == "" && slices.Contains([]string{"", "auto", "host"}, service.AddressMode) {
+		s.add(FixedAddress, Note,
+			fmt.Sprintf("Service %q keeps the address at which it was placed, even if its node boots on a new one.", service.Name),
+			`If the node's address can change, set address = "${attr.unique.network.ip-address}" in the service, and remove address_mode.`)
+	}
+}
+
 // checkArtifacts names destinations, since a source can have credentials in it.
 func (s scope) checkArtifacts() {
 	for _, artifact := range s.task.Artifacts {

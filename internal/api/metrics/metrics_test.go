@@ -30,6 +30,7 @@ func outage() structs.Status {
 			{State: structs.StateExpired, AgeSeconds: 90, RemainingSeconds: new(int64(0))},
 			{State: structs.StateFresh, CredentialSeconds: new(int64(75))},
 		},
+		Site:     &structs.Site{Peers: []structs.Peer{{State: structs.PeerGone}}},
 		Cache:    structs.Cache{Entries: 4, Bytes: 2048, WriteFailures: 3, HeldRequests: 2},
 		Warnings: []structs.Warning{{Code: "a"}, {Code: "a"}, {Code: "b\xff"}},
 	}
@@ -129,4 +130,14 @@ func matches(pattern, text string) []string {
 	}
 	slices.Sort(found)
 	return slices.Compact(found)
+}
+
+func TestFailuresAndPeersAreCounted(t *testing.T) {
+	text := scrape(t, Handler(func() structs.Status {
+		status := outage()
+		status.Tasks[3].Failed = true
+		return status
+	}))
+	must.StrContains(t, text, "holdover_failed_tasks 1\n")
+	must.StrContains(t, text, `holdover_site_peers{state="gone"} 1`)
 }

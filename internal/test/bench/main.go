@@ -27,7 +27,7 @@ type bench struct {
 
 func main() {
 	forward := flag.String("forward", "", "be the plain TCP forwarder, as listen,target")
-	only := flag.String("only", "latency,memory,writes,scale,links", "the parts to run")
+	only := flag.String("only", "latency,memory,writes,scale,site,links", "the parts to run")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	var err error
@@ -44,8 +44,13 @@ func main() {
 }
 
 func run(ctx context.Context, parts []string) error {
-	if slices.ContainsFunc(parts, func(part string) bool { return part != "links" }) {
+	if slices.ContainsFunc(parts, func(part string) bool { return part != "links" && part != "site" }) {
 		if err := costs(ctx, parts); err != nil {
+			return err
+		}
+	}
+	if slices.Contains(parts, "site") {
+		if err := site(ctx); err != nil {
 			return err
 		}
 	}

@@ -35,3 +35,11 @@ func TestFullDemoFailsWithoutProtection(t *testing.T) {
 	err := run(t.Context(), &screen{out: t.Output(), width: mostWidth})
 	must.ErrorContains(t, err, "web is not running")
 }
+
+func TestFullSiteDemo(t *testing.T) {
+	var out strings.Builder
+	err := runSite(t.Context(), &screen{out: &out, width: mostWidth})
+	t.Log(&out)
+	must.NoError(t, err)
+	must.StrContains(t, out.String(), "10 till-1")
+}

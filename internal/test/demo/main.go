@@ -2,7 +2,8 @@
 // same outage, on loopback, and shows what becomes of their tasks. It exits 1
 // if Holdover's side breaks a promise, and 130 if it is interrupted.
 //
-// With -draw it runs nothing, and turns a run's output into the README's picture.
+// With -site it shows a site's service catalog instead. With -draw it runs nothing,
+// and turns a run's output into the README's picture.
 package main
 
 import (
@@ -16,6 +17,7 @@ import (
 )
 
 func main() {
+	site := flag.Bool("site", false, "show haproxy following its site with the WAN cut")
 	drawing := flag.Bool("draw", false, "read a run's output from standard input, and print it as SVG")
 	if flag.Parse(); *drawing {
 		if err := draw(os.Stdout, os.Stdin); err != nil {
@@ -26,7 +28,11 @@ func main() {
 	}
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
-	err := run(ctx, newScreen(os.Stdout))
+	play := run
+	if *site {
+		play = runSite
+	}
+	err := play(ctx, newScreen(os.Stdout))
 	interrupted := ctx.Err() != nil
 	stop()
 	switch {

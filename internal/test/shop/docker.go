@@ -13,6 +13,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"syscall"
 	"time"
 
 	"github.com/nomad-holdover/holdover/internal/test/cluster"
@@ -77,6 +78,11 @@ func (d *Docker) Start(ctx context.Context) error {
 		return err
 	}
 	return d.dockerd.Start(ctx, answers, "dockerd", "--config-file", configOf(d.dockerd))
+}
+
+// Stop stops both daemons, and with them the containers.
+func (d *Docker) Stop(ctx context.Context) error {
+	return errors.Join(d.dockerd.Stop(ctx, syscall.SIGTERM), d.containerd.Stop(ctx, syscall.SIGTERM))
 }
 
 func (d *Docker) awaitExit(ctx context.Context) error {
