@@ -91,7 +91,8 @@ func (m *Monitor) Confirm(ctx context.Context) View {
 // the probe before it is overdue, that gets a last chance, and ctx ends if it
 // succeeds. If the dial was slow too, or has reached the same peer, it is the link
 // that stalled, and TCP's next retransmission is as far off as it has been waiting.
-func (m *Monitor) Hesitate(ctx context.Context, dialed time.Time, samePeer bool) {
+// resending, if set, says that one is known to be due.
+func (m *Monitor) Hesitate(ctx context.Context, dialed time.Time, samePeer bool, resending func() bool) {
 	view := m.View()
 	if !m.overdue.Load() || view.Down() {
 		return
@@ -100,9 +101,12 @@ func (m *Monitor) Hesitate(ctx context.Context, dialed time.Time, samePeer bool)
 	if samePeer || time.Since(dialed) > resentSYN+view.RoundTrip {
 		chance = view.Patience()
 	}
-	m.hear()
+	m.hear() // the peer has taken a connection
 	wait.For(ctx, chance)
-	m.hear()
+	if m.hear(); samePeer && resending != nil && resending() {
+		wait.For(ctx, chance)
+		m.hear()
+	}
 }
 
 func (m *Monitor) sinceProbe() time.Duration {

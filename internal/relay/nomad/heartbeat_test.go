@@ -44,3 +44,20 @@ func TestADeniedHeartbeatLeadsToRegistrationOnlyAfterAnOutage(t *testing.T) {
 		must.True(t, nomadlink.Denied(send(heartbeat, servers.ErrDenied)))
 	})
 }
+
+// The servers have been counting since they got the heartbeat.
+func TestAHeartbeatThatWasHeldUpBringsTheNextForward(t *testing.T) {
+	servers.Run(t, 1, func(t *testing.T, c *servers.Cluster) {
+		const heartbeat, ttl = "Node.UpdateStatus", 12 * time.Second
+		relay := &Relay{Config: Config{Link: c.Link, Listener: unlistened{}}}
+		for heldUp, want := range map[time.Duration]time.Duration{0: ttl, 2 * time.Second: 10 * time.Second, time.Minute: leastTTL} {
+			c.Handle(heartbeat, func(rpcwire.Value) (rpcwire.Value, error) {
+				time.Sleep(heldUp)
+				return rpcwire.Map{"HeartbeatTTL": rpcwire.Uint(uint64(ttl))}.Value(), nil
+			})
+			call := c.Begin(relay.nodeHeartbeat(heartbeat), rpcwire.Map{"AuthToken": rpcwire.Text(servers.Token)}.Value())
+			servers.Pass(2 * time.Minute)
+			must.Eq(t, want, time.Duration(call.Reply.Get("HeartbeatTTL").Uint()))
+		}
+	})
+}

@@ -80,12 +80,13 @@ func AtRest(period time.Duration) Row {
 
 type stallFigures struct {
 	bytes             tally
+	lostRPC           int // of those
 	events, disturbed int
 }
 
 func (f stallFigures) String() string {
 	kB := f.bytes.scaled(1e-3)
-	return fmt.Sprintf("%d kB (%s); %d events; %d restarted", kB.total(), kB, f.events, f.disturbed)
+	return fmt.Sprintf("%d kB (%s; %d of Nomad's lost); %d events; %d restarted", kB.total(), kB, f.lostRPC/1000, f.events, f.disturbed)
 }
 
 // Stalling is a link that loses all packets for 5 s in every 20.
@@ -99,6 +100,7 @@ func Stalling(period time.Duration) Row {
 		prepare: withReaders(append(slices.Repeat([]source{variable, key, quietSecret}, 3), variable)...),
 		measure: func(ctx context.Context, s *side) (f stallFigures, err error) {
 			pause(ctx, settling)
+			before := s.routes[structs.KindNomad].Counts()
 			f.bytes = s.countDuring(bytes, func() {
 				for range period / cycle {
 					s.link.Lose()
@@ -107,13 +109,15 @@ func Stalling(period time.Duration) Row {
 					pause(ctx, cycle-stall)
 				}
 			})
-			f.disturbed = s.disturbed()
+			f.lostRPC, f.disturbed = s.routes[structs.KindNomad].Counts().Since(before).Lost, s.disturbed()
 			f.events, err = s.holdoverEvents(ctx)
 			return f, err
 		},
 		judge: func(holdover, stock stallFigures) error {
 			return errors.Join(
-				atMost(1.5, holdover.bytes.total(), stock.bytes.total()),
+				// The servers time heartbeats at random, and each that meets a stall is
+				// sent five times. In minutes, that luck is worth more than the margin.
+				atMost(1.5, holdover.bytes.total()-holdover.lostRPC, stock.bytes.total()-stock.lostRPC),
 				unless(holdover.events == 0, "events were sent"),
 				unless(holdover.disturbed == 0, "tasks were restarted"),
 			)

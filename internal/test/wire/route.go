@@ -7,28 +7,29 @@ type Route struct {
 	wire         *Wire
 	addr, target netip.AddrPort
 
-	losing       bool
-	bytes, dials int
-	open         map[uint16]struct{} // by the node's port
+	losing             bool
+	bytes, lost, dials int
+	open               map[uint16]struct{} // by the node's port
 }
 
 // Counts is what has been put on a route, whether or not it arrived.
 type Counts struct {
 	Bytes int // both ways, with IP and TCP headers
+	Lost  int // of those, while it was losing
 	Dials int // the node's SYNs, repeats included
 	Open  int // connections that the upstream has accepted, and not closed or seen reset
 }
 
 // Since returns what was added after an earlier count, and what is open now.
 func (c Counts) Since(earlier Counts) Counts {
-	return Counts{Bytes: c.Bytes - earlier.Bytes, Dials: c.Dials - earlier.Dials, Open: c.Open}
+	return Counts{Bytes: c.Bytes - earlier.Bytes, Lost: c.Lost - earlier.Lost, Dials: c.Dials - earlier.Dials, Open: c.Open}
 }
 
 // Counts returns the totals so far.
 func (r *Route) Counts() Counts {
 	r.wire.mu.Lock()
 	defer r.wire.mu.Unlock()
-	return Counts{Bytes: r.bytes, Dials: r.dials, Open: len(r.open)}
+	return Counts{Bytes: r.bytes, Lost: r.lost, Dials: r.dials, Open: len(r.open)}
 }
 
 // Lose drops every packet, both ways, until Flow.
@@ -43,8 +44,14 @@ func (r *Route) setLosing(losing bool) {
 	r.losing = losing
 }
 
+func (r *Route) count(p packet) {
+	if r.bytes += len(p); r.losing {
+		r.lost += len(p)
+	}
+}
+
 func (r *Route) countSent(p packet, port uint16) {
-	r.bytes += len(p)
+	r.count(p)
 	switch {
 	case p.has(flagSYN):
 		r.dials++
@@ -54,7 +61,7 @@ func (r *Route) countSent(p packet, port uint16) {
 }
 
 func (r *Route) countReceived(p packet, port uint16) {
-	r.bytes += len(p)
+	r.count(p)
 	switch {
 	case p.has(flagSYN):
 		r.open[port] = struct{}{}
@@ -84,7 +91,7 @@ func (rs Routes) Flow() {
 func (rs Routes) Counts() (total Counts) {
 	for _, r := range rs {
 		c := r.Counts()
-		total = Counts{Bytes: total.Bytes + c.Bytes, Dials: total.Dials + c.Dials, Open: total.Open + c.Open}
+		total = Counts{Bytes: total.Bytes + c.Bytes, Lost: total.Lost + c.Lost, Dials: total.Dials + c.Dials, Open: total.Open + c.Open}
 	}
 	return total
 }

@@ -44,7 +44,7 @@ func (l *Link) hesitant(probe context.Context, dial dialFunc) dialFunc {
 		if err != nil {
 			return nil, err
 		}
-		if l.Hesitate(probe, dialed, true); probe.Err() != nil {
+		if l.Hesitate(probe, dialed, true, nil); probe.Err() != nil {
 			return nil, errors.Join(probe.Err(), conn.Close())
 		}
 		return conn, nil

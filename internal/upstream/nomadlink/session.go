@@ -56,7 +56,8 @@ func (l *Link) dial(ctx context.Context, address string, kind byte) (conn, socke
 	}
 	if kind == rpcwire.TypeMultiplex {
 		old := l.open()
-		if l.Hesitate(ctx, dialed, old != nil && old.address == address); ctx.Err() != nil {
+		resending := func() bool { return old.traffic.info().Unacked > 0 }
+		if l.Hesitate(ctx, dialed, old != nil && old.address == address, resending); ctx.Err() != nil {
 			return nil, nil, errors.Join(ctx.Err(), socket.Close())
 		}
 	}
