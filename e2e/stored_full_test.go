@@ -26,11 +26,18 @@ func TestFullThisFormatOpens(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t, cluster.Options{Vault: true, Consul: true})
 	putEverywhere(t, c, "app", "stored")
-	client := startHoldover(t, c, cluster.ClientOptions{Template: "stale_reboot = true"})
+	port, err := c.ReservePort()
+	must.NoError(t, err)
+	peerPort, err := c.ReservePort()
+	must.NoError(t, err)
+	client := startHoldover(t, c, cluster.ClientOptions{Template: storedSite(t, c, port, peerPort) + staleRebootOn})
+	peer := startHoldover(t, c, cluster.ClientOptions{Template: storedSite(t, c, peerPort, port)})
+	neighbour := runJob(t, peer, backend("neighbour", "neighbour.test"))
 	job := cluster.Job{
 		Name: "web", Vault: true, Services: []string{"web"}, Meta: map[string]string{structs.MetaExitOnRetryFailure: "true"},
 		Edit: func(job *api.Job) {
 			task := job.TaskGroups[0].Tasks[0]
+			job.TaskGroups[0].RestartPolicy.Attempts = new(0)
 			task.Identity = &api.WorkloadIdentity{Env: true}
 			task.Identities = []*api.WorkloadIdentity{{Name: "vault_default", Audience: []string{"vault.io"}, TTL: time.Hour, Env: true}}
 		},
@@ -43,8 +50,14 @@ func TestFullThisFormatOpens(t *testing.T) {
 	// The restart queues the service's registration.
 	c.Links().Refuse()
 	eventually(t, patience, logged(client, "task is stale"))
+	crash(t, task, neighbour)
+	eventually(t, patience, shownFailed(t, client, task, "is off"))
+	consistently(t, 2*time.Second, dead(task)) // for the journal to see it
+	mustPrint(t, holdover(t, client, "alloc", "revive", task.AllocID), 0)
+	mustPrint(t, holdover(t, client, "token"), 0)
+	eventually(t, patience, running(2, task))
 	must.NoError(t, client.Restart(t.Context(), syscall.SIGTERM))
-	consistently(t, 5*time.Second, running(1, task))
+	consistently(t, 5*time.Second, running(2, task))
 	must.NoError(t, client.Stop(t.Context(), syscall.SIGTERM))
 
 	dir := cmp.Or(*keepStored, t.TempDir())
@@ -54,7 +67,7 @@ func TestFullThisFormatOpens(t *testing.T) {
 		must.NoError(t, err)
 		must.NoError(t, os.WriteFile(filepath.Join(dir, "holdover", name), data, 0o644))
 	}
-	held, err := json.MarshalIndent(storedTask{task.AllocID, task.Env("NOMAD_TOKEN"), task.Env("VAULT_TOKEN"), task.Env("NOMAD_TOKEN_vault_default")}, "", "  ")
+	held, err := json.MarshalIndent(storedTask{task.AllocID, task.Env("NOMAD_TOKEN"), task.Env("VAULT_TOKEN"), task.Env("NOMAD_TOKEN_vault_default"), peer.Name}, "", "  ")
 	must.NoError(t, err)
 	must.NoError(t, os.WriteFile(filepath.Join(dir, "task.json"), append(held, '\n'), 0o644))
 	mustOpenWhole(t, dir)

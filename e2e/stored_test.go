@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"encoding/json"
+	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -26,7 +27,18 @@ import (
 
 // storedTask is what a stored directory's task held. Its cluster is long gone,
 // so these tokens open nothing but that directory.
-type storedTask struct{ AllocID, NomadToken, VaultToken, VaultJWT string }
+type storedTask struct {
+	AllocID, NomadToken, VaultToken, VaultJWT string
+	// Peer is set in a directory that also has a site, a revival and a local token.
+	Peer string
+}
+
+// storedSite returns the settings of a stored directory's site.
+func storedSite(t *testing.T, c *cluster.Cluster, port, join int) string {
+	key := filepath.Join(c.Dir, "site.key")
+	must.NoError(t, os.WriteFile(key, []byte("the key of a site that is long gone"), 0o600))
+	return fmt.Sprintf("stale_site = \"shop\"\nstale_site_key_file = %q\nstale_site_address = \"127.0.0.1:%d\"\nstale_site_join = \"127.0.0.1:%d\"\n", key, port, join)
+}
 
 // TestEveryReleasedFormatOpens runs this version on what earlier ones stored.
 // Those directories are never changed; a new format adds one.
@@ -48,7 +60,16 @@ func mustOpenWhole(t *testing.T, dir string) {
 
 	c := startCluster(t, cluster.Options{Vault: true, Consul: true})
 	c.Links().Refuse()
-	client, err := c.NewClient(cluster.ClientOptions{Holdover: holdoverBinary(t), Template: `stale_limit = "0"`})
+	settings := `stale_limit = "0"`
+	if task.Peer != "" {
+		// It cannot listen there, and so does not dial the stored peer's port, which may be anyone's by now.
+		taken, err := net.Listen("tcp", "127.0.0.1:0")
+		must.NoError(t, err)
+		defer taken.Close()
+		port := taken.Addr().(*net.TCPAddr).Port
+		settings = storedSite(t, c, port, port) + settings
+	}
+	client, err := c.NewClient(cluster.ClientOptions{Holdover: holdoverBinary(t), Template: settings})
 	must.NoError(t, err)
 	home := filepath.Join(client.DataDir(), "holdover")
 	must.NoError(t, os.CopyFS(home, os.DirFS(filepath.Join(dir, "holdover"))))
@@ -81,6 +102,13 @@ func mustOpenWhole(t *testing.T, dir string) {
 	must.NoError(t, json.Unmarshal([]byte(holdover(t, client, "history", "-json").Stdout), &outages))
 	must.SliceLen(t, 3, outages)
 	must.Eq(t, task.AllocID, outages[0].Tasks[0].AllocID)
+
+	if task.Peer != "" {
+		must.Eq(t, task.Peer, status.Site.Peers[0].Name)
+		must.Eq(t, 1, status.Site.Peers[0].Queued)
+		must.Eq(t, structs.OutcomeRevived, outages[0].Tasks[0].Outcome)
+		mustPrint(t, holdover(t, client, "history", "-tokens"), 0, `\AAccessor ID.*\n.+\n\z`)
+	}
 
 	relay := map[structs.Kind]string{}
 	for _, u := range status.Upstreams {

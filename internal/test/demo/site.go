@@ -101,7 +101,7 @@ func (d *siteDemo) start(ctx context.Context) error {
 	}
 	for i := range 3 {
 		node, err := d.cluster.StartClient(ctx, cluster.ClientOptions{Holdover: binary, Template: fmt.Sprintf(
-			"stale_site = \"shop\"\nstale_site_key_file = %q\nstale_site_address = \"127.0.1.%d:%d\"\nstale_site_join = \"127.0.1.1:%[3]d\"", key, i+1, port)})
+			"stale_consul = false\nstale_site = \"shop\"\nstale_site_key_file = %q\nstale_site_address = \"127.0.1.%d:%d\"\nstale_site_join = \"127.0.1.1:%[3]d\"", key, i+1, port)})
 		if err != nil {
 			return err
 		}

@@ -42,6 +42,8 @@ func readProblem(state rpcwire.Value) (problem string) {
 		switch {
 		case kind == "Started" || kind == eventLostInReboot || kind == structs.EventRevived:
 			return problem
+		case kind == "Restart Signaled" && strings.HasPrefix(problem, "Terminated") && !state.Get("Failed").Bool():
+			return "" // it was told to exit
 		case kind == "Killing" && event.Get("FailsTask").Bool():
 			return text
 		case slices.Contains(problemEvents, kind):

@@ -15,6 +15,7 @@ func TestAProblemIsWhatLastKeptTheTaskFromRunning(t *testing.T) {
 		"Terminated: Exit Code: 1|Driver Failure: no\nimage|Restarting: in 5s": "Driver Failure: no image",
 		`Started|Killing: Template failed: parsing "hunter2"|Terminated: 0`:    "Killing: Template failed",
 		"Terminated: Exit Code: 1|Started|Failed Restoring Task":               "",
+		"Started|Restart Signaled: Template re-rendered|Terminated: 130":       "",
 		"Terminated: Exit Code: 1|Revived|Received":                            "",
 	} {
 		var encoded []rpcwire.Value

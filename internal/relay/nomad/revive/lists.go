@@ -23,9 +23,10 @@ func (r *Reviver) WantsList() bool {
 // must have. Nomad acts on a list at once, so the reason is on disk first.
 func (r *Reviver) Edits() (omit, offer []string) {
 	for id, rec := range r.table.All() {
-		if rec.Phase == dropping {
+		switch rec.Phase {
+		case dropping:
 			omit = append(omit, id)
-		} else if rec.Phase == listing {
+		case listing:
 			offer = append(offer, id)
 		}
 	}
