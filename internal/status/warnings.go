@@ -41,7 +41,7 @@ var (
 	cniTooOld         = Warning{"cni-too-old", "would have no network after a reboot, since Nomad takes the CNI plugins for version %s; install 1.3 or later"}
 	badMeta           = Warning{"bad-meta", "follows the node's setting, since %s"}
 	taskLimit         = Warning{"cache-limit", "has answers that are too many or too large to cache"}
-	tokenStranded     = Warning{"token-stranded", "needs a new Vault token, which Nomad 2.0.5 cannot get; replace it with `nomad alloc stop`"}
+	tokenStranded     = Warning{"token-stranded", "needs a new Vault token, which Nomad 2.0.5 and later cannot get; replace it with `nomad alloc stop`"}
 	consulUnprotected = Warning{"consul-unprotected", "opts in, but its Consul queries have no token of their own and follow the node; set stale_ok there"}
 )
 

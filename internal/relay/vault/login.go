@@ -63,7 +63,7 @@ func (r *Relay) login(ctx context.Context, c call) *httplink.Reply {
 			if !wait.For(ctx, pause, r.Keeper.Stopping.Done()) {
 				break
 			}
-		} else if !r.Keeper.MayHoldLogin(c.owner) || !r.Keeper.AwaitVault(ctx, c.owner) {
+		} else if !c.habits().perTask && !r.Keeper.MayHoldLogin(c.owner) || !r.Keeper.AwaitVault(ctx, c.owner) {
 			break
 		}
 	}

@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
-	"regexp"
 	"sync/atomic"
 	"time"
 
@@ -15,18 +14,14 @@ import (
 	"github.com/nomad-holdover/holdover/internal/upstream/httplink"
 )
 
-// touchyNomad matches the version that applies change_mode on every successful
-// renewal, and kills the task on a refused one.
-var touchyNomad = regexp.MustCompile(`^Nomad/v?2\.0\.5(\D|$)`)
-
 func (r *Relay) renewToken(ctx context.Context, c call) *httplink.Reply {
 	var last atomic.Pointer[httplink.Reply] // Send can outlast Renew
-	touchy := touchyNomad.MatchString(c.Header.Get("User-Agent"))
+	nomad := c.habits()
 	local := r.Keeper.Renew(ctx, tokens.Renewal{
-		Owner: c.owner, Value: c.token, Namespace: c.Header.Get("X-Vault-Namespace"), Fatal: touchy,
+		Owner: c.owner, Value: c.token, Namespace: c.Header.Get("X-Vault-Namespace"), Fatal: nomad.perTask,
 		Send: func(ctx context.Context, t tokens.Token) (tokens.Outcome, time.Duration) {
 			request := c.Request
-			if t.Owner == c.owner && !touchy {
+			if t.Owner == c.owner && !nomad.perTask {
 				request.Body = fullTTL(t)
 			}
 			reply := r.forward(ctx, request)
@@ -37,7 +32,7 @@ func (r *Relay) renewToken(ctx context.Context, c call) *httplink.Reply {
 	switch {
 	case local == 0:
 		return cmp.Or(last.Load(), failure(nil))
-	case touchy:
+	case nomad.touchy:
 		return failure(nil)
 	}
 	return tokenReply(c.token, local)

@@ -7,11 +7,14 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"regexp"
+	"strings"
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/shoenig/test/must"
 
@@ -162,22 +165,46 @@ func TestNomad205IsGivenNoRenewalThatVaultDidNotGrant(t *testing.T) {
 	must.Eq(t, answer{http.StatusOK, granted}, renew("2.0.5"))
 }
 
-// It also kills the task on a refused renewal, with no new login.
-func TestNomad205IsNotToldOfATokenThatDiedInAnOutage(t *testing.T) {
+// From 2.0.5 on, Nomad kills the task on a refused renewal, with no new login.
+func TestANomadThatKillsIsNotToldOfATokenThatDiedInAnOutage(t *testing.T) {
 	t.Parallel()
-	r, expired := loggedIn(t, "2.0.5")
-	owner, _ := r.Adopter.VaultHolder(t.Context(), r.Keeper, "token")
-	r.ask("token", http.MethodGet, "kv/app", "")
+	for version, local := range map[string]int{"2.0.5": http.StatusServiceUnavailable, "2.0.6-dev": http.StatusOK, "2.10.0+ent": http.StatusOK} {
+		t.Run(version, func(t *testing.T) {
+			t.Parallel()
+			r, expired := loggedIn(t, version)
+			owner, _ := r.Adopter.VaultHolder(t.Context(), r.Keeper, "token")
+			r.ask("token", http.MethodGet, "kv/app", "")
+			r.cut()
+			expired.Store(true)
+			r.asNomad(version, renewPath, "token", `{"increment":0}`)
+			r.mend()
+			r.await("a stranded token after the recovery", func() bool {
+				must.Eq(t, local, r.asNomad(version, renewPath, "token", `{"increment":0}`).status)
+				token, _ := r.Keeper.Token(owner)
+				return r.Link.View().Up() && token.State == tokens.Stranded
+			})
+			must.Eq(t, http.StatusOK, r.ask("token", http.MethodGet, "kv/app", "").status)
+			must.SliceLen(t, 1, r.sentTo("kv/app"))
+		})
+	}
+}
+
+// From 2.0.5 on, a restored task first renews after 15 s, and no login delays it.
+func TestALoginIsHeldBeforeTheFirstRenewalsOnlyWhereTheyDoNotQueue(t *testing.T) {
+	t.Parallel()
+	r, _ := loggedIn(t, "2.0.6")
+	r.addTask("tokenless", "")
+	jwt := jwtFor("tokenless", "given")
+	r.given.Store(jwt, true)
 	r.cut()
-	expired.Store(true)
-	r.asNomad("2.0.5", renewPath, "token", `{"increment":0}`)
-	r.mend()
-	r.await("the end of recovery", func() bool {
-		must.Eq(t, http.StatusServiceUnavailable, r.asNomad("2.0.5", renewPath, "token", `{"increment":0}`).status)
-		return r.Link.View().Up()
-	})
-	token, _ := r.Keeper.Token(owner)
-	must.Eq(t, tokens.Stranded, token.State)
-	must.Eq(t, http.StatusOK, r.ask("token", http.MethodGet, "kv/app", "").status)
-	must.SliceLen(t, 1, r.sentTo("kv/app"))
+	must.Eq(t, statusFinal, r.asNomad("2.0.4", loginPath, "", loginBody(jwt, "role")).status)
+
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	request := httptest.NewRequestWithContext(ctx, http.MethodPut, "/v1/"+loginPath, strings.NewReader(loginBody(jwt, "role")))
+	request.Header.Set("User-Agent", "Nomad/2.0.6")
+	defer time.AfterFunc(time.Second, func() { r.cutOff.Store(false) }).Stop()
+	got := httptest.NewRecorder()
+	r.ServeHTTP(got, request)
+	must.Eq(t, granted, got.Body.String())
 }

@@ -159,7 +159,8 @@ func (k *Keeper) edit(owner servicecache.Owner, value string, change func(*Token
 }
 
 // Deferred returns since when a token has waited for its turn, or zero. A read
-// during an outage makes the token wait.
+// during an outage makes the token wait. So does one under an expired token
+// before its first renewal, which from Nomad 2.0.5 comes after the templates.
 func (k *Keeper) Deferred(owner servicecache.Owner, value string) (since clock.Instant, changed <-chan struct{}) {
 	changed = k.changed.Next()
 	view := k.Monitor.View()
@@ -167,7 +168,7 @@ func (k *Keeper) Deferred(owner servicecache.Owner, value string) (since clock.I
 	if !ok || t.Value != value {
 		return 0, changed
 	}
-	if t.State < Waiting && (view.Down() || k.renews(t) && k.expired(t) && !k.canLogIn(t)) {
+	if t.State < Waiting && (view.Down() || k.renews(t) && k.expired(t) && (!k.canLogIn(t) || !k.wasHeard(owner))) {
 		k.edit(owner, value, func(t *Token) { t.wait(Waiting, view.Healthy) })
 		return view.Healthy, k.changed.Next()
 	}
@@ -181,6 +182,12 @@ func (k *Keeper) Lapsed(owner servicecache.Owner) bool {
 }
 
 func (k *Keeper) expired(t Token) bool { return t.Expires != 0 && t.Expires <= k.Clock.Now() }
+
+func (k *Keeper) wasHeard(owner servicecache.Owner) bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.heard[owner]
+}
 
 func (k *Keeper) canLogIn(t Token) bool { return k.Identities.CanLogIn(t.Owner, k.Monitor.Name) }
 

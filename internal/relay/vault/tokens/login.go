@@ -76,9 +76,9 @@ func (k *Keeper) Rearm(allocID string) {
 	}
 }
 
-// MayHoldLogin reports whether a login can be made to wait. Nomad before 2.0.5
-// sends logins and renewals one at a time, and does not supervise a restored
-// task until its first renewal is through.
+// MayHoldLogin reports whether a login can be made to wait, on a Nomad before
+// 2.0.5. That sends logins and renewals one at a time, and does not supervise a
+// restored task until its first renewal is through.
 func (k *Keeper) MayHoldLogin(asker servicecache.Owner) bool {
 	if k.Clock.Since(k.started) > restoreTime {
 		return true

@@ -87,8 +87,8 @@ func (k *Keeper) Renew(ctx context.Context, r Renewal) (local time.Duration) {
 		if outcome == Refused && released {
 			return 0 // at once: waiting for a probe would bunch up restarts
 		}
-		// A Nomad for which this is fatal backs off for minutes in an outage, and
-		// so can sleep through the whole life that the token's turn gave it.
+		// Nomad 2.0.5 backs off for minutes in an outage, and so can sleep through
+		// the whole life that the token's turn gave it.
 		lapsed := k.expired(t) && (first || !k.canLogIn(t) || r.Fatal && t.State == Untold)
 		if (outcome == Refused && !lapsed || outcome == Other) && k.Monitor.Confirm(ctx).Up() {
 			return 0

@@ -125,3 +125,22 @@ func TestANewAllocationWaitsOnceForAsLongAsRetriesWould(t *testing.T) {
 		must.Between(t, time.Minute, time.Since(start), time.Minute+time.Second)
 	})
 }
+
+// From Nomad 2.0.5 on, templates run first. Vault's refusal would evict the
+// answers that the task is about to be stranded on.
+func TestAnExpiredTokenIsKeptFromVaultBeforeItsFirstRenewal(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := healthyNode(t)
+		time.Sleep(time.Second)
+		live, expired := n.addTask(ttl), n.addTask(-time.Minute)
+		since, _ := n.Deferred(live.owner, live.first)
+		must.Zero(t, since)
+		since, _ = n.Deferred(expired.owner, expired.first)
+		must.NonZero(t, since)
+
+		time.Sleep(15 * time.Second)
+		must.Positive(t, expired.renew(expired.first, true))
+		token, _ := n.Token(expired.owner)
+		must.Eq(t, Stranded, token.State)
+	})
+}
