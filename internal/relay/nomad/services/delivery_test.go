@@ -189,6 +189,30 @@ func TestADeniedWriteKeepsNoOtherBack(t *testing.T) {
 	})
 }
 
+// From Nomad 2.0.1, with ACLs, the servers deny the deletion of what is not there.
+func TestADeniedDeletionEndsOnceTheServersAreBelieved(t *testing.T) {
+	run(t, func(t *testing.T, h *harness) {
+		lost, present := servers.AllocID(2), serviceID(alloc, 2)
+		h.status[lost] = "lost"
+		h.Place(lost, nil)
+		must.NoError(t, h.write(present, 1))
+		h.Cut()
+		must.NoError(t, errors.Join(h.write(serviceID(alloc, 1), 0), h.write(serviceID(lost, 1), 1), h.write(present, 0)))
+
+		// A server that has just started denies everything.
+		h.setFault(func(string) error { return servers.ErrDenied })
+		h.Set(servers.Healthy)
+		h.Link.Node.HeartbeatAccepted(servers.Token)
+		servers.Pass(5 * time.Second)
+		must.SliceLen(t, 3, h.log.Entries())
+
+		h.setFault(func(id string) error { return map[bool]error{true: servers.ErrDenied}[h.catalog[id] == 0] })
+		servers.Pass(time.Minute)
+		must.MapEmpty(t, h.catalog)
+		must.SliceEmpty(t, h.log.Entries())
+	})
+}
+
 func TestACrashCannotSendAnOldWriteOverANewerOne(t *testing.T) {
 	run(t, func(t *testing.T, h *harness) {
 		sealer, err := seal.New([]byte("a key that is long enough for this"))

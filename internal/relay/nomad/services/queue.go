@@ -99,7 +99,7 @@ func (q *Queue) handle(ctx context.Context, method string, request rpcwire.Value
 		}
 		if !protected || !q.link.Inconclusive(ctx, err) {
 			for _, w := range writes {
-				if err == nil || absent(err) {
+				if err == nil || absent(err) || q.deniedAsAbsent(ctx, w, err) {
 					q.records.Wrote(q.record(w, q.indexOf(reply)))
 				}
 			}
@@ -202,11 +202,20 @@ func (q *Queue) deliver(ctx context.Context, w Write) (sent Write, reply rpcwire
 	}
 	w.Service = nil
 	reply, err = q.link.CallAsNode(ctx, MethodDelete, rpcwire.Map{"ID": rpcwire.Text(w.ID), "Namespace": rpcwire.Text(w.Namespace)}.Value())
+	if q.deniedAsAbsent(ctx, w, err) {
+		err = nil
+	}
 	return w, reply, err
 }
 
 // absent reports whether a removal has failed for being done already.
 func absent(err error) bool { return nomadlink.Says(err, "service registration not found") }
+
+// deniedAsAbsent is absent from Nomad 2.0.1 with ACLs, which says only "Permission
+// denied". That is believed of servers that are up, and accept the node.
+func (q *Queue) deniedAsAbsent(ctx context.Context, w Write, err error) bool {
+	return w.Service == nil && nomadlink.Denied(err) && !q.link.Inconclusive(ctx, err) && q.link.Node.Joined()
+}
 
 // indexOf is that of a write. One that changed nothing holds from about now.
 func (q *Queue) indexOf(reply rpcwire.Value) uint64 {
