@@ -6,6 +6,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"regexp"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -49,13 +51,17 @@ func tokenReply(token string, lease time.Duration) *httplink.Reply {
 	return jsonReply(http.StatusOK, secret{Auth: &auth{ClientToken: token, LeaseDuration: seconds(lease), Renewable: true}})
 }
 
+// tokenGone is what Vault says, with a 400, of a token that ends between its check
+// of the caller and the renewal. Nomad gives the token up as it does on a 403.
+var tokenGone = regexp.MustCompile(`lease expired|lease not found|token not found|invalid lease ID`)
+
 func outcome(reply *httplink.Reply) (tokens.Outcome, time.Duration) {
 	switch s, fromVault := parse(reply); {
 	case !fromVault || busy(reply) || reply.Status == statusFinal:
 		return tokens.NoAnswer, 0
 	case reply.Status == http.StatusOK && s.Auth != nil:
 		return tokens.Renewed, time.Duration(s.Auth.LeaseDuration) * time.Second
-	case reply.Status == http.StatusForbidden:
+	case reply.Status == http.StatusForbidden || reply.Status == http.StatusBadRequest && slices.ContainsFunc(s.Errors, tokenGone.MatchString):
 		return tokens.Refused, 0
 	}
 	return tokens.Other, 0

@@ -208,3 +208,14 @@ func TestALoginIsHeldBeforeTheFirstRenewalsOnlyWhereTheyDoNotQueue(t *testing.T)
 	r.ServeHTTP(got, request)
 	must.Eq(t, granted, got.Body.String())
 }
+
+func TestEveryWordForADeadTokenIsARefusal(t *testing.T) {
+	t.Parallel()
+	for message, want := range map[string]tokens.Outcome{
+		"lease expired": tokens.Refused, "lease not found": tokens.Refused, "token not found": tokens.Refused, "invalid lease ID": tokens.Refused,
+		"lease is not renewable": tokens.Other, "failed to parse JSON input": tokens.Other,
+	} {
+		got, _ := outcome(ownError(http.StatusBadRequest, message))
+		must.Eq(t, want, got, must.Sprint(message))
+	}
+}
