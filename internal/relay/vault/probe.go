@@ -40,7 +40,7 @@ func (r *Relay) probe(ctx context.Context, send httplink.Sender) error {
 		return nil // it only wants fewer requests, and each query fares by itself
 	case health.Initialized == nil && reply.Status/100 == 4:
 		// A gateway may hide sys/health and let all else through.
-		return r.probeRequest(ctx, send, "/v1/auth/token/lookup-self")
+		return r.probeActive(ctx, send)
 	case health.Initialized == nil:
 		return fmt.Errorf("HTTP %d, and not from Vault", reply.Status)
 	case health.Sealed || !*health.Initialized:
@@ -48,16 +48,20 @@ func (r *Relay) probe(ctx context.Context, send httplink.Sender) error {
 	case reply.Status != http.StatusOK && reply.Status != http.StatusTooManyRequests:
 		return fmt.Errorf("sys/health answers %d", reply.Status)
 	case health.Standby:
-		// A standby calls itself healthy while it still points at a dead leader.
-		return r.probeRequest(ctx, send, "/v1/sys/internal/ui/mounts")
+		// A standby calls itself healthy while it has no leader, or a dead one.
+		return r.probeActive(ctx, send)
 	}
+	r.orphaned.Store(false)
 	r.plain.Store(true)
 	return nil
 }
 
-// probeRequest succeeds if an active Vault answers, if only to refuse.
-func (r *Relay) probeRequest(ctx context.Context, send httplink.Sender, path string) error {
-	reply, err := r.follow(ctx, r.Link.Request(http.MethodGet, path, ""), send)
+// probeActive succeeds if an active Vault answers, if only to refuse. An OpenBao
+// standby answers by itself what needs no token, but leaves a refusal to the
+// active node.
+func (r *Relay) probeActive(ctx context.Context, send httplink.Sender) (err error) {
+	defer func() { r.orphaned.Store(err != nil) }()
+	reply, err := r.follow(ctx, r.Link.Request(http.MethodGet, "/v1/auth/token/lookup-self", ""), send)
 	if err != nil {
 		return err
 	}
@@ -68,9 +72,9 @@ func (r *Relay) probeRequest(ctx context.Context, send httplink.Sender, path str
 }
 
 // vouches picks the replies that only an active node gives. Any node answers
-// what needs no token.
-func vouches(request httplink.Request, reply *httplink.Reply) bool {
-	return reply.Status == http.StatusOK && isJSON(reply) && (request.Header.Get("X-Vault-Token") != "" || len(request.Body) > 0)
+// what needs no token, and an OpenBao standby goes on reading without a leader.
+func (r *Relay) vouches(request httplink.Request, reply *httplink.Reply) bool {
+	return !r.orphaned.Load() && reply.Status == http.StatusOK && isJSON(reply) && (request.Header.Get("X-Vault-Token") != "" || len(request.Body) > 0)
 }
 
 func isJSON(reply *httplink.Reply) bool {

@@ -58,6 +58,7 @@ type Relay struct {
 	Config
 	active       atomic.Pointer[url.URL] // the node that a standby last named
 	plain        atomic.Bool             // the last whole probe found an active node
+	orphaned     atomic.Bool             // it found a node that could not reach one
 	replays      lastSecond
 	polls        polls
 	purged       purgedPreflights
@@ -69,7 +70,7 @@ func New(config Config) *Relay {
 	r := &Relay{Config: config}
 	r.polls.next, r.purged.entries = map[servicecache.Key]poll{}, map[servicecache.Owner][]servicecache.Entry{}
 	r.certificates.writes, r.certificates.adopted = map[taskPath]int{}, map[servicecache.Owner]bool{}
-	r.Link.Vouches = vouches
+	r.Link.Vouches = r.vouches
 	r.Tasks.OnRetire(func() {
 		r.polls.keep(func(owner servicecache.Owner, _ bool) bool { return r.Tasks.Protects(owner) })
 		r.purged.keep(r.Tasks.Protects)

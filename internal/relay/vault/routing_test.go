@@ -79,3 +79,38 @@ func TestNamespacesAndClustersStayApart(t *testing.T) {
 	must.Eq(t, answer{}, east.ask("token", http.MethodGet, "kv/app", "", namespace, "green"))
 	must.Eq(t, answer{}, west.ask("token", http.MethodGet, "kv/east-only", ""))
 }
+
+// The stand-in follows the source of OpenBao 2.5 and 2.6. Its standby serves
+// reads, and forwards writes and whatever has no valid token.
+func TestAnOpenBaoStandbyWithNoActiveNodeIsAnOutage(t *testing.T) {
+	t.Parallel()
+	var leaderless, expired atomic.Bool
+	r := newNode(t).relay("default", http.HandlerFunc(func(w http.ResponseWriter, in *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		valid := in.Header.Get("X-Vault-Token") != "" && !expired.Load()
+		switch {
+		case in.URL.Path == "/v1/sys/health":
+			says(http.StatusOK, `{"initialized": true, "standby": true}`)(w, in)
+		case in.URL.Path == "/v1/sys/internal/ui/mounts", valid && in.Method == http.MethodGet:
+			says(http.StatusOK, `{"data": {}}`)(w, in)
+		case leaderless.Load():
+			says(http.StatusInternalServerError, `{"errors": ["local node not active but active cluster node not found"]}`)(w, in)
+		default:
+			says(http.StatusForbidden, denied)(w, in)
+		}
+	}))
+	owner := r.addTask("alloc", "token")
+	read := func() { must.Eq(t, http.StatusOK, r.ask("token", http.MethodGet, "kv/app", "").status) }
+	read()
+
+	leaderless.Store(true)
+	r.await("an outage", func() bool { return r.Link.Confirm(t.Context()).Down() })
+	read()
+	must.True(t, r.Link.View().Down(), must.Sprint("a read from the standby ended the outage"))
+	must.Eq(t, http.StatusOK, r.asNomad("1.11.3", renewPath, "token", "{}").status)
+
+	expired.Store(true)
+	leaderless.Store(false)
+	r.await("the token's turn", func() bool { return r.Keeper.Lapsed(owner) })
+	read()
+}
