@@ -114,3 +114,24 @@ func TestAnOpenBaoStandbyWithNoActiveNodeIsAnOutage(t *testing.T) {
 	r.await("the token's turn", func() bool { return r.Keeper.Lapsed(owner) })
 	read()
 }
+
+func TestWithRedactedAddressesATokenGoesOnlyToTheSameCluster(t *testing.T) {
+	t.Parallel()
+	node := func(cluster string, rest http.HandlerFunc) http.Handler {
+		mux := http.NewServeMux()
+		mux.Handle("/v1/sys/health", says(http.StatusOK, fmt.Sprintf(`{"initialized": true, "cluster_id": %q}`, cluster)))
+		mux.Handle("/v1/sys/leader", says(http.StatusOK, `{"ha_enabled": true, "leader_address": ""}`))
+		mux.Handle("/", rest)
+		return mux
+	}
+	for clusters, trusted := range map[[2]string]bool{{"a", "a"}: true, {"a", "b"}: false, {"", ""}: false} {
+		var reached atomic.Bool
+		target := httptest.NewServer(node(clusters[1], func(http.ResponseWriter, *http.Request) { reached.Store(true) }))
+		t.Cleanup(target.Close)
+		r := newNode(t).relay("default", node(clusters[0], func(w http.ResponseWriter, in *http.Request) {
+			http.Redirect(w, in, target.URL+in.URL.Path, http.StatusTemporaryRedirect)
+		}))
+		r.ask("token", http.MethodGet, "kv/app", "")
+		must.Eq(t, trusted, reached.Load(), must.Sprint(clusters))
+	}
+}

@@ -50,14 +50,34 @@ func (r *Relay) trusts(ctx context.Context, from, to *url.URL) bool {
 	}
 	var leader struct {
 		Address string `json:"leader_address"`
+		HA      bool   `json:"ha_enabled"`
 	}
-	reply, err := r.Link.Send(ctx, r.Link.Request(http.MethodGet, "/v1/sys/leader", ""))
-	if err != nil || reply.Status != http.StatusOK || json.Unmarshal(reply.Body, &leader) != nil {
+	if !r.get(ctx, r.Link.Request(http.MethodGet, "/v1/sys/leader", ""), &leader) {
 		return false
 	}
 	active, _ := url.Parse(leader.Address)
+	if leader.HA && leader.Address == "" && r.leadsOurCluster(ctx, to) {
+		active = &url.URL{Scheme: to.Scheme, Host: to.Host}
+	}
 	r.active.Store(active)
 	return sameOrigin(active, to)
+}
+
+// leadsOurCluster is for a Vault with redact_addresses, which names no leader. It
+// asks both nodes, with no token, which cluster they are of.
+func (r *Relay) leadsOurCluster(ctx context.Context, node *url.URL) bool {
+	var ours, theirs struct {
+		Cluster string `json:"cluster_id"`
+	}
+	ofActive := r.Link.Request(http.MethodGet, "/v1/sys/health", "") // a standby answers 429
+	ofActive.URL = &url.URL{Scheme: node.Scheme, Host: node.Host, Path: "/v1/sys/health"}
+	return r.get(ctx, r.Link.Request(http.MethodGet, "/v1/sys/health", "standbyok=true&perfstandbyok=true"), &ours) &&
+		ours.Cluster != "" && r.get(ctx, ofActive, &theirs) && theirs == ours
+}
+
+func (r *Relay) get(ctx context.Context, request httplink.Request, into any) (ok bool) {
+	reply, err := r.Link.Send(ctx, request)
+	return err == nil && reply.Status == http.StatusOK && json.Unmarshal(reply.Body, into) == nil
 }
 
 func sameOrigin(a, b *url.URL) bool {

@@ -54,6 +54,8 @@ type Options struct {
 	// with a 307 to the active node's link. It implies Vault, and Consul, which
 	// holds the pair's storage.
 	VaultHA bool
+	// VaultRedacts sets redact_addresses on Vault's listeners.
+	VaultRedacts bool
 	// VaultTokenPeriod is the period of tasks' tokens; by default an hour. See
 	// Vault.PutRole for tokens of other kinds.
 	VaultTokenPeriod time.Duration

@@ -67,9 +67,10 @@ disable_clustering = true
 api_addr           = %q
 listener "tcp" {
   address = %q
+  redact_addresses = %t
 %s}
 %s
-`, v.LinkURL(), address(agentHost, port), listenerTLS, storage)
+`, v.LinkURL(), address(agentHost, port), c.options.VaultRedacts, listenerTLS, storage)
 	return v, os.WriteFile(v.configPath(), []byte(config), 0o600)
 }
 
