@@ -117,6 +117,22 @@ func TestALoginIsReplayedOnceAfterARestartInAnOutage(t *testing.T) {
 	must.Eq(t, http.StatusBadGateway, status)
 }
 
+func TestALoginIsReplayedThoughNomadHasLostItsPartition(t *testing.T) {
+	r := newRig(t, fakeConsul())
+	r.AddTask("alloc", allocrunner.Task{Progress: node.Running})
+	genuine := jwt(appClaims, "real")
+	r.given[genuine] = true
+	body := fmt.Sprintf(`{"AuthMethod":"m","BearerToken":%q}`, genuine)
+	_, granted := r.call("POST", "/v1/acl/login?ns=red&partition=edge", "", body)
+
+	r.start()
+	r.monitor.Drill(time.Hour)
+	status, _ := r.call("POST", "/v1/acl/login?ns=blue", "", body)
+	must.Eq(t, http.StatusBadGateway, status)
+	_, replayed := r.call("POST", "/v1/acl/login?ns=red", "", body)
+	must.Eq(t, granted, replayed)
+}
+
 func TestWhatIsNotConsulsAnswerIsNotKept(t *testing.T) {
 	for name, c := range map[string]struct {
 		status              int

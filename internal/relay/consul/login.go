@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"maps"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 	"sync"
@@ -50,6 +51,19 @@ func openLogins(file *durable.File, cluster string, tasks *allocrunner.Registry)
 	return l
 }
 
+// name is a workload and its login's parameters. A login is found whatever its
+// partition, which Nomad takes from a fingerprint that fails in an outage.
+func (l *logins) name(workload string, asked *url.URL) string {
+	for name := range l.table.All() {
+		if query, ok := strings.CutPrefix(name, workload); ok {
+			if stored, _ := url.ParseQuery(query); without(stored, "partition") == without(asked.Query(), "partition") {
+				return name
+			}
+		}
+	}
+	return workload + asked.RawQuery
+}
+
 // answer notes a workload's login, and reports whether it is the first.
 func (l *logins) answer(name string, replayed bool) (first bool) {
 	l.mu.Lock()
@@ -84,7 +98,7 @@ func (r *Relay) login(w http.ResponseWriter, in *http.Request) {
 	}
 	_ = json.Unmarshal(request.Body, &asked) // Consul will say what is wrong with it
 	c := claims.Read(asked.BearerToken)
-	name := strings.Join([]string{c.AllocID, c.Task, c.Service, asked.AuthMethod, asked.Meta.RequestedBy, in.URL.RawQuery}, "\n")
+	name := r.logins.name(strings.Join([]string{c.AllocID, c.Task, c.Service, asked.AuthMethod, asked.Meta.RequestedBy, ""}, "\n"), in.URL)
 	given, spent := r.Identities.Given(asked.BearerToken)
 	stored, replayable := r.logins.table.Get(name)
 	replayable = replayable && given && r.Gate.ServesAlloc(c.AllocID, "Consul login", r.Link.View().Healthy)
