@@ -67,6 +67,21 @@ func (g *Gate) StandsBy(key servicecache.Key, healthy clock.Instant) bool {
 	return true
 }
 
+// Inherit moves an answer, with its age, to the key that its query now has.
+func (g *Gate) Inherit(key, former servicecache.Key, from *upstream.Monitor) {
+	entry, cached := g.cache.Get(former)
+	if !cached || !g.tasks.Protects(key.Owner) {
+		return
+	}
+	if _, newer := g.cache.Get(key); !newer {
+		g.cache.Put(key, entry.Label, entry.Answer)
+		if now := g.clock.Now(); entry.Stale() {
+			g.cache.MarkStale(key, now.Add(-entry.Age(now, from.View().Healthy)), entry.Delivered)
+		}
+	}
+	g.cache.Evict(former)
+}
+
 // Decide applies the rule to a credential that a task wants again. stored says
 // that there is one to replay, and healthy is when its upstream last was.
 func (g *Gate) Decide(owner servicecache.Owner, what string, stored bool, healthy clock.Instant) Action {

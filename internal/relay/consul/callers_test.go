@@ -53,6 +53,18 @@ func TestAQueryUnderAnotherTokenIsAMiss(t *testing.T) {
 	r.mustRead(read+"&dc=two", "shared", http.StatusBadGateway)
 }
 
+func TestAnAnswerOutlastsAnUpgradeToANomadThatSendsAPlaceholder(t *testing.T) {
+	r := newRig(t, fakeConsul())
+	const private = "/v1/kv/private?stale="
+	r.mustRead(read, "", http.StatusOK)
+	r.mustRead(private, "the node's", http.StatusOK)
+	r.mustRead("/v1/kv/new?stale=", "invalid-token", http.StatusOK) // Consul gets what Nomad sent
+	r.monitor.Drill(time.Hour)
+	_, body := r.call("GET", read, "invalid-token", "")
+	must.Eq(t, `["for "]`, body)
+	r.mustRead(private, "invalid-token", http.StatusBadGateway)
+}
+
 func TestAnApplicationsCallsAreNeverCached(t *testing.T) {
 	r := newRig(t, fakeConsul())
 	r.AddTask("alloc", allocrunner.Task{Progress: node.Running})

@@ -21,6 +21,9 @@ const (
 	maxWait     = 10 * time.Minute
 )
 
+// noToken is what Nomad's templates send, from 2.0.4, where they sent none.
+const noToken = "invalid-token"
+
 // templateQuery sends a template's query through the gate.
 func (r *Relay) templateQuery(w http.ResponseWriter, in *http.Request, label servicecache.Label, owner servicecache.Owner) {
 	if !r.Tasks.Protects(owner) && !r.Tasks.Replaying() {
@@ -60,6 +63,12 @@ func (r *Relay) query(owner servicecache.Owner, label servicecache.Label, path s
 	}
 	if owner != shared {
 		q.Digest = name("")
+	} else if header.Get("X-Consul-Token") == noToken {
+		q.Digest = name("\n" + header.Get("Authorization"))
+	}
+	if q.Digest != withToken {
+		// An earlier Holdover may have kept it under the token alone.
+		r.Gate.Inherit(q.Key(), servicecache.Key{Upstream: r.Link.String(), Query: withToken}, r.Link.Monitor)
 	}
 	if q.MinIndex, _ = strconv.ParseUint(params.Get("index"), 10, 64); q.MinIndex > 0 {
 		wait, _ := time.ParseDuration(params.Get("wait"))
