@@ -141,7 +141,7 @@ func (n *node) relayConsul() error {
 		}
 		relay := consul.New(consul.Config{
 			Link: link, Auth: cluster.Auth, Gate: n.gate, Tasks: n.tasks, Identities: n.signer, File: n.disk.cache,
-			Fingerprints: n.fingerprints,
+			Adopter: n.adopter, Fingerprints: n.fingerprints,
 		})
 		n.run(relay.Run, serve(listener, relay))
 		n.purgers = append(n.purgers, relay.Purge)

@@ -2,7 +2,7 @@
 // directory on this node but no record, because it ran before Holdover did.
 //
 // The client has no reason to fetch such an allocation again, nor to sign or
-// log in for it, so we ask the servers ourselves and read its Vault tokens from
+// log in for it, so we ask the servers ourselves and read its tokens from
 // Nomad's files. Until then its queries wait: they may be a running task's, and
 // so must get no error, but there is nothing to serve.
 package adopt

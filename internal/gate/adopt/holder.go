@@ -122,7 +122,10 @@ func (a *Adopter) vaultToken(tokens Tokens, token string) lookUp {
 }
 
 func (a *Adopter) vaultTokenFile(allocID, task string) string {
-	path := filepath.Join(a.allocDir, allocID, task, "private", "vault_token")
+	return tokenFile(filepath.Join(a.allocDir, allocID, task, "private", "vault_token"))
+}
+
+func tokenFile(path string) string {
 	if info, err := os.Lstat(path); err != nil || !info.Mode().IsRegular() || info.Size() > maxTokenFile {
 		return ""
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
+	"github.com/nomad-holdover/holdover/internal/gate/adopt"
 	"github.com/nomad-holdover/holdover/internal/nomadconfig"
 	"github.com/nomad-holdover/holdover/internal/policy"
 	"github.com/nomad-holdover/holdover/internal/test/node"
@@ -48,7 +49,10 @@ func newRig(t *testing.T, consul http.Handler) *rig {
 func (r *rig) start() {
 	r.monitor = r.Monitor(upstream.ID{Kind: structs.KindConsul, Name: "default"})
 	link := httplink.New(r.monitor, nomadconfig.Endpoint{URL: r.consul}, nil, nil)
-	relay := New(Config{Link: link, Gate: r.Gate, Tasks: r.Tasks, Identities: r.given, File: r.File, Fingerprints: r.Fingerprints()})
+	relay := New(Config{
+		Link: link, Gate: r.Gate, Tasks: r.Tasks, Identities: r.given, File: r.File, Fingerprints: r.Fingerprints(),
+		Adopter: adopt.New(r.Tasks, r.Monitor(upstream.Servers), r.AllocDir),
+	})
 	r.Go(relay.Run)
 	server := httptest.NewServer(relay)
 	r.t.Cleanup(func() {

@@ -61,6 +61,9 @@ func (r *Relay) recognise(in *http.Request) (label servicecache.Label, owner ser
 	if !query.Has("stale") && (path != "agent/self" && path != "catalog/datacenters" || !r.anyTemplateMayAsk(label)) {
 		return label, owner, false
 	}
+	if token(in) != noToken {
+		r.Adopter.ConsulToken(in.Context(), r.Link.Name, token(in))
+	}
 	owner, service, _ := r.Tasks.Holder(structs.KindConsul, token(in))
 	return label, owner, !service
 }

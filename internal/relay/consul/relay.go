@@ -17,6 +17,7 @@ import (
 	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/durable"
 	"github.com/nomad-holdover/holdover/internal/gate"
+	"github.com/nomad-holdover/holdover/internal/gate/adopt"
 	"github.com/nomad-holdover/holdover/internal/gate/fingerprint"
 	"github.com/nomad-holdover/holdover/internal/upstream/httplink"
 )
@@ -33,6 +34,7 @@ type Config struct {
 	Gate         *gate.Gate
 	Tasks        *allocrunner.Registry
 	Identities   Identities
+	Adopter      *adopt.Adopter
 	File         *durable.File
 	Fingerprints *fingerprint.Keeper
 }
