@@ -67,6 +67,12 @@ func (g *Gate) StandsBy(key servicecache.Key, healthy clock.Instant) bool {
 	return true
 }
 
+// Has reports whether an answer is cached under key.
+func (g *Gate) Has(key servicecache.Key) bool {
+	_, cached := g.cache.Get(key)
+	return cached
+}
+
 // Inherit moves an answer, with its age, to the key that its query now has.
 func (g *Gate) Inherit(key, former servicecache.Key, from *upstream.Monitor) {
 	entry, cached := g.cache.Get(former)

@@ -24,6 +24,7 @@ var functions = map[string]structs.Kind{
 	"connect":          structs.KindConsul,
 	"datacenters":      structs.KindConsul,
 	"exportedServices": structs.KindConsul,
+	"importedServices": structs.KindConsul,
 	"key":              structs.KindConsul,
 	"keyExists":        structs.KindConsul,
 	"keyOrDefault":     structs.KindConsul,

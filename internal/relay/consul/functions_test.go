@@ -1,11 +1,13 @@
 package consul
 
 import (
+	"fmt"
 	"io"
 	"log"
 	"net/http"
 	"net/http/httputil"
 	"net/url"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -14,6 +16,7 @@ import (
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/internal/test/cluster"
+	library "github.com/nomad-holdover/holdover/internal/test/functions"
 	"github.com/nomad-holdover/holdover/internal/test/node"
 )
 
@@ -27,6 +30,7 @@ func newerConsul(t *testing.T, address string) http.Handler {
 		"/v1/peerings":          `[{"ID":"1","Name":"east"}]`,
 		"/v1/partitions":        `[{"Name":"default"}]`,
 		"/v1/exported-services": `[{"Service":"web","Consumers":{"Peers":["east"]}}]`,
+		"/v1/imported-services": `{"Partition":"default","ImportedServices":[{"Service":"web","SourcePartition":"east"}]}`,
 	} {
 		mux.HandleFunc(path, func(w http.ResponseWriter, _ *http.Request) {
 			w.Header().Set("X-Consul-Index", "7")
@@ -60,7 +64,67 @@ func everyFunction(t *testing.T) (all []dependency.Dependency) {
 	add(dependency.NewListPeeringQuery(""))
 	add(dependency.NewListPartitionsQuery())
 	add(dependency.NewListExportedServicesQuery("default"))
+	add(dependency.NewListImportedServicesQuery("default"))
+	add(dependency.NewCatalogDatacentersQuery(true))
 	return all
+}
+
+func TestNoFunctionOfConsulTemplateIsLeftOut(t *testing.T) {
+	var tried []string
+	for _, d := range everyFunction(t) {
+		tried = append(tried, fmt.Sprintf("%T", d))
+	}
+	for name, queries := range library.Queries(t) {
+		for _, d := range queries {
+			if d.Type() == dependency.TypeConsul {
+				must.SliceContains(t, tried, fmt.Sprintf("%T", d), must.Sprint(name))
+			}
+		}
+	}
+}
+
+func TestDatacentersThatFailAreStillLeftOut(t *testing.T) {
+	log.SetOutput(io.Discard)
+	var eastFails atomic.Bool
+	consul := fakeConsul()
+	r := newRig(t, http.HandlerFunc(func(w http.ResponseWriter, in *http.Request) {
+		switch {
+		case in.URL.Path == "/v1/catalog/datacenters":
+			_, _ = io.WriteString(w, `["east","home"]`)
+		case in.URL.Path != "/v1/catalog/services":
+			consul.ServeHTTP(w, in)
+		case in.URL.Query().Get("dc") == "east" && eastFails.Load():
+			http.Error(w, "No path to datacenter", http.StatusInternalServerError)
+		default:
+			w.Header().Set("X-Consul-Index", "7")
+			w.Header().Set("X-Consul-Lastcontact", "0")
+			_, _ = io.WriteString(w, `{"consul":[]}`)
+		}
+	}))
+	// With no such template on the node, it is an application's consistent read.
+	r.call("GET", "/v1/catalog/services?consistent=&dc=home", "", "")
+	must.Eq(t, 0, r.answersOf(shared))
+
+	task := allocrunner.Task{Progress: node.Running}
+	task.Templates.Add(`{{ datacenters true }}`, "", "")
+	r.AddTask("alloc", task)
+	clients := dependency.NewClientSet()
+	defer clients.Stop()
+	must.NoError(t, clients.CreateConsulClient(&dependency.CreateConsulClientInput{Address: r.url}))
+	mustList := func(want ...string) {
+		t.Helper()
+		d, err := dependency.NewCatalogDatacentersQuery(true)
+		must.NoError(t, err)
+		got, _, err := d.Fetch(clients, &dependency.QueryOptions{AllowStale: true})
+		must.NoError(t, err)
+		must.Eq[any](t, want, got)
+	}
+	mustList("east", "home")
+	eastFails.Store(true)
+	mustList("home")
+	mustList("home")
+	r.monitor.Drill(time.Hour)
+	mustList("home")
 }
 
 func TestEveryTemplateFunctionRidesOutAnOutage(t *testing.T) {
@@ -75,7 +139,7 @@ func TestEveryTemplateFunctionRidesOutAnOutage(t *testing.T) {
 
 	r := newRig(t, newerConsul(t, c.Consul.URL))
 	task := allocrunner.Task{Progress: node.Running}
-	task.Templates.Add(`{{ node }}{{ datacenters }}`, "", "")
+	task.Templates.Add(`{{ node }}{{ datacenters true }}`, "", "")
 	r.AddTask("alloc", task)
 	fetch := func(d dependency.Dependency, index uint64, wait time.Duration) (any, uint64) {
 		t.Helper()

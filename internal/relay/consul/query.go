@@ -40,7 +40,12 @@ func (r *Relay) templateQuery(w http.ResponseWriter, in *http.Request, label ser
 		failure(err).Write(w)
 		return
 	}
-	gate.Resolve(in.Context(), r.Gate, r.query(owner, label, in.URL.Path, request)).Write(w)
+	q := r.query(owner, label, in.URL.Path, request)
+	if label.Func == "datacenters" && label.Arg != "" {
+		r.checkDatacenter(in.Context(), q).Write(w)
+		return
+	}
+	gate.Resolve(in.Context(), r.Gate, q).Write(w)
 }
 
 func (r *Relay) query(owner servicecache.Owner, label servicecache.Label, path string, request httplink.Request) *gate.Query[*httplink.Reply] {

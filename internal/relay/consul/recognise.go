@@ -28,6 +28,7 @@ var functions = map[string]string{
 	"peerings":               "peerings",
 	"partitions":             "partitions",
 	"exported-services":      "exportedServices",
+	"imported-services":      "importedServices",
 }
 
 // foreign are parameters that no template sends. A lock or a leader watch must
@@ -46,6 +47,11 @@ func (r *Relay) recognise(in *http.Request) (label servicecache.Label, owner ser
 		}
 	}
 	query := in.URL.Query()
+	checks := r.checksDatacenter(label, query)
+	if checks {
+		label = templates.Label("datacenters", query.Get("dc"))
+		query.Del("consistent")
+	}
 	if label.Func == "" || slices.ContainsFunc(foreign, query.Has) {
 		return label, owner, false
 	}
@@ -58,7 +64,7 @@ func (r *Relay) recognise(in *http.Request) (label servicecache.Label, owner ser
 
 	// Templates allow stale reads, and applications seldom do. Two requests have
 	// no parameters at all, and count only if a template here could send them.
-	if !query.Has("stale") && (path != "agent/self" && path != "catalog/datacenters" || !r.anyTemplateMayAsk(label)) {
+	if !query.Has("stale") && !checks && (path != "agent/self" && path != "catalog/datacenters" || !r.anyTemplateMayAsk(label)) {
 		return label, owner, false
 	}
 	if token(in) != noToken {
