@@ -111,7 +111,7 @@ func (n *node) finder() (*discovery.Finder, error) {
 }
 
 func (n *node) relayConsul() error {
-	n.addresses.Consul = map[string]string{}
+	n.addresses.Consul, n.addresses.GRPCPorts = map[string]string{}, map[string]int{}
 	if !n.config.Settings.StaleConsul {
 		return nil
 	}
@@ -143,6 +143,9 @@ func (n *node) relayConsul() error {
 			Link: link, Auth: cluster.Auth, Gate: n.gate, Tasks: n.tasks, Identities: n.signer, File: n.disk.cache,
 			Adopter: n.adopter, Fingerprints: n.fingerprints,
 		})
+		if cluster.NeedsGRPCAddress() {
+			n.addresses.GRPCPorts[cluster.Name] = relay.GRPCPort(n.stopping, cluster.Token)
+		}
 		n.run(relay.Run, serve(listener, relay))
 		n.purgers = append(n.purgers, relay.Purge)
 		n.watch.Reviver.Rearm = append(n.watch.Reviver.Rearm, relay.Rearm)

@@ -120,6 +120,8 @@ type Relays struct {
 	Consul  map[string]string // by cluster name: loopback host:port, or an absolute socket path when the upstream is a socket
 	Vault   map[string]string // by cluster name: absolute socket path
 	LocalCA []byte            // PEM of the CA behind the RPC and Consul relays' certificates
+
+	GRPCPorts map[string]int // by Consul cluster, where it has named one
 }
 
 // Derived is how to run Nomad behind the relays.

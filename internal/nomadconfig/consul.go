@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/url"
 	"os"
+	"strconv"
 	"strings"
 
 	sockaddr "github.com/hashicorp/go-sockaddr/template"
@@ -104,8 +105,8 @@ func (c *Config) resolveConsuls() error {
 			consul.URL.Scheme = "https"
 			consul.TLS = c.consulTLS(b)
 		}
-		if c.Settings.StaleConsul && consul.TLS != nil && consul.grpcAddress() != "" {
-			c.warn("Consul cluster %q has no grpc_address, so service mesh traffic goes to %s; set it if Consul's gRPC port is another", b.name, consul.grpcAddress())
+		if c.Settings.StaleConsul && consul.TLS != nil && consul.NeedsGRPCAddress() {
+			c.warn("Consul cluster %q has no grpc_address, so service mesh traffic goes to %s if Consul has named no port by the agent's start; set it to be sure", b.name, consul.grpcAddress(0))
 		}
 		c.Consuls = append(c.Consuls, consul)
 	}
@@ -171,15 +172,22 @@ func (c *Consul) parseAddress(address string) error {
 	return errors.New("is not valid; write host:port, an http:// or https:// URL, or unix:///path")
 }
 
-// grpcAddress is where Envoy's traffic must be sent once Nomad can no longer
-// take the host from consul.address. It is empty if Nomad needs no telling.
-func (c Consul) grpcAddress() string {
+// NeedsGRPCAddress reports whether Nomad must be told where to send Envoy's
+// traffic, once it can no longer take the host from consul.address. On the
+// relay's own host it does as well alone.
+func (c Consul) NeedsGRPCAddress() bool {
 	host := c.URL.Hostname()
-	// On the relay's own host Nomad does better alone: it asks Consul for the port.
-	if c.written.grpcAddress.value != "" || host == "" || host == "127.0.0.1" || host == "localhost" {
+	return c.written.grpcAddress.value == "" && host != "" && host != "127.0.0.1" && host != "localhost"
+}
+
+// fallbackGRPCPort is Nomad's own, for when Consul has named none.
+const fallbackGRPCPort = 8502
+
+func (c Consul) grpcAddress(port int) string {
+	if !c.NeedsGRPCAddress() {
 		return ""
 	}
-	return net.JoinHostPort(host, "8502")
+	return net.JoinHostPort(c.URL.Hostname(), strconv.Itoa(cmp.Or(port, fallbackGRPCPort)))
 }
 
 func socketEndpoint(path string) Endpoint {

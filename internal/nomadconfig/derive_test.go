@@ -46,6 +46,14 @@ func TestLocalConsulKeepsItsFingerprintedGRPCPort(t *testing.T) {
 	must.Eq(t, "", child(t, c, relaysFor(c)).Consuls[0].written.grpcAddress.value)
 }
 
+func TestARemoteConsulGetsTheGRPCPortThatItNamed(t *testing.T) {
+	t.Parallel()
+	c := input{flags: []string{"-consul-address=10.0.0.6:1"}}.load(t)
+	relays := relaysFor(c)
+	relays.GRPCPorts = map[string]int{"default": 8503}
+	must.Eq(t, "10.0.0.6:8503", child(t, c, relays).Consuls[0].written.grpcAddress.value)
+}
+
 func TestTasksInheritNothingOfOurs(t *testing.T) {
 	t.Parallel()
 	for options, want := range map[string]string{

@@ -63,7 +63,7 @@ func (c *Config) plan(dir string, r Relays, show func(secret string) string) *pl
 				w.text("token", show(consul.written.token.value))
 			}
 			if relay := r.Consul[consul.Name]; relay != "" {
-				p.relayConsul(dir, consul, relay)
+				p.relayConsul(dir, consul, relay, r.GRPCPorts[consul.Name])
 			}
 		})
 	}
@@ -77,7 +77,7 @@ func (c *Config) plan(dir string, r Relays, show func(secret string) string) *pl
 	return p
 }
 
-func (p *plan) relayConsul(dir string, consul Consul, relay string) {
+func (p *plan) relayConsul(dir string, consul Consul, relay string, grpcPort int) {
 	w := &p.overlay
 	// A bare host:port must stay bare: the service mesh dials it as it stands.
 	prefix := consul.prefix
@@ -87,7 +87,7 @@ func (p *plan) relayConsul(dir string, consul Consul, relay string) {
 		prefix = ""
 	}
 	w.text("address", prefix+relay)
-	w.text("grpc_address", consul.grpcAddress())
+	w.text("grpc_address", consul.grpcAddress(grpcPort))
 	p.drop(consul.Name, "consul-address")
 	if consul.TLS == nil {
 		return

@@ -93,6 +93,12 @@ func (k *Keeper) Ask(ctx context.Context, from *upstream.Monitor, token string, 
 	return reply
 }
 
+// Last returns an upstream's last answer, or nil.
+func (k *Keeper) Last(from *upstream.Monitor) []byte {
+	last, _ := k.table.Get(from.String())
+	return last.Body
+}
+
 func (k *Keeper) needed(from *upstream.Monitor) bool {
 	return slices.ContainsFunc(k.Tasks.Allocs(), func(a *allocrunner.Alloc) bool {
 		return slices.Contains(k.Workloads(a.ID).Attributes, from.Kind) && k.Gate.ServesAlloc(a.ID, "fingerprint", from.View().Healthy)

@@ -15,11 +15,7 @@ import (
 // probe asks for the leader, since a local agent answers much else with its
 // servers gone.
 func (r *Relay) probe(ctx context.Context, send httplink.Sender) error {
-	request := r.Link.Request(http.MethodGet, "/v1/status/leader", "")
-	if user, password, _ := strings.Cut(r.Auth, ":"); r.Auth != "" {
-		(&http.Request{Header: request.Header}).SetBasicAuth(user, password)
-	}
-	reply, err := send(ctx, request)
+	reply, err := send(ctx, r.ownRequest("/v1/status/leader"))
 	if err != nil {
 		return err
 	}
@@ -37,6 +33,14 @@ func (r *Relay) probe(ctx context.Context, send httplink.Sender) error {
 		return upstream.ErrNoLeader
 	}
 	return nil
+}
+
+func (r *Relay) ownRequest(path string) httplink.Request {
+	request := r.Link.Request(http.MethodGet, path, "")
+	if user, password, _ := strings.Cut(r.Auth, ":"); r.Auth != "" {
+		(&http.Request{Header: request.Header}).SetBasicAuth(user, password)
+	}
+	return request
 }
 
 // vouches picks the replies that come from servers with a leader.
