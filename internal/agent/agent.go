@@ -75,6 +75,12 @@ func Run(opts Options) (exitCode int, err error) {
 	if err != nil {
 		return 1, fmt.Errorf("cannot derive Nomad's configuration: %w", err)
 	}
+	follower := newFollower(opts.Args)
+	if worker, err := follower.watch(derived.Overlay); err != nil {
+		log.Warn("a reload through Nomad's API will go unnoticed; send SIGHUP instead", "error", err)
+	} else {
+		n.run(worker)
+	}
 	for _, problem := range secretdirs.Restore(config.StateDir, config.AllocDir) {
 		log.Warn("tasks' secrets may be written to the disk", "problem", problem)
 	}
@@ -95,9 +101,13 @@ func Run(opts Options) (exitCode int, err error) {
 		Env:        derived.Env,
 		RuntimeDir: n.disk.socketDir,
 		Log:        log,
-		Reload:     func() error { return n.reload(opts.Args, nomad) },
-		Stopping:   func() { time.AfterFunc(shutdownLead, stop) },
-		Kill:       n.restart.due,
+		Reload: func() error {
+			follower.note()
+			return n.reload(opts.Args, nomad)
+		},
+		Reloaded: follower.due,
+		Stopping: func() { time.AfterFunc(shutdownLead, stop) },
+		Kill:     n.restart.due,
 	}.Run()
 }
 

@@ -128,4 +128,6 @@ type Relays struct {
 type Derived struct {
 	Args []string // what follows "nomad agent"
 	Env  []string
+	// Overlay is the file that Nomad reads last, at its start and at each reload.
+	Overlay string
 }

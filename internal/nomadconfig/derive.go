@@ -59,8 +59,9 @@ func (c *Config) Derive(dir string, r Relays) (*Derived, error) {
 		replaced = append([]string{name}, replaced...)
 	}
 	return &Derived{
-		Args: append(append(args, "-config="+overlay), c.args.without(append(p.dropped, "config"))...),
-		Env:  append(c.env.without(replaced...), p.setEnv...),
+		Args:    append(append(args, "-config="+overlay), c.args.without(append(p.dropped, "config"))...),
+		Env:     append(c.env.without(replaced...), p.setEnv...),
+		Overlay: overlay,
 	}, nil
 }
 

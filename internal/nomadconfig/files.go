@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/nomad-holdover/holdover/internal/plaintext"
@@ -21,6 +22,14 @@ type file struct {
 	src   []byte
 	layer layer
 	joins block // the lists that would lead Nomad past the relay
+}
+
+// Files returns the paths of the operator's files, in Nomad's order.
+func (c *Config) Files() (paths []string) {
+	for _, f := range slices.Concat(c.sources...) {
+		paths = append(paths, f.path)
+	}
+	return paths
 }
 
 // copyName is a name under which Nomad reads a copy of the file in a directory.

@@ -29,6 +29,10 @@ type Process struct {
 	// Nomad is not told, and so keeps its configuration.
 	Reload func() error
 
+	// Reloaded tells of a reload that Nomad made by itself. It is made again, as
+	// for a SIGHUP.
+	Reloaded <-chan struct{}
+
 	// Stopping, if set, is called once, right after the first SIGINT or SIGTERM
 	// was forwarded. Further signals wait for it, as they do for Reload.
 	Stopping func()
@@ -85,6 +89,11 @@ func (p Process) Run() (exitCode int, err error) {
 		select {
 		case sig := <-signals:
 			f.handle(sig)
+		case <-p.Reloaded:
+			if !f.stopping {
+				p.Log.Info("Nomad has reloaded by itself, and its files have changed; reloading them")
+				f.hangUp()
+			}
 		case <-ready:
 			ready = nil
 			f.becameReady()

@@ -1,0 +1,31 @@
+//go:build full
+
+package e2e
+
+import (
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/shoenig/test/must"
+
+	"github.com/nomad-holdover/holdover/internal/test/cluster"
+)
+
+// PUT /v1/agent/reload, from Nomad 2.0.3, calls what a SIGHUP to Nomad itself does.
+func TestFullAReloadOfNomadAloneIsFollowed(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t, cluster.Options{TLS: true})
+	must.NoError(t, c.PutVariable(t.Context(), "app", map[string]string{"value": "one"}))
+	client := startHoldover(t, c, cluster.ClientOptions{})
+	nomads := nomadAgentsOn(client)
+	must.SliceLen(t, 1, nomads)
+
+	must.NoError(t, client.RotateCertificate())
+	must.NoError(t, syscall.Kill(nomads[0], syscall.SIGHUP))
+	// Nomad's own reload, then ours, and no more.
+	settled := []condition{loggedTimes(client, 2, "Reloading configuration"), loggedTimes(client, 1, "has reloaded by itself")}
+	eventually(t, patience, append(settled, logged(client, "certificates reloaded"), servesItsCertificate(client))...)
+	consistently(t, 3*time.Second, settled...)
+	runJob(t, client, policyJob("after"))
+}
