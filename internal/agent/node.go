@@ -109,7 +109,7 @@ func openNode(stopping context.Context, config *nomadconfig.Config, log hclog.Lo
 	}
 	n.forgetUnrelayed()
 	n.run(allocs.NewPresence(d.cache, config.StateDir, n.forgetAnswers).Run)
-	n.run((&status.Announcer{Reader: n.reader, Journal: n.journal, Events: n.updates, Log: log}).Run, n.housekeep, n.paceProbes)
+	n.run((&status.Announcer{Reader: n.reader, Journal: n.journal, Events: n.updates, Log: log}).Run, n.housekeep, n.paceProbes, n.warnOfUntestedNomad)
 	return n, nil
 }
 

@@ -71,6 +71,7 @@ func (n *node) Status() structs.Status {
 		warn(status.Escaped.With())
 	}
 	warn(n.reader.NodeWarnings()...)
+	warn(status.UntestedNomad(n.nomadVersion())...)
 	site, unreached, deaf := n.site.Status()
 	if out.Site = site; deaf != "" {
 		warn(status.SiteDeaf.With(deaf))

@@ -24,6 +24,7 @@ var (
 	notAdopted    = Warning{"not-adopted", "Allocations that ran before Holdover did are not listed, and have no cached answers, until the servers describe them: %d."}
 	staleOKUnset  = Warning{"stale-ok-unset", "stale_ok is not set in client.template, so only jobs that opt in are protected."}
 	nodeLimit     = Warning{"cache-limit", "Some Consul answers of the node are too many or too large to cache."}
+	nomadUntested = Warning{"nomad-untested", "Nomad %s is newer than %s, the newest that this Holdover was run with. Try it on one node with `holdover drill`."}
 	noLostAfter   = Warning{"no-lost-after", "Group %q of job %q has no disconnect.lost_after, so the servers stop it when this node reconnects."}
 )
 

@@ -129,3 +129,6 @@ func exists(path string) bool {
 	_, err := os.Stat(path)
 	return !errors.Is(err, os.ErrNotExist)
 }
+
+// Version returns the version of a program that tests run.
+func Version(name string) string { return known[name].version }
