@@ -2,6 +2,8 @@ package allocs
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -44,7 +46,7 @@ func (w *Watch) List(ctx context.Context, request rpcwire.Value) (rpcwire.Value,
 
 	reply, replayed, err := w.askForList(asking, request, last)
 	if err != nil && asking.Err() != nil && ctx.Err() == nil {
-		reply, err = w.replay.Relist()
+		reply, err = w.replay.Relist(w.assigned())
 		replayed = true
 	}
 	index := reply.Get("Index").Uint()
@@ -67,6 +69,15 @@ func (w *Watch) List(ctx context.Context, request rpcwire.Value) (rpcwire.Value,
 	defer w.mu.Unlock()
 	w.given = [2]given{last, next}
 	return reply.With("Allocs", allocs).With("Index", rpcwire.Uint(next.index)), nil
+}
+
+// assigned includes the allocations that have ended. Were one left out of a list,
+// the client would fetch it anew from servers that may not know of its end.
+func (w *Watch) assigned() []string {
+	if listed := w.listed.Load(); listed != nil {
+		return slices.Collect(maps.Keys(*listed))
+	}
+	return slices.Collect(maps.Keys(w.stored.All()))
 }
 
 // taken returns the list that the client has, by the index that it waits to see passed.

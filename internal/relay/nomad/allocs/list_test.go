@@ -18,7 +18,7 @@ var kept, collected = servers.AllocID(1), servers.AllocID(2)
 
 func newWatch(c *servers.Cluster) *Watch {
 	return NewWatch(NewUpdates(c.Link, c.Tasks), NewReplay(ReplayConfig{
-		Enabled: true, StateDir: c.Link.StateDir, Tasks: c.Tasks, Host: &Host{Tasks: c.Tasks, Workloads: func(string) (none workload.Workload) { return none }}, File: c.Link.File, Clock: c.Link.Clock, Log: c.Link.Log,
+		Enabled: true, StateDir: c.Link.StateDir, AllocDir: c.AllocDir, Tasks: c.Tasks, Host: &Host{Tasks: c.Tasks, Workloads: func(string) (none workload.Workload) { return none }}, File: c.Link.File, Clock: c.Link.Clock, Log: c.Link.Log,
 	}), adopt.New(c.Tasks, c.Link.Monitor, c.AllocDir))
 }
 

@@ -35,6 +35,9 @@ const watchEvery = 200 * time.Millisecond
 // driver that is broken for good would otherwise keep the others down too.
 const driverWait = 3 * time.Minute
 
+// addTime is far longer than the client takes to add what it has fetched.
+const addTime = 30 * time.Second
+
 // record is the last list that the client was given.
 type record struct {
 	IDs []string
@@ -72,17 +75,18 @@ type Replay struct {
 	began time.Time
 
 	mu       sync.Mutex
-	withheld string          // why the client waits for a list
-	releases bool            // its first list would start tasks, as far as we know
-	local    bool            // its last list was ours
-	gone     map[string]bool // listed, but the client has collected them
+	withheld string               // why the client waits for a list
+	releases bool                 // its first list would start tasks, as far as we know
+	local    bool                 // its last list was ours
+	gone     map[string]bool      // listed, but the client has collected them
+	handed   map[string]time.Time // when the client last fetched each
 }
 
 // NewReplay returns a Replay.
 func NewReplay(config ReplayConfig) *Replay {
 	r := &Replay{
 		ReplayConfig: config, table: durable.NewTable[record](config.File, durable.Reboot),
-		state: stateFileIn(config.StateDir), began: time.Now(), releases: true, gone: map[string]bool{},
+		state: stateFileIn(config.StateDir), began: time.Now(), releases: true, gone: map[string]bool{}, handed: map[string]time.Time{},
 	}
 	if !r.Enabled {
 		r.table.Delete("")
@@ -105,6 +109,7 @@ func (r *Replay) Save(listed map[string]uint64) {
 	defer r.mu.Unlock()
 	r.withheld, r.releases, r.local = "", false, false
 	clear(r.gone)
+	maps.DeleteFunc(r.handed, func(id string, _ time.Time) bool { return listed[id] == 0 })
 	if !r.Enabled {
 		return
 	}
@@ -148,15 +153,16 @@ func (r *Replay) MayRelist() bool {
 	return !r.releases
 }
 
-// Relist returns a list that changes nothing, for a revival to edit.
-func (r *Replay) Relist() (rpcwire.Value, error) {
+// Relist returns a list that changes nothing, for a revival to edit. It names
+// these too, of which the client may have a runner and no directory.
+func (r *Replay) Relist(known []string) (rpcwire.Value, error) {
 	ids, err := r.present()
 	if err != nil {
 		return nil, err
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.listOf(ids), nil
+	return r.listOf(append(ids, known...)), nil
 }
 
 // present returns every allocation that the client may have.
@@ -216,11 +222,19 @@ func (r *Replay) Local() bool {
 
 // Lacks takes an allocation that the client has asked for after a list of ours.
 // It asks only for what it does not have. So unless it is given the allocation,
-// that is safe to leave out when it asks for the list again.
+// that is safe to leave out when it asks for the list again. One that it has just
+// fetched is not: it asks for the next list while it is still adding those.
 func (r *Replay) Lacks(id string, given bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.gone[id] = !given
+	r.gone[id] = !given && time.Since(r.handed[id]) > addTime
+}
+
+// Handed takes an allocation that the client is being given.
+func (r *Replay) Handed(id string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.handed[id] = time.Now()
 }
 
 // Rebooted returns the allocations whose tasks Nomad found dead at this start.

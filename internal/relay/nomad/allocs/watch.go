@@ -86,6 +86,7 @@ func (w *Watch) Fetch(ctx context.Context, request rpcwire.Value) (_ rpcwire.Val
 
 	var reborn []string
 	for i, body := range allocs {
+		w.replay.Handed(body.Get("ID").Text())
 		var ok bool
 		if allocs[i], ok = w.reborn(body); ok {
 			reborn = append(reborn, body.Get("ID").Text())

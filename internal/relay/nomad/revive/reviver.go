@@ -11,7 +11,8 @@
 //	                            put them back
 //
 // From decided on, the servers are not told of the failure, and the revival is
-// finished whether or not they return.
+// finished whether or not they return. But a step that fails is not waited for
+// once they have, since they could then be rescheduling.
 package revive
 
 import (

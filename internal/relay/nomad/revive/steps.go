@@ -46,6 +46,10 @@ func (r *Reviver) enter(id string, rec record) {
 }
 
 func (r *Reviver) consider(ctx context.Context, a *allocrunner.Alloc, rec record) (err error) {
+	if restartsOf(a) < rec.Restarts {
+		rec.Restarts = 0 // the client has lost its count, so its next failure would pass for an old one
+		r.enter(a.ID, rec)
+	}
 	if failing := a.Failing(); failing != (rec.FailedAt != 0) {
 		if rec.FailedAt, rec.ByHand = 0, false; failing {
 			rec.FailedAt = r.Clock.Now()
@@ -85,8 +89,14 @@ func (r *Reviver) consider(ctx context.Context, a *allocrunner.Alloc, rec record
 }
 
 func (r *Reviver) keepFiles(id string, rec record) error {
-	if err := r.filesOf(id, rec).setAside(); err != nil {
-		return err
+	files := r.filesOf(id, rec)
+	if err := files.setAside(); err != nil {
+		if !r.Servers().Up() {
+			return err
+		}
+		r.Log.Error("a failed allocation's files cannot be kept, so it is left to the servers", "alloc_id", id, "error", errors.Join(err, files.putBack()))
+		r.enter(id, record{Attempts: rec.Attempts})
+		return nil
 	}
 	rec.Phase = dropping
 	r.enter(id, rec)
@@ -102,15 +112,20 @@ func (r *Reviver) awaitDestruction(a *allocrunner.Alloc, rec record) error {
 	}
 	// Nomad deletes its record last, and would take a new one with it.
 	held, err := r.Client.Holds(a.ID)
-	stuck := held != Nothing && time.Since(since) > stuckAfter
-	if err != nil || held != Nothing && !stuck {
+	stuck := err != nil || held != Nothing
+	if errors.Is(err, ErrBusy) || stuck && time.Since(since) <= stuckAfter {
 		return err
 	}
-	if err := r.filesOf(a.ID, rec).putBack(); err != nil {
-		return err
+	// While this waits, the servers take the allocation for running.
+	files := r.filesOf(a.ID, rec)
+	if err := files.putBack(); err != nil {
+		if !r.Servers().Up() {
+			return err
+		}
+		r.Log.Error("a failed allocation's files cannot be put back", "alloc_id", a.ID, "files", files.aside(), "error", err)
 	}
 	if stuck {
-		r.Log.Error("Nomad does not destroy a failed allocation, so it is not started again", "alloc_id", a.ID)
+		r.Log.Error("Nomad does not destroy a failed allocation, so it is not started again", "alloc_id", a.ID, "error", err)
 		r.enter(a.ID, record{Attempts: rec.Attempts})
 		return nil
 	}
