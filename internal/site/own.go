@@ -90,14 +90,18 @@ func (s *Site) sweep(serversDown bool, index uint64) {
 	for _, o := range newestFirst(s.own.All()) {
 		a := s.Tasks.Alloc(o.AllocID)
 		ended := a != nil && a.Ended || a == nil && !slices.Contains(s.Tasks.Strangers(), o.AllocID)
+		// A connected node in no site leaves a lost service listed, as stock Nomad does.
+		overdue := o.Lost != 0 && now.Sub(o.Lost) > returnTime && (serversDown || s.Name != "")
 		switch {
-		case !o.Removed && (ended || o.Lost != 0 && now.Sub(o.Lost) > returnTime):
-			s.setLocked(own{Record: removalOf(o.Record), At: now, Lost: o.Lost})
+		case !o.Removed && (ended || overdue):
+			removal := own{Record: removalOf(o.Record), At: now, Lost: o.Lost}
+			removal.AllocID = o.AllocID
+			s.setLocked(removal)
 		case s.queued[o.ID] || serversDown || index == 0:
 		case o.Index == 0:
 			o.Index = index // they will never be told, so it holds against all that they have
 			s.setLocked(o)
-		case o.Removed:
+		case o.Removed && (o.Lost == 0 || ended): // the servers list a lost one until then
 			if removals++; removals > maxRemovals || now.Sub(o.At) > kept {
 				s.own.DeleteLater(o.ID)
 			}
