@@ -30,6 +30,13 @@ type serviceAsk struct {
 func (q serviceAsk) namespace() string { return cmp.Or(q.request.Get("Namespace").Text(), "default") }
 func (q serviceAsk) name() string      { return q.request.Get("ServiceName").Text() }
 
+// mergeable reports whether a request is for all that this region has of a service,
+// or of their names. Records say nothing of another region, a filter or a page.
+func (r *Relay) mergeable(method string, request rpcwire.Value) bool {
+	return (method == methodService || method == methodServices) && cmp.Or(request.Get("Region").Text(), r.Link.Region) == r.Link.Region &&
+		request.Get("Filter").Text() == "" && request.Get("NextToken").Text() == "" && request.Get("PerPage").Uint() == 0
+}
+
 // shown is a reply's services with the site laid over them.
 type shown struct {
 	services        rpcwire.Value
@@ -73,6 +80,7 @@ func (r *Relay) show(q serviceAsk, base rpcwire.Value) shown {
 	s.services = rpcwire.Array(encoded...)
 	if s.content = servicecache.Sum(s.services.Canonical()); !s.differs {
 		s.services = rpcwire.Array(slices.Collect(base.Get("Services").Items())[:len(given)]...)
+		s.changed, s.hidden = 0, 0 // it was among the instances that are not chosen
 	}
 	return s
 }

@@ -38,7 +38,7 @@ func (r *Relay) templateQuery(method string, shape shape) Handler {
 	return func(ctx context.Context, request rpcwire.Value) (rpcwire.Value, error) {
 		owner, isTemplate := r.asker(ctx, request)
 		task := r.Tasks.Alloc(owner.AllocID).Task(owner.Task)
-		if r.Site != nil && (method == methodService || method == methodServices) && isTemplate && task != nil && task.Policy.StaleOK && !task.Policy.Frozen {
+		if r.Site != nil && r.mergeable(method, request) && isTemplate && task != nil && task.Policy.StaleOK && !task.Policy.Frozen {
 			key := servicecache.Key{Owner: owner, Upstream: r.Link.String(), Query: digest(method, request)}
 			return r.serviceQuery(ctx, serviceAsk{method, request, key})
 		}
