@@ -63,6 +63,20 @@ func shownFailed(t *testing.T, client *cluster.Client, task *cluster.Task, outlo
 	}
 }
 
+// historySays holds a moment after status does, since the journal is written once a second.
+func historySays(t *testing.T, client *cluster.Client, task *cluster.Task, outcome structs.Outcome) condition {
+	return func() error {
+		for _, outage := range readHistory(t, client) {
+			if slices.ContainsFunc(outage.Tasks, func(got structs.OutageTask) bool {
+				return got.AllocID == task.AllocID && got.Outcome == outcome
+			}) {
+				return nil
+			}
+		}
+		return fmt.Errorf("history does not say %q of %s", outcome, task)
+	}
+}
+
 // onlyAllocation holds if the servers have placed no other for each task's job.
 func onlyAllocation(t *testing.T, client *cluster.Client, tasks ...*cluster.Task) condition {
 	return eachTask(tasks, func(task *cluster.Task) error {
@@ -98,6 +112,7 @@ func TestFailedAllocationsAreRevivedOffline(t *testing.T) {
 		eventually(t, patience, append(kept, running(2, revived...), rendered("one", revived...), shownFailed(t, client, out, "is off"))...)
 		must.Error(t, removed())
 		mustPrint(t, holdover(t, client, "status"), 2, "1 failed", "out-nomad app failed", `WARNING: .* has failed \(Terminated: Exit Code`)
+		eventually(t, 5*time.Second, historySays(t, client, out, structs.OutcomeFailed), historySays(t, client, plain, structs.OutcomeRevived))
 		mustPrint(t, holdover(t, client, "history"), 0, `ongoing`, `out-nomad app \w+ failed`, `app-vault app \w+ revived`)
 
 		// Its one attempt is spent, but an operator has any number.
