@@ -143,6 +143,7 @@ func TestANameGoesOnlyIfAllItsInstancesAreKnown(t *testing.T) {
 	must.Eq(t, Names{"db": {"z"}, "web": {"x", "y"}}, merged())
 	must.Eq(t, Names{"db": {"z"}, "web": {"y"}}, merged(a, instance("b", "two", "y")))
 	must.Eq(t, Names{"db": {"z"}}, merged(a))
+	must.Eq(t, Names{"db": {"z"}}, merged([]Service{}...))
 }
 
 // A scenario holds MD5's ranking against real servers.

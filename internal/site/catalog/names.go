@@ -28,15 +28,10 @@ func MergeNames(names Names, namespace string, index uint64, view View, known fu
 		if !ok {
 			continue
 		}
-		switch m := Merge(answer, View{Records: view.Records}, nil); {
-		case m.Changed == 0:
-		case len(m.Services) == 0:
-			delete(merged, name)
-		default:
-			merged[name] = nil
-			for _, s := range m.Services {
-				merged[name] = union(merged[name], s.Tags)
-			}
+		// The answer may have the write already, while the list has yet to follow.
+		delete(merged, name)
+		for _, s := range Merge(answer, View{Records: view.Records}, nil).Services {
+			merged[name] = union(merged[name], s.Tags)
 		}
 	}
 	return merged
