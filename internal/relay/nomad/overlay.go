@@ -10,7 +10,6 @@ import (
 	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/relay/nomad/services"
 	"github.com/nomad-holdover/holdover/internal/site/catalog"
-	"github.com/nomad-holdover/holdover/internal/templates"
 	"github.com/nomad-holdover/holdover/internal/upstream/nomadlink"
 	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
 )
@@ -96,7 +95,7 @@ func answerOf(namespace, name string, reply rpcwire.Value) catalog.Answer {
 func (r *Relay) showNames(q serviceAsk, base rpcwire.Value, view catalog.View) shown {
 	given := namesOf(base)
 	ours := catalog.MergeNames(given, q.namespace(), base.Get("Index").Uint(), view, func(name string) (catalog.Answer, bool) {
-		return r.instancesOf(q.namespace(), name)
+		return r.instancesOf(q, name)
 	})
 	var s shown
 	var stubs []rpcwire.Value
@@ -130,18 +129,17 @@ func namesOf(reply rpcwire.Value) catalog.Names {
 	return names
 }
 
-// instancesOf finds the newest answer on this node that has all of a service's
-// instances. One for a choice may lack some, unless it is short.
-func (r *Relay) instancesOf(namespace, name string) (newest catalog.Answer, found bool) {
-	label := templates.Label(queries[methodService].function, name)
+// instancesOf finds the newest answer on this node that has all of the instances
+// of a service in a list. One for a choice has only some, and another name.
+func (r *Relay) instancesOf(list serviceAsk, name string) (newest catalog.Answer, found bool) {
+	key := list.key
+	key.Query = digest(methodService, list.request.With("ServiceName", rpcwire.Text(name)))
 	for _, a := range r.Tasks.Allocs() {
 		for _, t := range a.Tasks {
-			r.Cache.Each(servicecache.Owner{AllocID: a.ID, Task: t.Name}, func(e *servicecache.Entry) {
-				body := rpcwire.Value(e.Body)
-				if a.Namespace == namespace && e.Label == label && e.Index >= newest.Index && body.Get("Services").Len() <= catalog.RunnersUp {
-					newest, found = answerOf(namespace, name, body), true
-				}
-			})
+			key.Owner = servicecache.Owner{AllocID: a.ID, Task: t.Name}
+			if entry, cached := r.Cache.Get(key); cached && entry.Index >= newest.Index {
+				newest, found = answerOf(list.namespace(), name, entry.Body), true
+			}
 		}
 	}
 	return newest, found
@@ -160,15 +158,10 @@ func (r *Relay) unlisted(ctx context.Context, q serviceAsk, reply *nomadlink.Rep
 }
 
 // listLacking returns the asker's cached list, if that lacks the service.
-func (r *Relay) listLacking(q serviceAsk) (list servicecache.Entry, found bool) {
-	if q.method != methodService {
-		return list, false
-	}
-	r.Cache.Each(q.key.Owner, func(e *servicecache.Entry) {
-		if e.Label.Func == queries[methodServices].function {
-			_, listed := namesOf(e.Body)[q.name()]
-			list, found = *e, !listed
-		}
-	})
-	return list, found
+func (r *Relay) listLacking(q serviceAsk) (_ servicecache.Entry, found bool) {
+	key := q.key
+	key.Query = digest(methodServices, q.request.Without("ServiceName", "Choose"))
+	list, cached := r.Cache.Get(key)
+	_, listed := namesOf(list.Body)[q.name()]
+	return list, q.method == methodService && cached && !listed
 }
