@@ -60,7 +60,8 @@ func newTransport(endpoint nomadconfig.Endpoint, node *nodetls.Client, proxy *ur
 		TLSHandshakeTimeout: time.Minute,
 		// Watches that return together are sent again at once, and need their connections.
 		MaxIdleConnsPerHost: 1024,
-		IdleConnTimeout:     90 * time.Second,
+		// Probes keep one open. What a stall adds counts against Consul's limit meanwhile.
+		IdleConnTimeout: 40 * time.Second,
 		// Each parked query has a connection, and larger bodies go around these.
 		ReadBufferSize:  1024,
 		WriteBufferSize: 1024,
