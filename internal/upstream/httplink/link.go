@@ -35,7 +35,8 @@ type Link struct {
 	route    route
 
 	traffic, aside *http.Transport
-	unfit          atomic.Bool // the last probe on a connection in use failed
+	unfit          atomic.Bool  // the last probe on a connection in use failed
+	begun, ended   atomic.Int64 // calls that do not block
 }
 
 // New returns a Link. node is nil without TLS, and proxy is nil to follow the
@@ -65,6 +66,8 @@ func (l *Link) Send(ctx context.Context, request Request) (*Reply, error) {
 	}
 	if !request.Blocks {
 		defer l.Expect().Stop()
+		l.begun.Add(1)
+		defer l.ended.Add(1)
 	}
 	reply, err := l.sendVia(ctx, via, request)
 	switch {
@@ -105,6 +108,10 @@ func (l *Link) RoundTrip(request *http.Request) (*http.Response, error) {
 		request = request.Clone(request.Context())
 		request.Header.Set("Accept-Encoding", "identity") // or Go asks for gzip, which buffers
 	}
+	if !request.URL.Query().Has("index") {
+		l.begun.Add(1)
+		defer l.ended.Add(1)
+	}
 	response, err := l.traffic.RoundTrip(request)
 	if err != nil && request.Context().Err() == nil {
 		l.Poke()
@@ -124,6 +131,7 @@ func (l *Link) Run(ctx context.Context, probe func(context.Context, Sender) erro
 			via = l.newTransport(l.hesitant(ctx, dial))
 			via.DisableKeepAlives = true
 		}
+		ended := l.ended.Load()
 		err := probe(ctx, func(ctx context.Context, request Request) (*Reply, error) {
 			request.Header.Set("User-Agent", "") // every byte counts on a metered link
 			return l.sendVia(ctx, via, request)
@@ -131,6 +139,10 @@ func (l *Link) Run(ctx context.Context, probe func(context.Context, Sender) erro
 		switch {
 		case !fresh && ctx.Err() == nil:
 			l.unfit.Store(err != nil)
+			// Beside a call it took a connection of its own, which stock Nomad would not have.
+			if l.begun.Load() > ended && l.node == nil {
+				l.traffic.CloseIdleConnections()
+			}
 		case fresh && err == nil && (l.unfit.Swap(false) || l.OldAreSilent()):
 			reached()
 			l.Reconnect()

@@ -60,7 +60,7 @@ func newTransport(endpoint nomadconfig.Endpoint, node *nodetls.Client, proxy *ur
 		TLSHandshakeTimeout: time.Minute,
 		// Watches that return together are sent again at once, and need their connections.
 		MaxIdleConnsPerHost: 1024,
-		// Probes keep one open. What a stall adds counts against Consul's limit meanwhile.
+		// Spare ones count against Consul's limit. Probes keep one open.
 		IdleConnTimeout: 40 * time.Second,
 		// Each parked query has a connection, and larger bodies go around these.
 		ReadBufferSize:  1024,
@@ -76,6 +76,7 @@ func newTransport(endpoint nomadconfig.Endpoint, node *nodetls.Client, proxy *ur
 		}
 	}
 	if node != nil {
+		t.IdleConnTimeout = 90 * time.Second                        // a handshake costs more than a spare
 		t.TLSClientConfig = node.ConfigFor(endpoint.URL.Hostname()) // for tunnels through a proxy
 		t.DialTLSContext = func(ctx context.Context, network, address string) (net.Conn, error) {
 			raw, err := t.DialContext(ctx, network, address)
