@@ -37,7 +37,7 @@ func (r *Relay) nodeHeartbeat(method string) Handler {
 		}
 		due := clock.Instant(r.heartbeat.Swap(0))
 		token := request.Get("AuthToken").Text()
-		sent, usual := time.Now(), r.Link.View().RoundTrip
+		sent := time.Now()
 		reply, err := r.Link.Call(ctx, method, request)
 		if nomadlink.Lost(err) {
 			// We may have changed server under it, and the client would sleep up to 30 s.
@@ -69,8 +69,8 @@ func (r *Relay) nodeHeartbeat(method string) Handler {
 		r.Link.Node.HeartbeatAccepted(cmp.Or(reply.Get("SignedIdentity").Text(), token))
 		ttl := time.Duration(reply.Get("HeartbeatTTL").Uint())
 		// The servers count from when they got it, and the client from the reply. If
-		// that was held up, the next heartbeat would use up the grace by being on time.
-		if late := time.Since(sent) - 2*usual; late > leastTTL && ttl > leastTTL {
+		// that was slow, the next heartbeat would use up the grace by being on time.
+		if late := time.Since(sent); late > leastTTL && ttl > leastTTL {
 			ttl = max(ttl-late, leastTTL)
 			reply = reply.With("HeartbeatTTL", rpcwire.Uint(uint64(ttl)))
 		}
