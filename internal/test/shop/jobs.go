@@ -5,6 +5,7 @@ import (
 	"embed"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/hashicorp/nomad/api"
 )
@@ -18,6 +19,9 @@ const (
 	MonitorSecret = "s3cret"
 )
 
+// backends are the jobs behind haproxy. Each has a service of its name.
+var backends = []string{"orders", "till", "labels"}
+
 func (s *Shop) submitJobs(ctx context.Context) error {
 	c := s.cluster
 	if err := errors.Join(
@@ -26,20 +30,35 @@ func (s *Shop) submitJobs(ctx context.Context) error {
 	); err != nil {
 		return err
 	}
-	files, err := jobFiles.ReadDir("jobs")
-	if err != nil {
-		return err
-	}
-	for _, file := range files {
-		if err := submit(ctx, c.API().Jobs(), "jobs/"+file.Name()); err != nil {
-			return fmt.Errorf("submitting %s: %w", file.Name(), err)
+	for _, job := range append([]string{"monitor"}, backends...) {
+		if err := submit(ctx, c.API().Jobs(), job); err != nil {
+			return fmt.Errorf("submitting %s: %w", job, err)
 		}
 	}
-	return nil
+	// Nomad drops the restart for a change that it renders while the task starts,
+	// and haproxy would keep an empty list.
+	for _, service := range backends {
+		if err := s.awaitService(ctx, service); err != nil {
+			return fmt.Errorf("waiting for the service %s: %w", service, err)
+		}
+	}
+	return submit(ctx, c.API().Jobs(), "proxy")
 }
 
-func submit(ctx context.Context, jobs *api.Jobs, path string) error {
-	hcl, err := jobFiles.ReadFile(path)
+func (s *Shop) awaitService(ctx context.Context, name string) error {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
+	defer cancel()
+	for query := new(api.QueryOptions).WithContext(ctx); ; {
+		instances, meta, err := s.cluster.API().Services().Get(name, query)
+		if err != nil || len(instances) > 0 {
+			return err
+		}
+		query.WaitIndex = meta.LastIndex
+	}
+}
+
+func submit(ctx context.Context, jobs *api.Jobs, name string) error {
+	hcl, err := jobFiles.ReadFile("jobs/" + name + ".nomad.hcl")
 	if err != nil {
 		return err
 	}
