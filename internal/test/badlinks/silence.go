@@ -75,7 +75,9 @@ func LongOutage(length time.Duration) Row {
 // StopInSilence sends the agent SIGTERM at several points of an outage: with
 // its connections seemingly alive, with calls overdue on them, and while it dials.
 func StopInSilence() Row {
-	silences := []time.Duration{2 * time.Second, 22 * time.Second, sessionLife + 5*time.Second}
+	// Each try must end within a minute of the agent's start. Nomad then asks Consul
+	// about namespaces again, which is one more timeout for whichever side is later.
+	silences := []time.Duration{2 * time.Second, 22 * time.Second, sessionLife + 2*time.Second}
 	return scenario[tries]{
 		name:    "stop",
 		fault:   "Stopping the agent on a silent link",
@@ -94,7 +96,7 @@ func StopInSilence() Row {
 
 				s.link.Flow()
 				value := fmt.Sprint("change ", i)
-				if err := errors.Join(s.client.Start(ctx), s.client.WaitReady(ctx), s.change(ctx, value)); err != nil {
+				if err := errors.Join(s.change(ctx, value), s.client.Start(ctx), s.client.WaitReady(ctx)); err != nil {
 					return nil, err
 				}
 				if timeUntil(ctx, time.Minute, s.allShow(value)) == never {
