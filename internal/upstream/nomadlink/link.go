@@ -99,6 +99,9 @@ func (l *Link) Reconnect() {
 	l.Poke()
 }
 
+// Switched returns a channel that is closed when there may be a new connection.
+func (l *Link) Switched() <-chan struct{} { return l.switched.Next() }
+
 // Address is the server in use, if any.
 func (l *Link) Address() string {
 	l.mu.Lock()

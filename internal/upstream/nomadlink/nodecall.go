@@ -1,6 +1,7 @@
 package nomadlink
 
 import (
+	"bytes"
 	"context"
 	"time"
 
@@ -77,18 +78,18 @@ type Insistence struct {
 // to an hour. stoodIn says that the reply is StandIn's.
 func (l *Link) Insist(ctx context.Context, in Insistence) (_ rpcwire.Value, stoodIn bool, _ error) {
 	var call *upstream.Call[Reply]
-	var blocks bool
+	var sent rpcwire.Value
 	defer func() { call.Cancel() }()
 	for tries := 0; ; tries++ {
 		view := l.Settled(ctx)
-		// A watch that was parked through an outage is renewed, for Request's sake.
-		if call != nil && blocks && !call.Ended() && call.Epoch < view.Epoch {
+		// A watch that was parked through an outage is renewed, if Request now differs.
+		if call != nil && Blocks(sent) && !call.Ended() && call.Epoch < view.Epoch && !bytes.Equal(sent, in.Request(view)) {
 			call.Cancel()
 			call = nil
 		}
 		if call == nil || call.Ended() {
 			request := in.Request(view)
-			blocks = Blocks(request)
+			sent = request
 			call = upstream.Start(l.Monitor, func(ctx context.Context) Reply { return NewReply(l.CallAsNode(ctx, in.Method, request)) })
 		}
 		ended := call.Await(ctx)
