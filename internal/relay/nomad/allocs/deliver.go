@@ -1,6 +1,7 @@
 package allocs
 
 import (
+	"bytes"
 	"context"
 	"maps"
 	"slices"
@@ -55,7 +56,10 @@ func (u *Updates) inTurn(ctx context.Context, send func(context.Context) (done b
 // the servers replace a pending allocation if its node misses a heartbeat. Such
 // updates are left to the client, except for one if the node may need it.
 func (u *Updates) resend(ctx context.Context) (done bool) {
-	unsent := u.setUnsent(nil)
+	// On a slow link it may have arrived after all.
+	unsent := slices.DeleteFunc(slices.Clone(u.setUnsent(nil)), func(update rpcwire.Value) bool {
+		return bytes.Equal(update, u.agreed[update.Get("ID").Text()].update)
+	})
 	batch := slices.DeleteFunc(slices.Clone(unsent), func(update rpcwire.Value) bool {
 		return update.Get("ClientStatus").Text() == "pending"
 	})
@@ -160,7 +164,8 @@ func (u *Updates) settleDoubts(ctx context.Context) (done bool) {
 	return done
 }
 
-// repair repeats the client's last word if the servers say otherwise.
+// repair repeats the client's last word if the servers say otherwise. As in
+// resend, a "pending" that the client has yet to get through is left to it.
 func (u *Updates) repair(ctx context.Context, id string) (done bool) {
 	latest, ok := u.latest.Get(id)
 	if !ok {
@@ -171,7 +176,9 @@ func (u *Updates) repair(ctx context.Context, id string) (done bool) {
 	if !live(status) || status == latest.Get("ClientStatus").Text() {
 		return err == nil
 	}
-	latest, _ = u.latest.Get(id)
+	if latest, _ = u.latest.Get(id); latest.Get("ClientStatus").Text() == "pending" && u.retrying.Load() {
+		return false
+	}
 	return u.sendOwn(ctx, latest)
 }
 

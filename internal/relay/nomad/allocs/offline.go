@@ -29,9 +29,20 @@ func NewOffline(link *nomadlink.Link, watch *Watch, updates *Updates) *Offline {
 	return &Offline{link, watch, updates, durable.NewTable[bool](link.File, durable.ACLsDisabled)}
 }
 
-// Run asks whether the servers use ACLs each time the node joins them.
+// Run asks whether the servers use ACLs, once on each connection: a server
+// changes that only when it restarts.
 func (a *Offline) Run(ctx context.Context) {
-	wait.Loop(ctx, retryEvery, func(ctx context.Context) bool { return !a.link.Node.Joined() || a.askAboutACLs(ctx) }, a.link.Node.Changed)
+	var asked <-chan struct{}
+	wait.Loop(ctx, retryEvery, func(ctx context.Context) bool {
+		connection := a.link.Switched()
+		if !a.link.Node.Joined() || connection == asked {
+			return true
+		}
+		if a.askAboutACLs(ctx) {
+			asked = connection
+		}
+		return asked == connection
+	}, a.link.Node.Changed, a.link.Switched)
 }
 
 func (a *Offline) askAboutACLs(ctx context.Context) (answered bool) {

@@ -115,3 +115,18 @@ func TestAnUnansweredQuestionAboutACLsIsAskedAgain(t *testing.T) {
 	}).Run(ctx)
 	must.Eq(t, 2, asked.Load())
 }
+
+func TestACLsAreAskedAboutOnceOnEachConnection(t *testing.T) {
+	servers.Run(t, 1, func(t *testing.T, c *servers.Cluster) {
+		c.Go(NewOffline(c.Link, nil, nil).Run)
+		for range 3 {
+			c.Link.Node.HeartbeatFailed()
+			c.Link.Node.HeartbeatAccepted("")
+			servers.Pass(time.Second)
+		}
+		must.SliceLen(t, 1, c.Calls("ACL.WhoAmI"))
+		c.Link.Reconnect()
+		servers.Pass(time.Second)
+		must.SliceLen(t, 2, c.Calls("ACL.WhoAmI"))
+	})
+}

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
@@ -45,6 +46,9 @@ type Updates struct {
 	agreed map[string]agreement
 	doubts map[string]time.Time // until when an update of ours may be on its way
 
+	// retrying is set while the client has an update that it has not seen accepted.
+	retrying atomic.Bool
+
 	mu         sync.Mutex
 	unsent     []rpcwire.Value // the client's last batch, if it failed
 	nodeEvents []rpcwire.Value
@@ -79,6 +83,7 @@ func NewUpdates(link *nomadlink.Link, tasks *allocrunner.Registry) *Updates {
 // FromClient handles the client's Node.UpdateAlloc. In an outage it fails at
 // once, so that the client goes on telling us of later changes.
 func (u *Updates) FromClient(ctx context.Context, request rpcwire.Value) (rpcwire.Value, error) {
+	u.retrying.Store(true)
 	batch := slices.Collect(request.Get("Alloc").Items())
 	for _, update := range batch {
 		if !u.outlived(update) {
@@ -99,7 +104,7 @@ func (u *Updates) FromClient(ctx context.Context, request rpcwire.Value) (rpcwir
 		defer u.endTurn()
 		return u.send(ctx, request, batch...)
 	})
-	if err != nil {
+	if u.retrying.Store(err != nil); err != nil {
 		u.setUnsent(batch)
 		u.work.Broadcast()
 	} else if slices.ContainsFunc(batch, u.outlived) {
