@@ -6,10 +6,6 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"net/http"
-	"net/http/httptest"
-	"net/http/httputil"
-	"net/url"
 	"sync"
 
 	"github.com/nomad-holdover/holdover/internal/test/cluster"
@@ -67,86 +63,27 @@ func (a *auditDevice) Close() error {
 	return errors.Join(a.link.Close(), a.sink.Close())
 }
 
-// quota is Vault's rate limit on one mount, used up for the next hour.
+// quota is Vault's rate limit on one mount.
 type quota struct{ vault *cluster.Vault }
-
-const quotaPath = "sys/quotas/rate-limit/kv1"
 
 func newQuota(_ context.Context, s *side) (fault, error) { return quota{s.Vault}, nil }
 
-func (q quota) begin(ctx context.Context) error {
-	if err := q.vault.Write(ctx, quotaPath, `{"path": "kv1/", "rate": 1, "interval": "1h"}`); err != nil {
-		return err
-	}
-	// The limit is for each address, and we have the node's.
-	for range 3 {
-		err := q.vault.Call(ctx, http.MethodGet, "/v1/kv1/?list=true", nil, nil)
-		if refusal, ok := errors.AsType[*cluster.StatusError](err); ok && refusal.Code == http.StatusTooManyRequests {
-			return nil
-		}
-	}
-	return errors.New("the rate limit does not bite")
-}
+func (q quota) begin(ctx context.Context) error { return q.vault.ThrottleKV1(ctx) }
+func (q quota) mend(ctx context.Context) error  { return q.vault.UnthrottleKV1(ctx) }
 
-func (q quota) mend(ctx context.Context) error { return q.vault.Delete(ctx, quotaPath) }
-
-// failingPath is a proxy in front of Consul that can fail the first reader's
-// key, watches that are waiting included.
+// failingPath fails the first reader's key in Consul.
 type failingPath struct {
-	server *httptest.Server
-	consul *httputil.ReverseProxy
-
-	mu      sync.Mutex
-	working context.Context // ends when the fault begins
-	fail    context.CancelFunc
+	*cluster.KeyFault
+	status int
 }
 
 func newFailingPath(s *side, status int) (fault, error) {
-	target, err := url.Parse(s.Consul.URL)
-	if err != nil {
-		return nil, err
+	proxy, err := s.Consul.NewKeyFault(key.pathOf(0))
+	if err == nil {
+		s.options.HCL = proxy.ClientHCL()
 	}
-	f := &failingPath{consul: httputil.NewSingleHostReverseProxy(target)}
-	f.working, f.fail = context.WithCancel(context.Background())
-	f.consul.ErrorHandler = func(w http.ResponseWriter, _ *http.Request, _ error) {
-		http.Error(w, http.StatusText(status), status)
-	}
-	f.server = httptest.NewServer(f)
-	s.closers = append(s.closers, f)
-	s.options.HCL = fmt.Sprintf("consul {\n  address = %q\n}", f.server.Listener.Addr())
-	return f, nil
+	return failingPath{proxy, status}, err
 }
 
-func (f *failingPath) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	ctx, cancel := context.WithCancel(r.Context())
-	defer cancel()
-	if r.URL.Path == "/v1/kv/"+key.pathOf(0) {
-		f.mu.Lock()
-		working := f.working
-		f.mu.Unlock()
-		if working.Err() != nil {
-			cancel()
-		}
-		defer context.AfterFunc(working, cancel)()
-	}
-	f.consul.ServeHTTP(w, r.WithContext(ctx))
-}
-
-func (f *failingPath) begin(context.Context) error {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.fail()
-	return nil
-}
-
-func (f *failingPath) mend(context.Context) error {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.working, f.fail = context.WithCancel(context.Background())
-	return nil
-}
-
-func (f *failingPath) Close() error {
-	f.server.Close()
-	return nil
-}
+func (f failingPath) begin(context.Context) error { f.Fail(f.status); return nil }
+func (f failingPath) mend(context.Context) error  { f.Mend(); return nil }

@@ -61,7 +61,7 @@ func (c *Client) Spec(job Job) *api.Job {
 	task := &api.Task{
 		Name:   TaskName,
 		Driver: "raw_exec",
-		Config: map[string]any{"command": "/bin/sh", "args": []string{c.cluster.taskScript()}},
+		Config: map[string]any{"command": "/bin/sh", "args": []string{c.cluster.TaskScript()}},
 
 		Resources:   &api.Resources{CPU: new(20), MemoryMB: new(64)},
 		LogConfig:   &api.LogConfig{Disabled: new(!job.Logs), MaxFiles: new(1), MaxFileSizeMB: new(1)},
@@ -137,19 +137,24 @@ func (c *Client) Run(ctx context.Context, job Job) (*Task, error) {
 	return task, task.WaitStarted(ctx)
 }
 
-// Submit registers or updates the job, and waits only until the servers have
-// placed that version on this client. It returns the first task of the newest
-// allocation.
-func (c *Client) Submit(ctx context.Context, job Job) (task *Task, err error) {
-	spec := c.Spec(job)
+// Register registers or updates the job, and waits for nothing.
+func (c *Client) Register(ctx context.Context, job Job) error {
 	if err := c.cluster.allowVariables(ctx, job.Name); err != nil {
+		return err
+	}
+	if _, _, err := c.cluster.API().Jobs().Register(c.Spec(job), writeOptions(ctx)); err != nil {
+		return fmt.Errorf("registering job %s: %w", job.Name, err)
+	}
+	return nil
+}
+
+// Submit is Register, then a wait until the servers have placed that version on
+// this client. It returns the first task of the newest allocation.
+func (c *Client) Submit(ctx context.Context, job Job) (task *Task, err error) {
+	if err := c.Register(ctx, job); err != nil {
 		return nil, err
 	}
-	jobs := c.cluster.API().Jobs()
-	if _, _, err := jobs.Register(spec, writeOptions(ctx)); err != nil {
-		return nil, fmt.Errorf("registering job %s: %w", job.Name, err)
-	}
-	registered, _, err := jobs.Info(job.Name, queryOptions(ctx))
+	registered, _, err := c.cluster.API().Jobs().Info(job.Name, queryOptions(ctx))
 	if err != nil {
 		return nil, fmt.Errorf("reading job %s: %w", job.Name, err)
 	}

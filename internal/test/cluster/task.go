@@ -29,12 +29,14 @@ while [ -p "$here/idle" ]; do read -r _ <>"$here/idle"; done
 `
 
 func (c *Cluster) recordsDir() string { return filepath.Join(c.Dir, "tasks") }
-func (c *Cluster) taskScript() string { return filepath.Join(c.recordsDir(), "task.sh") }
+
+// TaskScript returns the shell script that a Job runs, for other drivers to run.
+func (c *Cluster) TaskScript() string { return filepath.Join(c.recordsDir(), "task.sh") }
 
 func (c *Cluster) prepareTasks() error {
 	return errors.Join(
 		os.Mkdir(c.recordsDir(), 0o755),
-		os.WriteFile(c.taskScript(), []byte(script), 0o644),
+		os.WriteFile(c.TaskScript(), []byte(script), 0o644),
 		syscall.Mkfifo(filepath.Join(c.recordsDir(), "idle"), 0o600),
 	)
 }
