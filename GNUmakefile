@@ -2,7 +2,7 @@
 
 # Scenarios mostly wait, so more of them can run at once than there are cores.
 PARALLEL ?= 6
-SOAK     ?= 30m
+SOAK     ?= 45m
 SEED     ?= 1
 # For bench: its parts, and for links the lengths of a count of bytes and of the outage.
 ONLY     ?= latency,memory,writes,scale,site,links
@@ -51,7 +51,7 @@ demo-site:
 	@exec go run ./internal/test/demo -site
 
 soak:
-	go test -count=1 -v -timeout 0 -tags full ./e2e -run '^TestFullChaos' -soak=$(SOAK) -seed=$(SEED)
+	go test -count=1 -v -timeout 0 -tags full ./e2e/soak -soak=$(SOAK) -seed=$(SEED)
 
 bench:
 	@exec go run ./internal/test/bench -only=$(ONLY) -period=$(PERIOD) -outage=$(OUTAGE)

@@ -1,0 +1,155 @@
+//go:build full
+
+package soak
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+)
+
+// A loss is a harm of Nomad's own, which the control suffers too. Any other harm
+// to a node under Holdover breaks a guarantee.
+type loss string
+
+const (
+	lostWhilePending    loss = "was replaced while pending"
+	failedFirstStart    loss = "failed before its first start"
+	failedWithoutDriver loss = "failed for want of its driver"
+	startRepeated       loss = "was started twice by a stopped agent"
+	startedOnOldToken   loss = "was restarted on its old token"
+	restartMissed       loss = "missed a restart"
+)
+
+// bound is how often a node under Holdover may suffer a loss that the control has
+// suffered that often. Which of the two a fault catches at a bad moment is luck.
+func bound(control int) int { return control + control/4 + 2 }
+
+const (
+	// mostLag is how long the twin may lack what the control has, once the links
+	// are no worse than when the control got it.
+	mostLag = 45 * time.Second
+	// inFlight is how long after a fault begins the control may still act on what
+	// it got before.
+	inFlight = 10 * time.Second
+)
+
+func (s *soak) lose(t *task, what loss) {
+	s.logf("  %s %s", t, what)
+	t.node.losses[what]++
+}
+
+// broken fails the run, with what the servers and Holdover say of the task. On the
+// control it is only counted, by the words before any colon.
+func (s *soak) broken(t *task, format string, args ...any) {
+	s.t.Helper()
+	if t.spoilt {
+		return
+	}
+	t.spoilt = true
+	complaint := fmt.Sprintf(format, args...)
+	if t.node == s.control {
+		what, _, _ := strings.Cut(complaint, ":")
+		s.lose(t, loss(what))
+		return
+	}
+	s.logf("BROKEN: %s on %s %s", t, t.node, complaint)
+	s.t.Fail()
+	ctx, cancel := context.WithTimeout(s.ctx, 2*time.Second)
+	defer cancel()
+	if state, err := t.State(ctx); err == nil {
+		for _, event := range state.Events {
+			s.t.Logf("    %s %s: %s", time.Unix(0, event.Time).UTC().Format("15:04:05.0"), event.Type, event.DisplayMessage)
+		}
+	}
+	if out, err := t.node.Holdover(ctx, "alloc", "status", t.AllocID); err == nil {
+		s.t.Log(out)
+	}
+}
+
+// A lag is one side's lacking what the other has, of one job.
+type lag struct {
+	despite []*fault // the other side got it through these
+	lasted  time.Duration
+}
+
+// compare holds the twin to whatever the control keeps or delivers.
+func (s *soak) compare(elapsed time.Duration) {
+	for _, j := range s.jobs {
+		if len(j.nodes) == 2 {
+			s.compareSides(j, s.twin, s.control, elapsed)
+			s.compareSides(j, s.control, s.twin, elapsed)
+		}
+	}
+}
+
+func (s *soak) compareSides(j *job, side, other *node, elapsed time.Duration) {
+	ours, theirs := s.latest(j, side), s.latest(j, other)
+	lacks := lacking(ours, theirs)
+	// One that has ended is judged as a loss.
+	if lacks == "" || ours != nil && !ours.wanted() {
+		delete(j.lag, side)
+		return
+	}
+	side.behind += elapsed
+	faults := slices.Collect(maps.Values(s.faults))
+	if j.lag[side] == nil {
+		j.lag[side] = &lag{despite: slices.DeleteFunc(slices.Clone(faults), func(f *fault) bool { return time.Since(f.since) < inFlight })}
+	}
+	lag := j.lag[side]
+	if !slices.ContainsFunc(faults, func(f *fault) bool { return !slices.Contains(lag.despite, f) }) {
+		lag.lasted += elapsed
+	}
+	if lag.lasted > mostLag && side == s.twin {
+		delete(j.lag, side)
+		if ours == nil {
+			s.t.Errorf("BROKEN: release %d of %s runs on the control, and is not placed on the twin", j.release, j.name)
+		} else {
+			s.broken(ours, "has lacked %s for %s, which the control has", lacks, mostLag)
+		}
+	}
+}
+
+// lacking names what theirs has and ours has not. Either may be nil.
+func lacking(ours, theirs *task) string {
+	switch {
+	case theirs == nil || !theirs.Alive():
+		return ""
+	case ours == nil || !ours.Alive():
+		return "a process"
+	}
+	for _, kind := range ours.job.reads {
+		if ours.rendered[kind] < theirs.rendered[kind] {
+			return "a value from " + string(kind)
+		}
+	}
+	return ""
+}
+
+// latest returns the newest task of the job's release on the node, if there is one.
+func (s *soak) latest(j *job, n *node) (newest *task) {
+	for _, t := range s.tasks {
+		if t.job == j && t.node == n && t.release == j.release && (newest == nil || t.placed.After(newest.placed)) {
+			newest = t
+		}
+	}
+	return newest
+}
+
+func (s *soak) judgeLosses() {
+	for _, n := range s.nodes {
+		s.logf("%s: %d allocations, behind for %s", n, n.placed, n.behind.Round(time.Second))
+		for _, what := range slices.Sorted(maps.Keys(n.losses)) {
+			s.t.Logf("    %3d %s", n.losses[what], what)
+			if most := bound(s.control.losses[what]); n.losses[what] > most {
+				s.t.Errorf("BROKEN: the bound for that is %d", most)
+			}
+		}
+	}
+	if s.twin.behind > s.control.behind+2*mostLag {
+		s.t.Errorf("BROKEN: the twin was behind for longer than the control")
+	}
+}

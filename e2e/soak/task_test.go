@@ -1,0 +1,252 @@
+//go:build full
+
+package soak
+
+import (
+	"errors"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/shoenig/test/must"
+
+	"github.com/nomad-holdover/holdover/internal/test/cluster"
+	"github.com/nomad-holdover/holdover/nomad/structs"
+)
+
+const (
+	// settling is how long after a start Nomad may still be saving it.
+	settling = 3 * time.Second
+	// prompt bounds what should take a few seconds: starting a dead task, or
+	// acting on a change that is already rendered.
+	prompt = 30 * time.Second
+)
+
+// A task is what the model knows of one allocation's task.
+type task struct {
+	*cluster.Task
+	job     *job
+	node    *node
+	release int
+	placed  time.Time
+
+	rendered  versions // what its file has, and may not go below
+	starts    []cluster.TaskStart
+	startedOn versions // of the last start, or of its placement
+	startedAt time.Time
+	seenAlive time.Time
+
+	owed  int // crashes and reboots since the last start
+	spare int // causes that the last start took in, which may each restart it yet
+	// interrupted is set if the agent stopped between a cause and the start that
+	// it leads to. Stock Nomad may then forget that start, or repeat it.
+	interrupted bool
+	crashed     bool      // since the last start
+	lateToken   bool      // it was started on a token that Nomad had replaced
+	purged      time.Time // zero once its answers are sure to be cached again
+
+	reported string // ClientStatus, as the servers last had it
+	ending   bool   // it has a reason to stop for good
+	spoilt   bool   // something has been held against it, so it is judged no more
+	gone     bool   // it has ended, and the servers know
+
+	age      int64
+	ageSince time.Time            // the outage of that age
+	misled   map[string]time.Time // since when it has listed each instance wrongly
+}
+
+// wanted reports whether the task should go on running.
+func (t *task) wanted() bool {
+	return !t.ending && !t.spoilt && !t.job.stopped && t.release == t.job.release
+}
+
+// cached reports whether the cache owes the task all its answers, in any outage.
+func (t *task) cached() bool {
+	return t.node.role != "control" && len(t.starts) > 0 && !t.job.optOut && t.job.limit == 0 && t.purged.IsZero()
+}
+
+// check holds the nodes to the guarantees, at one moment.
+func (s *soak) check() {
+	for _, n := range s.nodes {
+		must.True(s.t, n.off || n.Running(), must.Sprintf("the agent of %s has exited", n))
+	}
+	sample := time.Since(s.sampled) > 700*time.Millisecond
+	if sample {
+		s.checkAllocations()
+		s.sampled = time.Now()
+	}
+	for _, t := range s.tasks {
+		if !t.gone {
+			s.checkFiles(t)
+			s.checkAlive(t)
+		}
+	}
+	s.compare(min(time.Since(s.checked), time.Second))
+	s.checked = time.Now()
+	if sample {
+		s.checkSite()
+		for _, n := range s.site() {
+			s.checkStatus(n)
+		}
+	}
+}
+
+// checkFiles judges the rendered file, and each start since the last look.
+func (s *soak) checkFiles(t *task) {
+	if file := t.values(); len(file) > 0 {
+		t.rendered = s.versionsIn(t, file, t.rendered)
+	} else if len(t.starts) > 0 && t.wanted() && !t.job.fragile {
+		s.broken(t, "has lost its rendered file")
+	}
+	for _, start := range t.Starts()[len(t.starts):] {
+		s.checkNotFromCache(t)
+		s.checkStart(t, start)
+	}
+}
+
+func (t *task) values() map[string]string {
+	values := map[string]string{}
+	for _, line := range strings.Fields(t.Rendered(0)) {
+		key, value, _ := strings.Cut(line, "=")
+		values[key] = value
+	}
+	return values
+}
+
+// versionsIn demands values that were written, and are no older than least.
+func (s *soak) versionsIn(t *task, values map[string]string, least versions) versions {
+	found := versions{}
+	for _, kind := range t.job.reads {
+		value := values[string(kind)]
+		version, err := strconv.Atoi(strings.TrimPrefix(value, secret))
+		if err != nil || version < least[kind] || version > s.written[kind] {
+			s.broken(t, "has a wrong value: %q from %s, want a version from %d to %d", value, kind, least[kind], s.written[kind])
+		}
+		found[kind] = version
+	}
+	return found
+}
+
+// checkNotFromCache demands that a start which has no right to the cache did not
+// happen while an upstream that it needs was severed.
+func (s *soak) checkNotFromCache(t *task) {
+	for _, kind := range t.job.reads {
+		since, severed := s.severedSince(kind)
+		afterBoot := kind != structs.KindConsul && t.node.booted.After(since) && t.node.booted.After(t.startedAt)
+		switch {
+		case !severed:
+		case len(t.starts) == 0 && t.placed.After(since):
+			s.broken(t, "has had its first start without %s", kind)
+		case afterBoot && t.job.optOut:
+			s.broken(t, "has opted out, and started without %s", kind)
+		case afterBoot && t.purged.After(since) && t.node.booted.After(t.purged):
+			s.broken(t, "was purged, and has started without %s", kind)
+		case afterBoot && t.job.limit != 0 && t.node.booted.Sub(since) > t.job.limit:
+			s.broken(t, "is past its limit, and has started without %s", kind)
+		default:
+			s.tally["starts in an outage"]++
+		}
+	}
+}
+
+// checkStart demands a cause. Causes that come close together may share a start
+// or have one each, so those left over stay good for a short while.
+func (s *soak) checkStart(t *task, start cluster.TaskStart) {
+	found, causes := s.versionsIn(t, start.Env, t.startedOn), t.owed
+	if time.Since(t.startedAt) < prompt {
+		causes += t.spare
+	}
+	if old := t.token(); !t.job.noop {
+		for kind, version := range found {
+			causes += version - t.startedOn[kind]
+		}
+		// Nomad restarts a task for a new token before it sets the environment.
+		t.lateToken = false
+		if old != "" && (old != start.Env["VAULT_TOKEN"] || old != t.tokenFile()) && !s.tokenWorks(old) {
+			if t.lateToken = old == start.Env["VAULT_TOKEN"]; t.lateToken {
+				s.lose(t, startedOnOldToken)
+			}
+			causes++
+		}
+	}
+	switch {
+	case causes > 0:
+		s.tally["starts with a cause"]++
+	case t.interrupted:
+		s.lose(t, startRepeated)
+	default:
+		s.broken(t, "has restarted with no cause: as PID %d on %v", start.PID, found)
+	}
+	t.starts, t.startedOn, t.startedAt = append(t.starts, start), found, time.Now()
+	t.owed, t.spare, t.interrupted, t.crashed, t.seenAlive = 0, max(causes-1, 0), false, false, time.Now()
+}
+
+// token returns the Vault token of the last start that the model has seen.
+func (t *task) token() string {
+	if len(t.starts) == 0 {
+		return ""
+	}
+	return t.starts[len(t.starts)-1].Env["VAULT_TOKEN"]
+}
+
+func (t *task) tokenFile() string {
+	token, _ := os.ReadFile(filepath.Join(t.Dir(), "secrets", "vault_token"))
+	return string(token)
+}
+
+func (s *soak) tokenWorks(token string) bool {
+	err := s.Vault.CheckToken(s.ctx, token)
+	if status, answered := errors.AsType[*cluster.StatusError](err); !answered || status.Code != http.StatusServiceUnavailable {
+		must.True(s.t, err == nil || answered && status.Code == http.StatusForbidden, must.Sprint(err))
+	}
+	return err == nil // a sealed Vault cannot say, and the task gets the benefit
+}
+
+// current reports whether the task's process has what its files have.
+func (t *task) current() bool {
+	for key, value := range t.values() {
+		if t.Env(key) != value {
+			return false
+		}
+	}
+	return t.tokenFile() == t.token() || t.lateToken
+}
+
+// interrupt notes that the agent has just stopped, alone or with the machine.
+func (t *task) interrupt(machine bool) {
+	if machine {
+		t.owed++
+	} else if !t.Alive() || !t.job.noop && !t.current() || time.Since(t.startedAt) < settling {
+		t.interrupted = true
+	}
+}
+
+// checkAlive demands that a task with cached answers is not left dead, whatever is cut.
+func (s *soak) checkAlive(t *task) {
+	awaitsDriver := t.node == s.twin && s.driverMissed(time.Now())
+	if !t.cached() || !t.wanted() || t.node.off || awaitsDriver || t.Alive() || s.sharesConsulWithNewTask(t) {
+		t.seenAlive = time.Now()
+	}
+	if dead := min(time.Since(t.seenAlive), time.Since(t.node.since)); dead > prompt {
+		s.broken(t, "has been dead for too long: %s", dead.Round(time.Second))
+	}
+}
+
+// sharesConsulWithNewTask reports whether the task's Consul query, which has the
+// node's token, must be held because a never-started task could be asking.
+func (s *soak) sharesConsulWithNewTask(t *task) bool {
+	if s.faults[structs.KindConsul] == nil || !slices.Contains(t.job.reads, structs.KindConsul) {
+		return false
+	}
+	for _, other := range s.tasks {
+		unheard := !other.ending || s.faults[structs.KindNomad] != nil
+		if other.node == t.node && len(other.starts) == 0 && unheard && slices.Contains(other.job.reads, structs.KindConsul) {
+			return true
+		}
+	}
+	return false
+}
