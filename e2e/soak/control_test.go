@@ -19,6 +19,7 @@ const (
 	lostWhilePending    loss = "was replaced while pending"
 	failedFirstStart    loss = "failed before its first start"
 	failedWithoutDriver loss = "failed for want of its driver"
+	failedOptedOut      loss = "had opted out, and failed for want of an identity or a token"
 	startRepeated       loss = "was started twice by a stopped agent"
 	startedOnOldToken   loss = "was restarted on its old token"
 	restartMissed       loss = "missed a restart"
@@ -88,7 +89,7 @@ func (s *soak) compare(elapsed time.Duration) {
 
 func (s *soak) compareSides(j *job, side, other *node, elapsed time.Duration) {
 	ours, theirs := s.latest(j, side), s.latest(j, other)
-	lacks := lacking(ours, theirs)
+	lacks, got := lacking(ours, theirs)
 	// One that has ended is judged as a loss.
 	if lacks == "" || ours != nil && !ours.wanted() {
 		delete(j.lag, side)
@@ -97,7 +98,7 @@ func (s *soak) compareSides(j *job, side, other *node, elapsed time.Duration) {
 	side.behind += elapsed
 	faults := slices.Collect(maps.Values(s.faults))
 	if j.lag[side] == nil {
-		j.lag[side] = &lag{despite: slices.DeleteFunc(slices.Clone(faults), func(f *fault) bool { return time.Since(f.since) < inFlight })}
+		j.lag[side] = &lag{despite: slices.DeleteFunc(slices.Clone(faults), func(f *fault) bool { return got.Sub(f.since) < inFlight })}
 	}
 	lag := j.lag[side]
 	if !slices.ContainsFunc(faults, func(f *fault) bool { return !slices.Contains(lag.despite, f) }) {
@@ -106,33 +107,35 @@ func (s *soak) compareSides(j *job, side, other *node, elapsed time.Duration) {
 	if lag.lasted > mostLag && side == s.twin {
 		delete(j.lag, side)
 		if ours == nil {
-			s.t.Errorf("BROKEN: release %d of %s runs on the control, and is not placed on the twin", j.release, j.name)
+			s.t.Errorf("BROKEN: %s runs on the control, and is not placed on the twin", j.name)
 		} else {
 			s.broken(ours, "has lacked %s for %s, which the control has", lacks, mostLag)
 		}
 	}
 }
 
-// lacking names what theirs has and ours has not. Either may be nil.
-func lacking(ours, theirs *task) string {
+// lacking names what theirs has and ours has not, and when it got that. Either may be nil.
+func lacking(ours, theirs *task) (what string, got time.Time) {
 	switch {
 	case theirs == nil || !theirs.Alive():
-		return ""
-	case ours == nil || !ours.Alive():
-		return "a process"
+		return "", got
+	case ours == nil || len(ours.starts) == 0:
+		return "a first start", theirs.firstStart
+	case !ours.Alive():
+		return "a process", theirs.startedAt
 	}
 	for _, kind := range ours.job.reads {
 		if ours.rendered[kind] < theirs.rendered[kind] {
-			return "a value from " + string(kind)
+			return "a value from " + string(kind), time.Now()
 		}
 	}
-	return ""
+	return "", got
 }
 
 // latest returns the newest task of the job's release on the node, if there is one.
 func (s *soak) latest(j *job, n *node) (newest *task) {
 	for _, t := range s.tasks {
-		if t.job == j && t.node == n && t.release == j.release && (newest == nil || t.placed.After(newest.placed)) {
+		if t.job == j && t.node == n && t.release == j.release[n] && (newest == nil || t.placed.After(newest.placed)) {
 			newest = t
 		}
 	}

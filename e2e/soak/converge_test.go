@@ -42,7 +42,8 @@ func (s *soak) calm() {
 func (s *soak) converge() {
 	for began := time.Now(); ; {
 		s.watch(500 * time.Millisecond)
-		err := errors.Join(s.redeployTheFallen(), s.tasksConverged(began), s.servicesConverged(), s.statusConverged())
+		s.redeployTheFallen(s.nodes...)
+		err := errors.Join(s.tasksConverged(began), s.jobsConverged(), s.servicesConverged(), s.statusConverged())
 		if err == nil {
 			return
 		}
@@ -52,20 +53,15 @@ func (s *soak) converge() {
 	}
 }
 
-// redeployTheFallen stands in for an operator, for jobs whose allocation has ended.
-func (s *soak) redeployTheFallen() (err error) {
+func (s *soak) jobsConverged() error {
 	for _, j := range s.jobs {
 		for _, n := range j.nodes {
-			t := s.latest(j, n)
-			if t == nil || !t.wanted() {
-				err = errors.Join(err, fmt.Errorf("release %d of %s has no allocation on %s", j.release, j.name, n))
-			}
-			if t != nil && !t.wanted() {
-				s.deploy(j)
+			if t := s.latest(j, n); t == nil || !t.wanted() {
+				return fmt.Errorf("release %d of %s has no allocation on %s", j.release[n], j.name, n)
 			}
 		}
 	}
-	return err
+	return nil
 }
 
 func (s *soak) tasksConverged(began time.Time) (errs error) {

@@ -45,7 +45,7 @@ func useEmulator(task *api.Task) {
 
 func (s *soak) rebootWithLateDriver(step step) {
 	pair, away := []*node{s.twin, s.control}, filepath.Join(s.Dir, "emulator")
-	s.powerOff(pair)
+	s.powerOff(pair...)
 	if !s.driverAway {
 		s.logf("  the driver is away")
 		must.NoError(s.t, os.Rename(s.emulator(), away))
@@ -56,7 +56,7 @@ func (s *soak) rebootWithLateDriver(step step) {
 			s.driverAway, s.driverBack = false, time.Now()
 		})
 	}
-	s.startAgents(pair)
+	s.launch(pair...)
 }
 
 // driverMissed reports whether Nomad may have been without the driver since then.

@@ -54,7 +54,7 @@ type job struct {
 	shape
 	name    string
 	nodes   []*node
-	release int
+	release map[*node]int
 	stopped bool
 	lag     map[*node]*lag
 }
@@ -68,21 +68,33 @@ func (s *soak) pairedJob(step step) *job {
 }
 
 func (s *soak) addJob(shape shape, nodes ...*node) {
-	j := &job{shape: shape, name: fmt.Sprint("job", len(s.byID)), nodes: nodes, lag: map[*node]*lag{}}
+	j := &job{shape: shape, name: fmt.Sprint("job", len(s.byID)), nodes: nodes, release: map[*node]int{}, lag: map[*node]*lag{}}
 	for _, n := range nodes {
 		s.byID[j.idOn(n)] = j
 	}
 	s.jobs = append(s.jobs, j)
-	s.deploy(j)
+	s.logf("%s is %+v", j.name, shape)
+	s.deploy(j, nodes...)
 }
 
-func (s *soak) deploy(j *job) {
+func (s *soak) deploy(j *job, nodes ...*node) {
 	s.unlock(structs.KindNomad)
-	j.release++
+	s.logf("deploy %s on %v", j.name, nodes)
 	clear(j.lag)
-	s.logf("deploy %s, release %d: %+v", j.name, j.release, j.shape)
-	for _, n := range j.nodes {
+	for _, n := range nodes {
+		j.release[n]++
 		s.persist(func() error { return n.Register(s.ctx, j.spec(n)) })
+	}
+}
+
+// redeployTheFallen stands in for an operator, where a job's allocation has ended.
+func (s *soak) redeployTheFallen(nodes ...*node) {
+	for _, j := range s.jobs {
+		for _, n := range nodes {
+			if t := s.latest(j, n); t != nil && !t.wanted() {
+				s.deploy(j, n)
+			}
+		}
 	}
 }
 
@@ -136,7 +148,7 @@ func (j *job) spec(n *node) cluster.Job {
 	if j.noop {
 		values.ChangeMode = "noop"
 	}
-	spec := cluster.Job{Name: j.idOn(n), Meta: map[string]string{}, Edit: j.edit}
+	spec := cluster.Job{Name: j.idOn(n), Meta: map[string]string{}, Edit: func(spec *api.Job) { j.edit(spec, n) }}
 	for _, kind := range j.reads {
 		values.Text += fmt.Sprintf("%s=%s\n", kind, queries[kind])
 		if kind == structs.KindVault {
@@ -161,9 +173,9 @@ func (j *job) spec(n *node) cluster.Job {
 	return spec
 }
 
-func (j *job) edit(spec *api.Job) {
+func (j *job) edit(spec *api.Job, n *node) {
 	group := spec.TaskGroups[0]
-	group.Tasks[0].Env = map[string]string{"RELEASE": strconv.Itoa(j.release)}
+	group.Tasks[0].Env = map[string]string{"RELEASE": strconv.Itoa(j.release[n])}
 	if j.emulated {
 		useEmulator(group.Tasks[0])
 	}

@@ -3,19 +3,30 @@
 package soak
 
 import (
+	"context"
+	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"syscall"
 	"time"
 
 	"github.com/shoenig/test/must"
-	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
 	"github.com/nomad-holdover/holdover/internal/test/cluster"
+)
+
+// A phase is what a node's agent is doing.
+type phase int
+
+const (
+	running phase = iota
+	stopping
+	off
+	starting
 )
 
 // A node is a client, and what has been done to it.
@@ -24,7 +35,7 @@ type node struct {
 	role    string
 	service string // that its jobs register and list
 
-	off           bool
+	phase         phase
 	since, booted time.Time // of the agent, and of the machine
 
 	placed int
@@ -87,71 +98,86 @@ stale_site_join = %q
 	s.control, s.twin = s.nodes[0], s.nodes[1]
 }
 
-// together does the same to the nodes at the same moment.
-func (s *soak) together(nodes []*node, do func(*node) error) {
-	var group errgroup.Group
-	for _, n := range nodes {
-		group.Go(func() error { return do(n) })
-	}
-	must.NoError(s.t, group.Wait())
-}
-
+// restart does not wait, since stock Nomad can take minutes to stop or start on a
+// bad link. tend sees it through.
 func (s *soak) restart(signal syscall.Signal, nodes ...*node) {
 	s.logf("%s %v", unix.SignalName(signal), nodes)
-	s.together(nodes, func(n *node) error { return n.Stop(s.ctx, signal) })
-	s.noteStop(nodes, false)
-	s.startAgents(nodes)
+	for _, n := range nodes {
+		if n.phase != off && n.Signal(signal) == nil {
+			n.phase = stopping
+		}
+	}
+}
+
+func (s *soak) tend(n *node) {
+	switch {
+	case n.phase == stopping && !n.Running():
+		must.NoError(s.t, n.Stop(s.ctx, syscall.SIGKILL))
+		s.noteStop(n, false)
+		s.launch(n)
+	case n.phase == starting && s.answers(n):
+		s.logf("  %s has started", n)
+		n.phase, n.since = running, time.Now()
+		s.checkForgotten(n)
+	case n.phase == starting || n.phase == running:
+		must.True(s.t, n.Running(), must.Sprintf("the agent of %s has exited", n))
+	}
+}
+
+func (s *soak) answers(n *node) bool {
+	ctx, cancel := context.WithTimeout(s.ctx, time.Second)
+	defer cancel()
+	err := n.Call(ctx, http.MethodGet, "/v1/agent/health", nil, nil)
+	_, unhealthy := errors.AsType[*cluster.StatusError](err)
+	return err == nil || unhealthy
+}
+
+func (s *soak) launch(nodes ...*node) {
+	for _, n := range nodes {
+		must.NoError(s.t, n.Launch())
+		n.phase = starting
+	}
 }
 
 func (s *soak) reboot(nodes ...*node) {
-	s.powerOff(nodes)
-	s.startAgents(nodes)
+	s.powerOff(nodes...)
+	s.launch(nodes...)
 }
 
-func (s *soak) powerOff(nodes []*node) {
+func (s *soak) powerOff(nodes ...*node) {
 	s.logf("power off %v", nodes)
-	s.together(nodes, func(n *node) error { return n.PowerOff(s.ctx) })
-	s.noteStop(nodes, true)
-}
-
-func (s *soak) noteStop(nodes []*node, machine bool) {
-	for _, task := range s.tasks {
-		if !task.gone && slices.Contains(nodes, task.node) {
-			s.checkFiles(task)
-			task.interrupt(machine)
-		}
-	}
 	for _, n := range nodes {
-		if n.off = true; machine {
-			n.booted = time.Now()
-		}
+		must.NoError(s.t, n.PowerOff(s.ctx))
+		s.noteStop(n, true)
+		n.phase, n.booted = off, time.Now()
 	}
 }
 
-func (s *soak) startAgents(nodes []*node) {
-	s.together(nodes, func(n *node) error { return n.Start(s.ctx) })
-	for _, n := range nodes {
-		n.off, n.since = false, time.Now()
-		s.logf("  %s has started", n)
-		s.checkForgotten(n)
+func (s *soak) noteStop(n *node, machine bool) {
+	for _, t := range s.tasks {
+		if !t.gone && t.node == n {
+			s.checkFiles(t)
+			t.interrupt(machine)
+		}
 	}
 }
 
 func (s *soak) restartNeighbour(step step) {
-	if n := pickFrom(s.neighbours(), step); !n.off {
-		s.restart([]syscall.Signal{syscall.SIGTERM, syscall.SIGKILL}[step.pick/2%2], n)
-	}
+	s.restart([]syscall.Signal{syscall.SIGTERM, syscall.SIGKILL}[step.pick/2%2], pickFrom(s.neighbours(), step))
 }
 
 func (s *soak) powerOffNeighbour(step step) {
-	if n := pickFrom(s.neighbours(), step); !n.off {
-		s.powerOff([]*node{n})
-		s.after(step.lasts, func() { s.startAgents([]*node{n}) })
+	if n := pickFrom(s.neighbours(), step); n.phase != off {
+		s.powerOff(n)
+		s.after(step.lasts, func() { s.launch(n) })
 	}
 }
 
 // purge drops what the twin has for one job, or for all.
 func (s *soak) purge(step step) {
+	if s.twin.phase != running {
+		return
+	}
 	all, job := step.pick%3 == 0, s.pairedJob(step)
 	targets := []string{"-all"}
 	if !all {

@@ -47,7 +47,8 @@ var deck = slices.Concat(
 	},
 	slices.Repeat([]action{
 		{"crash", func(s *soak, step step) { s.crash(func(j *job) bool { return j == pickFrom(s.jobs, step) }) }},
-		{"deploy", func(s *soak, step step) { s.deploy(s.pairedJob(step)) }},
+		{"deploy", func(s *soak, step step) { s.deploy(s.pairedJob(step), s.control, s.twin) }},
+		{"redeploy the fallen", func(s *soak, _ step) { s.redeployTheFallen(s.control, s.twin) }},
 		{"replace a job", func(s *soak, step step) { s.replace(s.pairedJob(step)) }},
 	}, 2),
 	slices.Repeat([]action{{"change", func(s *soak, step step) { s.change(step.kind) }}}, 8),

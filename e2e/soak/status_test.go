@@ -22,7 +22,7 @@ func (s *soak) status(n *node) (structs.Status, error) {
 
 // checkStatus demands that outages show, and that age keeps up with them.
 func (s *soak) checkStatus(n *node) {
-	if n.off {
+	if n.phase != running {
 		return
 	}
 	asked := time.Now()
@@ -75,7 +75,7 @@ func (s *soak) checkSite() {
 }
 
 func (s *soak) checkList(lister *task) {
-	listed, running := strings.Fields(lister.Rendered(1)), lister.Alive()
+	listed, awake := strings.Fields(lister.Rendered(1)), lister.Alive() && lister.node.phase == running
 	for id, t := range s.tasks {
 		has := slices.Contains(listed, id)
 		if !t.job.service || t.node == s.control || t.gone && !has {
@@ -83,7 +83,7 @@ func (s *soak) checkList(lister *task) {
 		}
 		// The servers drop the services of an allocation that they end.
 		right := has == t.Alive() || !has && t.ending
-		if right || !running || t.node.off || lister.misled[id].IsZero() {
+		if right || !awake || t.node.phase != running || lister.misled[id].IsZero() {
 			lister.misled[id] = time.Now()
 		}
 		if min(time.Since(lister.misled[id]), time.Since(t.node.since), time.Since(lister.node.since)) > prompt {

@@ -34,11 +34,11 @@ type task struct {
 	release int
 	placed  time.Time
 
-	rendered  versions // what its file has, and may not go below
-	starts    []cluster.TaskStart
-	startedOn versions // of the last start, or of its placement
-	startedAt time.Time
-	seenAlive time.Time
+	rendered              versions // what its file has, and may not go below
+	starts                []cluster.TaskStart
+	startedOn             versions // of the last start, or of its placement
+	firstStart, startedAt time.Time
+	seenAlive             time.Time
 
 	owed  int // crashes and reboots since the last start
 	spare int // causes that the last start took in, which may each restart it yet
@@ -61,7 +61,7 @@ type task struct {
 
 // wanted reports whether the task should go on running.
 func (t *task) wanted() bool {
-	return !t.ending && !t.spoilt && !t.job.stopped && t.release == t.job.release
+	return !t.ending && !t.spoilt && !t.job.stopped && t.release == t.job.release[t.node]
 }
 
 // cached reports whether the cache owes the task all its answers, in any outage.
@@ -72,7 +72,7 @@ func (t *task) cached() bool {
 // check holds the nodes to the guarantees, at one moment.
 func (s *soak) check() {
 	for _, n := range s.nodes {
-		must.True(s.t, n.off || n.Running(), must.Sprintf("the agent of %s has exited", n))
+		s.tend(n)
 	}
 	sample := time.Since(s.sampled) > 700*time.Millisecond
 	if sample {
@@ -181,6 +181,9 @@ func (s *soak) checkStart(t *task, start cluster.TaskStart) {
 	default:
 		s.broken(t, "has restarted with no cause: as PID %d on %v", start.PID, found)
 	}
+	if len(t.starts) == 0 {
+		t.firstStart = time.Now()
+	}
 	t.starts, t.startedOn, t.startedAt = append(t.starts, start), found, time.Now()
 	t.owed, t.spare, t.interrupted, t.crashed, t.seenAlive = 0, max(causes-1, 0), false, false, time.Now()
 }
@@ -228,7 +231,7 @@ func (t *task) interrupt(machine bool) {
 // checkAlive demands that a task with cached answers is not left dead, whatever is cut.
 func (s *soak) checkAlive(t *task) {
 	awaitsDriver := t.node == s.twin && s.driverMissed(time.Now())
-	if !t.cached() || !t.wanted() || t.node.off || awaitsDriver || t.Alive() || s.sharesConsulWithNewTask(t) {
+	if !t.cached() || !t.wanted() || t.node.phase != running || awaitsDriver || t.Alive() || s.sharesConsulWithNewTask(t) {
 		t.seenAlive = time.Now()
 	}
 	if dead := min(time.Since(t.seenAlive), time.Since(t.node.since)); dead > prompt {
