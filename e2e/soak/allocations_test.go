@@ -104,7 +104,7 @@ func (s *soak) judgeEnd(t *task, stub *api.AllocationListStub, state *api.TaskSt
 // checkForgotten reads the log of an agent that has started. Stock Nomad drops an
 // allocation that it stored without its job, as it does at a reconnect.
 func (s *soak) checkForgotten(n *node) {
-	log := n.Log()
+	log := n.Log()[n.logged:]
 	for id, t := range s.tasks {
 		if t.node == n && len(t.starts) > 0 && t.wanted() && strings.Contains(log, "without any local state, deleting from client state db: alloc_id="+id) {
 			s.broken(t, "was forgotten by Nomad")

@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -26,8 +27,9 @@ const (
 )
 
 // bound is how often a node under Holdover may suffer a loss that the control has
-// suffered that often. Which of the two a fault catches at a bad moment is luck.
-func bound(control int) int { return control + control/4 + 2 }
+// suffered that often. Which of the two a fault catches at a bad moment is luck, so
+// this allows two standard deviations of the difference, and a few for rare losses.
+func bound(control int) int { return control + int(2*math.Sqrt(2*float64(control))) + 3 }
 
 const (
 	// mostLag is how long the twin may lack what the control has, once the links

@@ -37,6 +37,7 @@ type node struct {
 
 	phase         phase
 	since, booted time.Time // of the agent, and of the machine
+	logged        int       // by earlier runs of the agent
 
 	placed int
 	losses map[loss]int
@@ -134,6 +135,7 @@ func (s *soak) answers(n *node) bool {
 
 func (s *soak) launch(nodes ...*node) {
 	for _, n := range nodes {
+		n.logged = len(n.Log())
 		must.NoError(s.t, n.Launch())
 		n.phase = starting
 	}
