@@ -81,6 +81,8 @@ func (s *soak) judgeEnd(t *task, stub *api.AllocationListStub, state *api.TaskSt
 		return slices.ContainsFunc(state.Events, func(e *api.TaskEvent) bool { return strings.Contains(e.DisplayMessage, text) })
 	}
 	failed := stub.ClientStatus == api.AllocClientStatusFailed
+	// lost_after covers only what the servers last knew to be running.
+	lostPending := stub.ClientStatus == api.AllocClientStatusLost && (t.reported == api.AllocClientStatusPending || state.State == "pending")
 	switch {
 	case failed && t.job.fragile && t.crashed:
 		s.tally["failures left to the servers"]++
@@ -93,8 +95,9 @@ func (s *soak) judgeEnd(t *task, stub *api.AllocationListStub, state *api.TaskSt
 	case failed:
 		s.broken(t, "has failed")
 	case !t.wanted():
-	case stub.ClientStatus == api.AllocClientStatusLost && (t.reported == api.AllocClientStatusPending || state.State == "pending"):
-		// lost_after covers only what the servers last knew to be running.
+	case lostPending && state.StartedAt.IsZero():
+		s.lose(t, lostUnstarted)
+	case lostPending:
 		s.lose(t, lostWhilePending)
 	default:
 		s.broken(t, "was stopped: from %s to %s and %s: %s", t.reported, stub.ClientStatus, stub.DesiredStatus, stub.DesiredDescription)

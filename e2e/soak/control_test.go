@@ -17,7 +17,8 @@ import (
 type loss string
 
 const (
-	lostWhilePending    loss = "was replaced while pending"
+	lostWhilePending    loss = "was replaced while pending between two starts"
+	lostUnstarted       loss = "was replaced before its first start"
 	failedFirstStart    loss = "failed before its first start"
 	failedWithoutDriver loss = "failed for want of its driver"
 	failedOptedOut      loss = "had opted out, and failed for want of an identity or a token"
