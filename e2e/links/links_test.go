@@ -56,8 +56,8 @@ func mustMeet(t *testing.T, row badlinks.Row) {
 	must.NoError(t, result.Missed, must.Sprint("the target: ", row.Target))
 }
 
-// The round trip of 8 s is only in the benchmark, since Holdover misses its target
-// there in some runs. website/guarantees.md says how.
+// The round trip of 8 s is only in the benchmark. Either side loses its connection
+// there by luck, so one run proves nothing; see website/guarantees.md.
 func TestFullSlowLink(t *testing.T) {
 	t.Parallel()
 	for _, roundTrip := range badlinks.RoundTrips[:3] {
