@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -150,4 +151,37 @@ func TestFullVaultStandbyRedirectsStayInTheRelay(t *testing.T) {
 	must.NoError(t, c.VaultStandby.PutKV1(ctx, "app", map[string]string{"value": "three"}))
 	eventually(t, patience, rendered("three", task), running(4, task))
 	must.NoError(t, c.VaultStandby.CheckToken(ctx, task.Env("VAULT_TOKEN")))
+}
+
+// Nomad gives a new token to a task's templates only once they have rendered.
+func TestFullVaultTaskThatWaitsForItsTemplateOutlivesItsToken(t *testing.T) {
+	t.Parallel()
+	ctx := t.Context()
+	c := startCluster(t, cluster.Options{Vault: true, VaultTokenPeriod: 12 * time.Second})
+	putVaultValue(t, c, "one")
+	client := startHoldover(t, c, cluster.ClientOptions{})
+	limited := vaultJob("limited", "restart", vaultValue+" "+vaultLease)
+	limited.Meta = map[string]string{"holdover_stale_limit": "2s"}
+	tasks := runJobs(t, client, vaultJob("purged", "restart", vaultValue), limited)
+
+	c.Vault.Link.Refuse()
+	eventually(t, patience, vaultIs(t, client, structs.UpstreamDown), tasksAre(t, client, structs.StateExpired, tasks[1]))
+	must.Zero(t, holdover(t, client, "cache", "purge", tasks[0].AllocID).ExitCode)
+	must.NoError(t, client.Restart(ctx, syscall.SIGTERM))
+	eventually(t, patience, eachTask(tasks, func(task *cluster.Task) error {
+		if vaultTokensWork(t, c, task)() == nil {
+			return errors.New("has a live token")
+		}
+		return nil
+	}))
+
+	putVaultValue(t, c, "two")
+	c.Vault.Link.Flow()
+	eventually(t, patience, vaultTokenFilesWork(t, c, tasks...), tasksAre(t, client, structs.StateFresh, tasks...),
+		eachTask(tasks, func(task *cluster.Task) error {
+			if got := task.Rendered(0); !strings.HasPrefix(got, "two") || len(task.Starts()) < 2 || !task.Alive() {
+				return fmt.Errorf("has rendered %q, with %d starts and alive=%t", got, len(task.Starts()), task.Alive())
+			}
+			return nil
+		}))
 }

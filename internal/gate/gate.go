@@ -60,7 +60,7 @@ func New(cache *servicecache.Cache, tasks *allocrunner.Registry, clk *clock.Cloc
 func (g *Gate) StandsBy(key servicecache.Key, healthy clock.Instant) bool {
 	entry, cached := g.cache.Get(key)
 	now := g.clock.Now()
-	if g.Decide(key.Owner, "lease", cached, now.Add(-entry.Age(now, healthy))) != Serve {
+	if g.Decide(key.Owner, "answer", cached, now.Add(-entry.Age(now, healthy))) != Serve {
 		return false
 	}
 	g.cache.MarkStale(key, healthy, true)

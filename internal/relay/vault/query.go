@@ -82,6 +82,7 @@ func (r *Relay) query(c call) *gate.Query[resolved] {
 		if t, ok := r.Keeper.Token(c.owner); ok && t.Value != c.token && q.Wait > 0 {
 			return q.Failure(), gate.Result{Verdict: gate.Moot} // its runner has been replaced
 		}
+		c := r.underLiveToken(c, key)
 		if since, changed := r.withheld(c, key, q.Harmless); since != 0 {
 			return q.Failure(), gate.Result{Verdict: gate.Withheld, Since: since, Changed: changed}
 		}
@@ -112,6 +113,22 @@ func (r *Relay) harmless(c call, key servicecache.Key) bool {
 	entry, _ := r.Cache.Get(key)
 	engine := r.mountType(c)
 	return c.Method == http.MethodGet && (engine == "" || engine == "kv") && entry.Lease == "" && c.Header.Get("X-Vault-Wrap-Ttl") == ""
+}
+
+// underLiveToken moves a request from a token that has died and been replaced to
+// the new one, unless the cache can answer it. Nomad gives a task's templates
+// their new token only once they have rendered, which they otherwise never would.
+func (r *Relay) underLiveToken(c call, key servicecache.Key) call {
+	t, _ := r.Keeper.Token(c.owner)
+	if !t.ReplacedDead || t.Value == c.token {
+		return c
+	}
+	if entry, _ := r.Cache.Get(key); r.usable(c, entry.Answer) && r.Gate.StandsBy(key, r.Clock.Now()) {
+		return c
+	}
+	c.token, c.Header = t.Value, c.Header.Clone()
+	c.Header.Set("X-Vault-Token", t.Value)
+	return c
 }
 
 // withheld returns since when a request has been kept from Vault, or zero to let

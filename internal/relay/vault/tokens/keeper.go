@@ -131,7 +131,7 @@ func (k *Keeper) LoggedIn(t Token) {
 		}
 		k.mu.Lock()
 		old, _ := k.Token(t.Owner)
-		t.ReplacedDead = old.IsDead()
+		t.ReplacedDead = old.IsDead() || k.expired(old)
 		k.table.Set(row(t.Owner), t.stored())
 		k.mu.Unlock()
 		k.changed.Broadcast()
