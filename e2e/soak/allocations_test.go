@@ -90,8 +90,8 @@ func (s *soak) judgeEnd(t *task, stub *api.AllocationListStub, state *api.TaskSt
 		s.lose(t, failedWithoutDriver)
 	case failed && len(t.starts) == 0:
 		s.lose(t, failedFirstStart)
-	case failed && t.job.optOut && (said("failed to derive vault token") || said("failed to fetch signed identities")):
-		s.lose(t, failedOptedOut)
+	case failed && (t.job.optOut || t.job.limit != 0 || !t.purged.IsZero()) && (said("failed to derive vault token") || said("failed to fetch signed identities")):
+		s.lose(t, failedUncached)
 	case failed:
 		s.broken(t, "has failed")
 	case !t.wanted():

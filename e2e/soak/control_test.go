@@ -21,7 +21,8 @@ const (
 	lostUnstarted       loss = "was replaced before its first start"
 	failedFirstStart    loss = "failed before its first start"
 	failedWithoutDriver loss = "failed for want of its driver"
-	failedOptedOut      loss = "had opted out, and failed for want of an identity or a token"
+	failedUncached      loss = "had no right to the cache, and failed for want of an identity or a token"
+	stuckOptedOut       loss = "had opted out, and its template was stuck on a replaced token"
 	startRepeated       loss = "was started twice by a stopped agent"
 	startedOnOldToken   loss = "was restarted on its old token"
 	restartMissed       loss = "missed a restart"
@@ -74,6 +75,18 @@ func (s *soak) broken(t *task, format string, args ...any) {
 	}
 }
 
+// stuck counts a task that is late because Nomad gives a new token to its template
+// only once that has rendered, which it cannot on the old one. Holdover mends that
+// for protected tasks.
+func (s *soak) stuck(t *task) bool {
+	if t == nil || !t.job.optOut || !t.wanted() || t.tokenFile() == t.token() {
+		return false
+	}
+	s.lose(t, stuckOptedOut)
+	t.spoilt = true
+	return true
+}
+
 // A lag is one side's lacking what the other has, of one job.
 type lag struct {
 	despite []*fault // the other side got it through these
@@ -107,7 +120,7 @@ func (s *soak) compareSides(j *job, side, other *node, elapsed time.Duration) {
 	if !slices.ContainsFunc(faults, func(f *fault) bool { return !slices.Contains(lag.despite, f) }) {
 		lag.lasted += elapsed
 	}
-	if lag.lasted > mostLag && side == s.twin {
+	if lag.lasted > mostLag && !s.stuck(ours) && side == s.twin {
 		delete(j.lag, side)
 		if ours == nil {
 			s.t.Errorf("BROKEN: %s runs on the control, and is not placed on the twin", j.name)

@@ -76,7 +76,7 @@ func (s *soak) tasksConverged(began time.Time) (errs error) {
 		errs = errors.Join(errs, fmt.Errorf("%s %w", t, err))
 		// The control is not waited for as long, since nothing is asked of it.
 		waited := min(time.Since(began), time.Since(t.placed))
-		if waited > patience || t.node == s.control && waited > mostLag {
+		if (waited > patience || t.node == s.control && waited > mostLag) && !s.stuck(t) {
 			s.broken(t, "did not converge: it %v", err)
 		}
 	}

@@ -81,8 +81,9 @@ func (s *soak) checkList(lister *task) {
 		if !t.job.service || t.node == s.control || t.gone && !has {
 			continue
 		}
-		// The servers drop the services of an allocation that they end.
-		right := has == t.Alive() || !has && t.ending
+		// The servers drop the services of an allocation that they end. Nomad does not
+		// see the crash of a task that waits for its templates; checkAlive bounds that.
+		right := has == t.Alive() || !has && t.ending || has && t.wanted()
 		if right || !awake || t.node.phase != running || lister.misled[id].IsZero() {
 			lister.misled[id] = time.Now()
 		}
