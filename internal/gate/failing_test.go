@@ -25,7 +25,7 @@ func TestAFailingQueryIsStaleWithItsCauseWhileItsUpstreamIsUp(t *testing.T) {
 		mustWait(t, time.Minute, held)
 		must.True(t, r.up.View().Up())
 		must.Between(t, time.Minute, r.age(), time.Minute+time.Second)
-		trouble := r.Gate.Troubles()[r.key()]
+		trouble := r.troubles()[r.key()]
 		must.Eq(t, gate.Trouble{Cause: "HTTP 500", Since: began, Last: trouble.Last, Label: templates.Label("key", "app")}, trouble)
 		must.LessEq(t, 15*time.Second, r.Clock.Since(trouble.Last))
 		must.Eq(t, 1, r.Gate.Held())
@@ -34,7 +34,7 @@ func TestAFailingQueryIsStaleWithItsCauseWhileItsUpstreamIsUp(t *testing.T) {
 		s.always(value("one", 10))
 		pass(15 * time.Second)
 		must.Eq(t, "live one", now(t, held))
-		must.MapEmpty(t, r.Gate.Troubles())
+		must.MapEmpty(t, r.troubles())
 		must.False(t, r.entry().Stale())
 	})
 }
@@ -81,7 +81,7 @@ func TestRetryAfterIsHonouredUpToAnHour(t *testing.T) {
 			s := r.script().always(gate.Result{Cause: "HTTP 429", RetryAfter: asked})
 			must.Eq(t, "cached one", <-r.ask(r.task, 0, s.use))
 			pass(kept - time.Second)
-			must.MapLen(t, 1, r.Gate.Troubles())
+			must.MapLen(t, 1, r.troubles())
 			must.Eq(t, "cached one", <-r.ask(r.task, 0, s.use))
 			held := r.ask(r.task, 10, s.use)
 			s.always(value("two", 11)).saw(gate.AsAsked)
@@ -100,7 +100,7 @@ func TestRetryAfterHoldsForASharedQueryButNotForAFirstRender(t *testing.T) {
 			must.Eq(t, "live HTTP 429", now(t, r.ask(task, 0, s.use)))
 		}
 		s.saw(gate.AsAsked, gate.AsAsked)
-		must.MapEmpty(t, r.Gate.Troubles())
+		must.MapEmpty(t, r.troubles())
 
 		for range 2 {
 			mustWait(t, 10*time.Second, r.ask(servicecache.Owner{}, 0, s.use))
@@ -113,9 +113,9 @@ func TestATroubleIsForgottenOnlyOnceNobodyAsks(t *testing.T) {
 	scenario(t, on, func(t *testing.T, r *rig) {
 		must.Eq(t, "cached one", <-r.ask(r.task, 0, r.script().always(http500).use))
 		pass(19 * time.Second)
-		must.MapLen(t, 1, r.Gate.Troubles())
+		must.MapLen(t, 1, r.troubles())
 		pass(2 * time.Second)
-		must.MapEmpty(t, r.Gate.Troubles())
+		must.MapEmpty(t, r.troubles())
 
 		// Its second try hangs, so only the waiting keeps it known.
 		s, began := r.script(), r.Clock.Now()
@@ -124,8 +124,8 @@ func TestATroubleIsForgottenOnlyOnceNobodyAsks(t *testing.T) {
 		for range 12 {
 			mustWait(t, 5*time.Second, held)
 			r.Cache.Sweep(r.up.String(), r.up.View().Since)
-			must.Eq(t, began, r.Gate.Troubles()[r.key()].Since)
-			must.Eq(t, "HTTP 500", r.Gate.Troubles()[r.key()].Cause)
+			must.Eq(t, began, r.troubles()[r.key()].Since)
+			must.Eq(t, "HTTP 500", r.troubles()[r.key()].Cause)
 			must.True(t, r.entry().Stale())
 		}
 	})
@@ -300,7 +300,7 @@ func TestTheReadThatConfirmsAStaleWatchIsNoWatch(t *testing.T) {
 	scenario(t, on, func(t *testing.T, r *rig) {
 		stale(r)
 		pass(15 * time.Second)
-		must.Eq(t, "no answer in time", r.Gate.Troubles()[r.key()].Cause)
+		must.Eq(t, "no answer in time", r.troubles()[r.key()].Cause)
 	})
 }
 

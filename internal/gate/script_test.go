@@ -109,6 +109,10 @@ func pass(d time.Duration) {
 	synctest.Wait()
 }
 
+func (r *rig) troubles() map[servicecache.Key]gate.Trouble {
+	return r.Gate.Troubles(func(servicecache.Key, gate.Trouble) bool { return true })
+}
+
 func (r *rig) key() servicecache.Key {
 	return servicecache.Key{Owner: r.task, Upstream: r.up.String()}
 }

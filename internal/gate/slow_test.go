@@ -89,7 +89,7 @@ func TestAnOverdueReadIsStoodInFor(t *testing.T) {
 			mustWait(t, overdue-time.Second, got)
 			pass(time.Second)
 			must.Eq(t, "cached one", now(t, got))
-			must.Eq(t, "no answer in time", r.Gate.Troubles()[r.key()].Cause)
+			must.Eq(t, "no answer in time", r.troubles()[r.key()].Cause)
 			must.Eq(t, overdue, r.age())
 		})
 	}
@@ -110,7 +110,7 @@ func TestAWatchIsOverdueOnlyAfterItsWaitAndTheServersJitter(t *testing.T) {
 func TestASlowFirstRenderIsNoOutage(t *testing.T) {
 	scenario(t, on, func(t *testing.T, r *rig) {
 		mustWait(t, 16*time.Second, r.ask(r.AddTask("new", allocrunner.Task{}), 0, r.script().use))
-		must.MapEmpty(t, r.Gate.Troubles())
+		must.MapEmpty(t, r.troubles())
 	})
 }
 
@@ -203,7 +203,7 @@ func TestAReadBesideAWatchThatFailsIsRepeated(t *testing.T) {
 		s.saw(gate.AsAsked, gate.Beside, gate.Beside).answer(value("one", 10))
 		mustWait(t, time.Minute, got)
 		must.SliceLen(t, 3, s.all())
-		must.MapEmpty(t, r.Gate.Troubles())
+		must.MapEmpty(t, r.troubles())
 	})
 }
 
@@ -284,7 +284,7 @@ func TestAPollIsOverdueAsSoonAsAnyRead(t *testing.T) {
 	scenario(t, on, func(t *testing.T, r *rig) {
 		r.ask(r.task, 0, r.script().use, poll)
 		pass(15 * time.Second)
-		must.Eq(t, "no answer in time", r.Gate.Troubles()[r.key()].Cause)
+		must.Eq(t, "no answer in time", r.troubles()[r.key()].Cause)
 	})
 }
 

@@ -31,15 +31,16 @@ type trouble struct {
 	calm  clock.Instant // until when the upstream wants to be left alone
 }
 
-// Troubles returns the queries of running tasks whose last try failed.
-func (g *Gate) Troubles() map[servicecache.Key]Trouble {
+// Troubles returns the queries of running tasks whose last try failed, as far as
+// they are wanted: in an outage, that is every query. wanted must not use the Gate.
+func (g *Gate) Troubles(wanted func(servicecache.Key, Trouble) bool) map[servicecache.Key]Trouble {
 	now, troubles := g.clock.Now(), map[servicecache.Key]Trouble{}
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for key, t := range g.troubles {
 		if now.Sub(max(t.asked, t.calm)) > forgetAfter {
 			delete(g.troubles, key)
-		} else {
+		} else if wanted(key, t.Trouble) {
 			troubles[key] = t.Trouble
 		}
 	}

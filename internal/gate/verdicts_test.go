@@ -31,7 +31,7 @@ func TestOnlyADenialOrWhatCannotBeStoredEvicts(t *testing.T) {
 			must.Eq(t, "live refusal", <-r.ask(r.task, 0, s.use))
 			must.Eq(t, kept, string(r.entry().Body))
 			must.False(t, r.entry().Stale())
-			must.MapEmpty(t, r.Gate.Troubles())
+			must.MapEmpty(t, r.troubles())
 		})
 	}
 }
@@ -40,7 +40,7 @@ func TestARejectionByAnUpstreamThatIsDownIsAnOutage(t *testing.T) {
 	scenario(t, on, func(t *testing.T, r *rig) {
 		r.cut()
 		must.Eq(t, "cached one", <-r.ask(r.task, 0, r.script().always(gate.Result{Verdict: gate.Rejected}).use))
-		must.StrContains(t, r.Gate.Troubles()[r.key()].Cause, "takes back")
+		must.StrContains(t, r.troubles()[r.key()].Cause, "takes back")
 	})
 }
 
@@ -98,7 +98,7 @@ func TestAnAnswerWithNoLeaderIsPassedOnAndStaysStale(t *testing.T) {
 		must.Eq(t, "live two", now(t, r.ask(r.task, 10, s.use)))
 		must.Eq(t, "two", string(r.entry().Body))
 		must.Eq(t, 10*time.Second, r.age())
-		must.Eq(t, "no leader", r.Gate.Troubles()[r.key()].Cause)
+		must.Eq(t, "no leader", r.troubles()[r.key()].Cause)
 
 		// Passing it on again would make the template spin.
 		mustWait(t, time.Minute, r.ask(r.task, 11, s.use))
@@ -130,7 +130,7 @@ func TestAWithheldQueryAgesFromItsOwnOutageAndWaitsForItsSign(t *testing.T) {
 		held := r.ask(r.task, 0, s.use, write)
 		mustWait(t, 61*time.Second, held)
 		must.SliceLen(t, 2, s.all())
-		must.MapEmpty(t, r.Gate.Troubles())
+		must.MapEmpty(t, r.troubles())
 		s.always(value("two", 11))
 		close(changed)
 		must.Eq(t, "live two", now(t, held))

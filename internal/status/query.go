@@ -49,12 +49,10 @@ func earlier(a, b gate.Trouble) gate.Trouble {
 	return a
 }
 
-// troubleOf leaves out what an upstream's own outage explains.
-func (s *snapshot) troubleOf(key servicecache.Key, from *source) gate.Trouble {
-	if t := s.troubles[key]; !from.Down() && t.Last >= from.Since {
-		return t
-	}
-	return gate.Trouble{}
+// unexplained leaves out the troubles that an upstream's own outage explains.
+func (s *snapshot) unexplained(key servicecache.Key, t gate.Trouble) bool {
+	from := s.sources[key.Upstream]
+	return from != nil && !from.Down() && t.Last >= from.Since
 }
 
 // queriesOf returns an owner's cached and blocked queries. Unless they are to be
@@ -76,7 +74,7 @@ func (s *snapshot) queriesOf(owner servicecache.Owner, p policy.Policy, token *t
 		}
 		if from.Down() || waiting || e.Stale() {
 			q.state, q.age, q.limit = structs.StateStale, e.Age(s.now, healthy), p.Limit
-			q.trouble = s.troubleOf(e.Key, from)
+			q.trouble = s.troubles[e.Key]
 		}
 		_, held := blocked[e.Key]
 		if held {
@@ -104,7 +102,7 @@ func (s *snapshot) queriesOf(owner servicecache.Owner, p policy.Policy, token *t
 		}
 		// A check that is cached but held is past the limit, like the query behind it.
 		if _, cached := s.Cache.Get(key); !cached {
-			queries = append(queries, query{source: from, label: label, state: structs.StateBlocked, trouble: s.troubleOf(key, from)})
+			queries = append(queries, query{source: from, label: label, state: structs.StateBlocked, trouble: s.troubles[key]})
 		}
 	}
 	return queries, full

@@ -3,6 +3,7 @@ package status
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -91,13 +92,14 @@ type snapshot struct {
 
 func (r *Reader) snapshot(withQueries bool) *snapshot {
 	s := &snapshot{
-		Reader: r, withQueries: withQueries, now: r.Clock.Now(), troubles: r.Gate.Troubles(),
+		Reader: r, withQueries: withQueries, now: r.Clock.Now(),
 		sources: map[string]*source{},
 		blocked: map[servicecache.Owner]map[servicecache.Key]servicecache.Label{},
 	}
 	for _, m := range r.Monitors {
 		s.sources[m.String()] = &source{m.ID, m.View()}
 	}
+	s.troubles = r.Gate.Troubles(s.unexplained)
 	for _, held := range r.Gate.Blocked() {
 		if s.blocked[held.Key.Owner] == nil {
 			s.blocked[held.Key.Owner] = map[servicecache.Key]servicecache.Label{}
@@ -109,17 +111,17 @@ func (r *Reader) snapshot(withQueries bool) *snapshot {
 }
 
 // Failing returns the outages of single queries, of an upstream that is up.
-func (r *Reader) Failing(m *upstream.Monitor) (failing []gate.Trouble) {
+func (r *Reader) Failing(m *upstream.Monitor) []gate.Trouble {
 	view, name := m.View(), m.String()
-	for key, t := range r.Gate.Troubles() {
-		if key.Upstream == name && view.State == structs.UpstreamUp && t.Last >= view.Since && t.Label.Func != "" {
-			failing = append(failing, t)
-		}
+	if view.State != structs.UpstreamUp {
+		return nil
 	}
-	slices.SortFunc(failing, func(a, b gate.Trouble) int {
+	failing := r.Gate.Troubles(func(key servicecache.Key, t gate.Trouble) bool {
+		return key.Upstream == name && t.Last >= view.Since && t.Label.Func != ""
+	})
+	return slices.SortedFunc(maps.Values(failing), func(a, b gate.Trouble) int {
 		return cmp.Or(cmp.Compare(a.Since, b.Since), cmp.Compare(a.Cause, b.Cause))
 	})
-	return failing
 }
 
 // since is the start of a source's outage in words, or that of one query's.
