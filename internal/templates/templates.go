@@ -105,15 +105,18 @@ func (u Use) Describe(label servicecache.Label) string {
 
 // sends reports whether the call is known to be behind a query.
 func (c Call) sends(label servicecache.Label) bool {
-	// KV version 2 gets a path element put in on the way.
-	kv2 := strings.TrimSuffix(strings.Replace(label.Arg+"/", kv2Element[label.Func], "/", 1), "/")
-	return c.Func == label.Func && !c.Computed && (c.Arg == label.Arg || c.Kind == structs.KindVault && c.Arg == kv2)
+	return c.Func == label.Func && !c.Computed && (c.Arg == label.Arg || c.Kind == structs.KindVault && c.Arg == withoutKV2(label))
+}
+
+// withoutKV2 takes out the path element that KV version 2 gets put in on the way.
+func withoutKV2(label servicecache.Label) string {
+	return strings.TrimSuffix(strings.Replace(label.Arg+"/", kv2Element[label.Func], "/", 1), "/")
 }
 
 // Lacking returns the calls that every render makes, and that have no answer
 // among cached. Each write needs one of its own.
 func (u Use) Lacking(cached []servicecache.Label) (calls []Call) {
-	cached, written := slices.Clone(cached), map[Call]bool{}
+	written := map[Call]bool{}
 	for _, c := range u.Calls {
 		if !c.Always || c.Computed || written[c] {
 			continue
@@ -124,7 +127,7 @@ func (u Use) Lacking(cached []servicecache.Label) (calls []Call) {
 		if written[c] = true; i < 0 {
 			calls = append(calls, c)
 		} else if c.Write != (servicecache.Digest{}) {
-			cached = slices.Delete(cached, i, i+1)
+			cached = slices.Concat(cached[:i], cached[i+1:])
 		}
 	}
 	return calls
