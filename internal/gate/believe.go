@@ -18,9 +18,9 @@ type attempt[R any] struct {
 	unconfirmed bool
 }
 
-func (r *resolution[R]) start(view upstream.View, mode Mode) *upstream.Call[attempt[R]] {
-	return upstream.Start(r.Upstream, func(ctx context.Context) attempt[R] {
-		a := attempt[R]{view: view.Changed}
+func (r *resolution[R]) start(view upstream.View, mode Mode) *upstream.Call[*attempt[R]] {
+	return upstream.Start(r.Upstream, func(ctx context.Context) *attempt[R] {
+		a := &attempt[R]{view: view.Changed}
 		if mode != AsAsked || r.MinIndex == 0 {
 			a.began = time.Now()
 		}
@@ -28,7 +28,7 @@ func (r *resolution[R]) start(view upstream.View, mode Mode) *upstream.Call[atte
 			r.refill(ctx)
 		}
 		a.reply, a.Result = r.Fetch(ctx, mode)
-		r.confirm(ctx, &a)
+		r.confirm(ctx, a)
 		return a
 	})
 }
@@ -36,10 +36,7 @@ func (r *resolution[R]) start(view upstream.View, mode Mode) *upstream.Call[atte
 // refill gets the answer that a blocking query's asker has and we lack, as after
 // a purge. The query itself might not return for minutes.
 func (r *resolution[R]) refill(ctx context.Context) {
-	if r.MinIndex == 0 || !r.tasks.Protects(r.Owner) {
-		return
-	}
-	if _, cached := r.cache.Get(r.key); cached {
+	if r.MinIndex == 0 || !r.tasks.Protects(r.Owner) || r.Has(r.key) {
 		return
 	}
 	if _, result := r.Fetch(ctx, Immediate); result.Verdict == Answered && result.Answer.Index >= r.MinIndex {
@@ -51,7 +48,7 @@ func (r *resolution[R]) refill(ctx context.Context) {
 // denies valid tokens and knows of nothing.
 func (r *resolution[R]) confirm(ctx context.Context, a *attempt[R]) {
 	entry, cached := r.cache.Get(r.key)
-	if cached && r.HasLeader && (a.Verdict == Denied || a.Verdict == Answered && takesBack(a.Answer, entry)) {
+	if cached && r.HasLeader && (a.Verdict == Denied || a.Verdict == Answered && takesBack(a.Answer, &entry)) {
 		a.reply, a.Result = r.Fetch(ctx, FromLeader)
 	}
 	switch a.Verdict {
@@ -63,7 +60,7 @@ func (r *resolution[R]) confirm(ctx context.Context, a *attempt[R]) {
 }
 
 // takesBack reports whether an answer empties the cached one, or is older.
-func takesBack(fresh servicecache.Answer, entry servicecache.Entry) bool {
+func takesBack(fresh *servicecache.Answer, entry *servicecache.Entry) bool {
 	return fresh.Content != entry.Content && (fresh.Empty && !entry.Empty || fresh.Index < entry.Index)
 }
 
@@ -101,7 +98,7 @@ func (r *resolution[R]) believeLeaderless(a *attempt[R]) (send bool) {
 	a.Cause = "no leader"
 	r.fail(a)
 	entry, cached := r.cache.Get(key)
-	if cached && takesBack(a.Answer, entry) || r.MinIndex > 0 && a.Answer.Index <= r.MinIndex {
+	if cached && takesBack(a.Answer, &entry) || r.MinIndex > 0 && a.Answer.Index <= r.MinIndex {
 		return false
 	}
 	healthy := now.Add(-entry.Age(now, r.Upstream.View().Healthy))
@@ -111,9 +108,9 @@ func (r *resolution[R]) believeLeaderless(a *attempt[R]) (send bool) {
 }
 
 // store keeps an answer, unless its owner has ended or opted out meanwhile.
-func (r *resolution[R]) store(answer servicecache.Answer) {
+func (r *resolution[R]) store(answer *servicecache.Answer) {
 	if r.tasks.Protects(r.Owner) {
-		r.cache.Put(r.key, r.Label, answer)
+		r.cache.Put(r.key, r.Label, *answer)
 	}
 	if !r.tasks.Protects(r.Owner) {
 		r.cache.Evict(r.key)

@@ -134,7 +134,7 @@ func TestATroubleIsForgottenOnlyOnceNobodyAsks(t *testing.T) {
 func TestTheLimitHoldsForAFailingQueryOfAnUpstreamThatIsUp(t *testing.T) {
 	for _, exit := range []bool{false, true} {
 		scenario(t, policy.Policy{StaleOK: true, Limit: time.Minute, Exit: exit}, func(t *testing.T, r *rig) {
-			r.Cache.Put(r.key(), servicecache.Label{}, value("one", 0).Answer)
+			r.Cache.Put(r.key(), servicecache.Label{}, *value("one", 0).Answer)
 			s := r.script().always(http500)
 			held := r.ask(r.task, 0, s.use, poll)
 			mustWait(t, 59*time.Second, held)

@@ -25,7 +25,7 @@ var (
 )
 
 func value(text string, index uint64) gate.Result {
-	answer := servicecache.Answer{Body: []byte(text), Index: index, Empty: text == "", Content: servicecache.Sum(text)}
+	answer := &servicecache.Answer{Body: []byte(text), Index: index, Empty: text == "", Content: servicecache.Sum(text)}
 	return gate.Result{Verdict: gate.Answered, Answer: answer}
 }
 

@@ -68,10 +68,11 @@ const (
 	Moot       // a reply of the relay's own, which says nothing of the data
 )
 
-// Result is what Fetch got.
+// Result is what Fetch got. It is kept small, since the stack of every parked
+// Fetch has room for several.
 type Result struct {
 	Verdict Verdict
-	Answer  servicecache.Answer // if Answered or Leaderless
+	Answer  *servicecache.Answer // if Answered or Leaderless
 
 	// Cause says in a few words, with no secret, why it Failed. RetryAfter is
 	// the pause that the upstream asked for.

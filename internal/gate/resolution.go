@@ -34,7 +34,7 @@ type resolution[R any] struct {
 	began time.Time
 
 	// first is the try that stays, and second one beside it. Either may be nil.
-	first, second *upstream.Call[attempt[R]]
+	first, second *upstream.Call[*attempt[R]]
 	parked        bool      // first is a blocking query
 	checked       time.Time // when second last began
 	checkedEpoch  int64
@@ -69,9 +69,9 @@ func Resolve[R any](ctx context.Context, g *Gate, q *Query[R]) R {
 // step takes in what the upstream has said, asks it if that is due, stands in
 // for it if it fails the query, and waits for something to change.
 func (r *resolution[R]) step(ctx context.Context) (reply R, done bool) {
-	for _, call := range []**upstream.Call[attempt[R]]{&r.first, &r.second} {
+	for _, call := range []**upstream.Call[*attempt[R]]{&r.first, &r.second} {
 		if c := *call; c != nil && c.Ended() {
-			if *call = nil; r.believe(&c.Result) {
+			if *call = nil; r.believe(c.Result) {
 				return c.Result.reply, true
 			}
 		}

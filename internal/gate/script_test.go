@@ -46,6 +46,9 @@ func (s *script) use(q *query) {
 		s.mu.Unlock()
 		select {
 		case result := <-try.result:
+			if result.Answer == nil {
+				return "live " + result.Cause, result
+			}
 			return "live " + string(result.Answer.Body) + result.Cause, result
 		case <-ctx.Done():
 			return "cancelled", gate.Result{}

@@ -64,14 +64,14 @@ func TestTheLeaderIsAskedOnlyAboutWhatTakesAnAnswerBack(t *testing.T) {
 		"a newer value":           {value("one", 10), value("two", 11), poll},
 		"a value at equal index":  {value("one", 10), value("two", 10), poll},
 		"the same, but older":     {value("one", 10), value("one", 5), poll},
-		"another kind of empty":   {value("", 10), gate.Result{Verdict: gate.Answered, Answer: servicecache.Answer{Index: 11, Empty: true}}, poll},
+		"another kind of empty":   {value("", 10), gate.Result{Verdict: gate.Answered, Answer: &servicecache.Answer{Index: 11, Empty: true}}, poll},
 		"a rejection":             {value("one", 10), gate.Result{Verdict: gate.Rejected}, poll},
 		"with nothing cached":     {value("one", 10), denied, uncached},
 		"where there is no other": {value("one", 10), denied, noLeader},
 	} {
 		t.Run(name, func(t *testing.T) {
 			scenario(t, on, func(t *testing.T, r *rig) {
-				r.Cache.Put(r.key(), servicecache.Label{}, c.cached.Answer)
+				r.Cache.Put(r.key(), servicecache.Label{}, *c.cached.Answer)
 				s := r.script().always(c.result)
 				<-r.ask(r.task, 0, s.use, c.edit)
 				s.saw(gate.AsAsked)

@@ -143,7 +143,7 @@ func TestATaskIsFreshWhenItsOwnQueryWorksThoughOthersFail(t *testing.T) {
 			q.Fetch = func(context.Context, gate.Mode) (none struct{}, _ gate.Result) {
 				select {
 				case <-healed:
-					return none, gate.Result{Verdict: gate.Answered}
+					return none, gate.Result{Verdict: gate.Answered, Answer: &servicecache.Answer{}}
 				default:
 					return none, gate.Result{Cause: "HTTP 500"}
 				}

@@ -42,7 +42,7 @@ func judge(path string, reply *httplink.Reply, err error) gate.Result {
 		return failed
 	}
 
-	answer := servicecache.Answer{Status: reply.Status, Body: reply.Body, Index: index, Content: content(path, reply.Body)}
+	answer := &servicecache.Answer{Status: reply.Status, Body: reply.Body, Index: index, Content: content(path, reply.Body)}
 	switch string(bytes.TrimSpace(reply.Body)) {
 	case "", "[]", "{}", "null":
 		answer.Empty = true

@@ -27,7 +27,7 @@ func (s shape) judge(reply rpcwire.Value, err error) gate.Result {
 	if s.function == "" {
 		result = result.Without("RemoteIP", "TLSName") // they describe the connection
 	}
-	answer := servicecache.Answer{
+	answer := &servicecache.Answer{
 		Body:    reply,
 		Index:   reply.Get("Index").Uint(),
 		Empty:   result.Empty(),

@@ -49,7 +49,7 @@ func (r *Relay) judge(c call, reply *httplink.Reply, err error) gate.Result {
 		return gate.Result{Verdict: gate.Unstorable}
 	}
 
-	answer := servicecache.Answer{
+	answer := &servicecache.Answer{
 		Status: reply.Status, Body: reply.Body, Empty: emptyList, Lease: s.LeaseID,
 		Content: servicecache.Sum([]byte(s.LeaseID), s.Data),
 	}

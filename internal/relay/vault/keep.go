@@ -49,7 +49,7 @@ func (r *Relay) keepAlive(ctx context.Context, c call, key servicecache.Key) (_ 
 			kept = withLease(entry.Answer, left, false)
 		}
 	}
-	return kept, gate.Result{Verdict: gate.Answered, Answer: entry.Answer}, true
+	return kept, gate.Result{Verdict: gate.Answered, Answer: new(entry.Answer)}, true
 }
 
 // pkiMount is what comes before the path that issues a certificate.
