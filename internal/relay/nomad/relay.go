@@ -7,7 +7,6 @@
 package nomad
 
 import (
-	"bufio"
 	"context"
 	"crypto"
 	"crypto/tls"
@@ -137,15 +136,14 @@ func (r *Relay) serveConn(ctx context.Context, raw net.Conn) {
 	}
 }
 
-func (r *Relay) serveStream(ctx context.Context, session *rpcwire.Session, stream net.Conn) {
+func (r *Relay) serveStream(ctx context.Context, session *rpcwire.Session, stream *rpcwire.Stream) {
 	defer func() { _ = stream.Close() }()
 	switch readType(stream) {
 	case rpcwire.TypeStreaming:
 		r.splice(ctx, stream)
 	case rpcwire.TypeCalls:
-		reader := bufio.NewReaderSize(stream, 1024)
 		for {
-			call, readErr := rpcwire.ReadFrame(reader)
+			call, readErr := stream.ReadFrame()
 			err := readErr
 			if err == nil {
 				call.Body, err = r.answer(ctx, session, call)

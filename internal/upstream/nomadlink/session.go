@@ -1,7 +1,6 @@
 package nomadlink
 
 import (
-	"bufio"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -20,14 +19,8 @@ type session struct {
 	*rpcwire.Session
 	address string
 	traffic *meter
-	idle    chan *stream
-	unfit   atomic.Bool // its server knew no leader when last asked
-}
-
-// stream carries one call at a time.
-type stream struct {
-	net.Conn
-	reader *bufio.Reader
+	idle    chan *rpcwire.Stream // each carries one call at a time
+	unfit   atomic.Bool          // its server knew no leader when last asked
 }
 
 func (l *Link) connect(ctx context.Context, address string) (*session, error) {
@@ -41,7 +34,7 @@ func (l *Link) connect(ctx context.Context, address string) (*session, error) {
 		_ = conn.Close()
 		return nil, err
 	}
-	return &session{Session: mux, address: address, traffic: traffic, idle: make(chan *stream, idleStreams)}, nil
+	return &session{Session: mux, address: address, traffic: traffic, idle: make(chan *rpcwire.Stream, idleStreams)}, nil
 }
 
 func (l *Link) dial(ctx context.Context, address string, kind byte) (conn, socket net.Conn, err error) {
@@ -98,7 +91,7 @@ func (s *session) call(ctx context.Context, method string, body rpcwire.Value) (
 	stop := context.AfterFunc(ctx, func() { rpcwire.Interrupt(st) })
 	reply := rpcwire.Frame{Method: method, Body: body}
 	if err = reply.Write(st); err == nil {
-		reply, err = rpcwire.ReadFrame(st.reader)
+		reply, err = st.ReadFrame()
 	}
 	if err == nil {
 		s.traffic.answered()
@@ -114,7 +107,7 @@ func (s *session) call(ctx context.Context, method string, body rpcwire.Value) (
 	return reply.Body, err
 }
 
-func (s *session) take(ctx context.Context) (*stream, error) {
+func (s *session) take(ctx context.Context) (*rpcwire.Stream, error) {
 	select {
 	case st := <-s.idle:
 		return st, nil
@@ -123,7 +116,7 @@ func (s *session) take(ctx context.Context) (*stream, error) {
 
 	// Opening blocks while a stalled server leaves many streams unanswered. It
 	// ends at the latest with the session, and the caller need not wait for that.
-	opened, failed := make(chan net.Conn), make(chan error, 1)
+	opened, failed := make(chan *rpcwire.Stream), make(chan error, 1)
 	go func() {
 		conn, err := s.Open()
 		if err != nil {
@@ -144,7 +137,7 @@ func (s *session) take(ctx context.Context) (*stream, error) {
 	}()
 	select {
 	case conn := <-opened:
-		return &stream{conn, bufio.NewReaderSize(conn, 1024)}, nil
+		return conn, nil
 	case err := <-failed:
 		return nil, err
 	case <-ctx.Done():
@@ -152,7 +145,7 @@ func (s *session) take(ctx context.Context) (*stream, error) {
 	}
 }
 
-func (s *session) put(st *stream) {
+func (s *session) put(st *rpcwire.Stream) {
 	select {
 	case s.idle <- st:
 	default:

@@ -20,7 +20,7 @@ type Session struct {
 	mux *yamux.Session
 
 	mu      sync.Mutex
-	streams map[*stream]struct{} // nil once they are expired
+	streams map[*Stream]struct{} // nil once they are expired
 }
 
 // Multiplex starts yamux on a connection whose type byte has passed.
@@ -35,16 +35,16 @@ func Multiplex(conn net.Conn, dialled bool) (_ *Session, err error) {
 	if dialled {
 		start = yamux.Client
 	}
-	s := &Session{streams: map[*stream]struct{}{}}
+	s := &Session{streams: map[*Stream]struct{}{}}
 	s.mux, err = start(&carrier{Conn: conn, ending: s.expire}, config)
 	return s, err
 }
 
 // Open starts a stream.
-func (s *Session) Open() (net.Conn, error) { return s.track(s.mux.Open()) }
+func (s *Session) Open() (*Stream, error) { return s.track(s.mux.OpenStream()) }
 
 // Accept waits for the peer's next stream. Its error is why the Session ended.
-func (s *Session) Accept() (net.Conn, error) { return s.track(s.mux.Accept()) }
+func (s *Session) Accept() (*Stream, error) { return s.track(s.mux.AcceptStream()) }
 
 // Close ends the Session, and fails every read and write on its streams.
 func (s *Session) Close() error {
@@ -71,11 +71,11 @@ func (s *Session) expire() {
 // Interrupt fails a connection's reads and writes, those under way too.
 func Interrupt(conn net.Conn) { _ = conn.SetDeadline(time.Unix(1, 0)) }
 
-func (s *Session) track(conn net.Conn, err error) (net.Conn, error) {
+func (s *Session) track(conn *yamux.Stream, err error) (*Stream, error) {
 	if err != nil {
 		return nil, err
 	}
-	st := &stream{conn, s}
+	st := &Stream{Stream: conn, session: s}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.streams == nil {
@@ -84,18 +84,6 @@ func (s *Session) track(conn net.Conn, err error) (net.Conn, error) {
 		s.streams[st] = struct{}{}
 	}
 	return st, nil
-}
-
-type stream struct {
-	net.Conn
-	session *Session
-}
-
-func (st *stream) Close() error {
-	st.session.mu.Lock()
-	delete(st.session.streams, st)
-	st.session.mu.Unlock()
-	return st.Conn.Close()
 }
 
 // carrier is the connection under a Session. It calls ending at the first sign

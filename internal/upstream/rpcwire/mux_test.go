@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"io"
 	"net"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -79,4 +80,30 @@ func TestDataOfAnySizeCrossesASession(t *testing.T) {
 		must.NoError(t, err)
 		must.True(t, bytes.Equal(sent, got))
 	}
+}
+
+func TestAStreamKeepsWhatItHasReadAhead(t *testing.T) {
+	near, far := net.Pipe()
+	dialler, listener := sessions(t, near, far)
+	out, err := dialler.Open()
+	must.NoError(t, err)
+	in, err := listener.Accept()
+	must.NoError(t, err)
+
+	var together bytes.Buffer
+	bodies := []Value{Text("one"), Text(strings.Repeat("x", 100<<10)), Text("three")}
+	for _, body := range bodies {
+		must.NoError(t, Frame{Method: "Test.Call", Body: body}.Write(&together))
+	}
+	_, err = together.WriteTo(out)
+	must.NoError(t, err)
+	must.NoError(t, out.Close())
+	for _, body := range bodies {
+		frame, err := in.ReadFrame()
+		must.NoError(t, err)
+		must.True(t, bytes.Equal(body, frame.Body))
+	}
+	must.Nil(t, in.reader)
+	_, err = in.ReadFrame()
+	must.ErrorIs(t, err, io.EOF)
 }
