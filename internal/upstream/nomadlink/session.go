@@ -12,7 +12,12 @@ import (
 	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
 )
 
-const idleStreams = 8
+const (
+	idleStreams = 8
+	// openingStreams bounds the streams that are being opened. In a burst, the
+	// other calls take over those of calls that have ended, which costs far less.
+	openingStreams = 16
+)
 
 // session is one multiplexed connection to one server.
 type session struct {
@@ -20,6 +25,7 @@ type session struct {
 	address string
 	traffic *meter
 	idle    chan *rpcwire.Stream // each carries one call at a time
+	opening chan struct{}        // has an item for each stream that is being opened
 	unfit   atomic.Bool          // its server knew no leader when last asked
 }
 
@@ -34,7 +40,10 @@ func (l *Link) connect(ctx context.Context, address string) (*session, error) {
 		_ = conn.Close()
 		return nil, err
 	}
-	return &session{Session: mux, address: address, traffic: traffic, idle: make(chan *rpcwire.Stream, idleStreams)}, nil
+	return &session{
+		Session: mux, address: address, traffic: traffic,
+		idle: make(chan *rpcwire.Stream, idleStreams), opening: make(chan struct{}, openingStreams),
+	}, nil
 }
 
 func (l *Link) dial(ctx context.Context, address string, kind byte) (conn, socket net.Conn, err error) {
@@ -113,11 +122,23 @@ func (s *session) take(ctx context.Context) (*rpcwire.Stream, error) {
 		return st, nil
 	default:
 	}
+	select {
+	case st := <-s.idle:
+		return st, nil
+	case s.opening <- struct{}{}:
+		return s.openStream(ctx)
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
 
+// openStream gives up the caller's place in opening when it is done.
+func (s *session) openStream(ctx context.Context) (*rpcwire.Stream, error) {
 	// Opening blocks while a stalled server leaves many streams unanswered. It
 	// ends at the latest with the session, and the caller need not wait for that.
 	opened, failed := make(chan *rpcwire.Stream), make(chan error, 1)
 	go func() {
+		defer func() { <-s.opening }()
 		conn, err := s.Open()
 		if err != nil {
 			failed <- err
