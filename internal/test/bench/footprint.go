@@ -116,7 +116,9 @@ func (b *bench) scale(ctx context.Context) error {
 		return err
 	}
 	b.report("10,000 held queries: share of a core", 100*float64(cpuTime(b.node.PID())-used)/float64(window), 1, "%", "over %s", window)
-	if large := residentMiB(b.node.PID()); b.smallMiB != 0 {
+	large := residentMiB(b.node.PID())
+	b.report("  resident memory", large, 200, " MiB", "%.0f MiB of it mapped from files", mappedMiB(b.node.PID()))
+	if b.smallMiB != 0 {
 		b.report("  memory, against 1,000 queries", large/b.smallMiB, 10, "x", "%.0f MiB", large)
 	}
 
