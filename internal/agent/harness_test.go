@@ -9,6 +9,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"sync"
 	"testing"
@@ -42,6 +43,10 @@ type rig struct {
 }
 
 func newRig(t *testing.T) *rig {
+	// yamux pools its timers, and one from a synctest bubble is fatal outside it.
+	// Two collections empty a pool.
+	runtime.GC()
+	runtime.GC()
 	// t.TempDir's path is too long for sockets.
 	dir, err := os.MkdirTemp("", "agent")
 	must.NoError(t, err)

@@ -145,8 +145,8 @@ func TestUnusableRuntimeDir(t *testing.T) {
 	must.StrHasPrefix(t, "@", n.notifyAddress)
 }
 
+// It is not parallel: beside other tests, QEMU hangs in a child whose exec has failed.
 func TestStartFailure(t *testing.T) {
-	t.Parallel()
 	code, err := Process{Path: t.TempDir() + "/nomad", RuntimeDir: t.TempDir()}.Run()
 	must.Eq(t, 1, code)
 	must.ErrorContains(t, err, "-nomad-bin")
