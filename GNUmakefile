@@ -13,7 +13,7 @@ LINT_VERSION := 2.12.2
 LINT_DIR     := $(CURDIR)/.tools/golangci-lint-$(LINT_VERSION)
 LINT         := $(LINT_DIR)/bin/golangci-lint
 
-.PHONY: build test test-unit test-e2e test-full lint demo demo-site soak bench package
+.PHONY: build test test-unit test-e2e test-full test-arm64 lint demo demo-site soak bench package
 
 # Clusters from two targets at once would starve each other.
 .NOTPARALLEL:
@@ -33,6 +33,10 @@ test-e2e:
 
 test-full:
 	go test -count=1 -p 1 -parallel $(PARALLEL) -timeout 45m -tags full -run '^TestFull' ./...
+
+# It needs qemu-user-static. The race detector would need a C cross compiler.
+test-arm64:
+	GOARCH=arm64 CGO_ENABLED=0 go test -timeout 30m -exec $(CURDIR)/internal/test/emulate-arm64.sh $$(go list ./... | grep -v '/e2e$$')
 
 lint: $(LINT)
 	$(LINT) run ./...
