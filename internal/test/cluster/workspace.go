@@ -55,7 +55,11 @@ func newWorkspace() (*workspace, error) {
 		return nil, err
 	}
 	dir = filepath.Clean(dir)
-	janitor := exec.Command("/proc/self/exe")
+	self := "/proc/self/exe"
+	if filepath.Ext(os.Args[0]) == ".sh" {
+		self = os.Args[0] // see emulate-arm64.sh
+	}
+	janitor := exec.Command(self)
 	janitor.Args = []string{"testcluster-janitor"}
 	janitor.Env = []string{janitorVariable + "=" + dir}
 	janitor.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // out of Ctrl-C's reach
