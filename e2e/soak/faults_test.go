@@ -19,6 +19,8 @@ type faultType struct {
 	name string
 	// severs says that Holdover should see an outage, and no template get an answer.
 	severs bool
+	// drags says that every call takes seconds.
+	drags bool
 	// locksOut says that the test, which goes around the links, cannot write either.
 	locksOut bool
 	begin    func(*soak, *fault)
@@ -42,10 +44,10 @@ var (
 			f.undo = f.links.FlowNewOnly
 		}
 	}}
-	slow = faultType{name: "slow", begin: func(_ *soak, f *fault) {
+	slow = faultType{name: "slow", drags: true, begin: func(_ *soak, f *fault) {
 		f.links.Delay(pickFrom([]time.Duration{700 * time.Millisecond, 2 * time.Second, 3 * time.Second}, f.step))
 	}}
-	stutter = faultType{name: "stutter", begin: func(s *soak, f *fault) {
+	stutter = faultType{name: "stutter", drags: true, begin: func(s *soak, f *fault) {
 		s.alternate(f, f.links.Stall, 5*time.Second, 3*time.Second)
 	}}
 	flap = faultType{name: "flap", begin: func(s *soak, f *fault) {

@@ -231,7 +231,10 @@ func (t *task) interrupt(machine bool) {
 // checkAlive demands that a task with cached answers is not left dead, whatever is cut.
 func (s *soak) checkAlive(t *task) {
 	awaitsDriver := t.node == s.twin && s.driverMissed(time.Now())
-	if !t.cached() || !t.wanted() || t.node.phase != running || awaitsDriver || t.Alive() || s.sharesConsulWithNewTask(t) {
+	// Nomad logs tasks in one at a time. On such a link, the control sets the pace.
+	link := s.faults[structs.KindVault]
+	queues := link != nil && link.drags && slices.Contains(t.job.reads, structs.KindVault)
+	if !t.cached() || !t.wanted() || t.node.phase != running || awaitsDriver || queues || t.Alive() || s.sharesConsulWithNewTask(t) {
 		t.seenAlive = time.Now()
 	}
 	if dead := min(time.Since(t.seenAlive), time.Since(t.node.since)); dead > prompt {
