@@ -82,7 +82,7 @@ type Replay struct {
 	handed   map[string]time.Time // when the client last fetched each
 }
 
-// NewReplay returns a Replay.
+// NewReplay returns a Replay. It must be called before Nomad starts.
 func NewReplay(config ReplayConfig) *Replay {
 	r := &Replay{
 		ReplayConfig: config, table: durable.NewTable[record](config.File, durable.Reboot),
@@ -90,6 +90,9 @@ func NewReplay(config ReplayConfig) *Replay {
 	}
 	if !r.Enabled {
 		r.table.Delete("")
+	}
+	if err := r.state.noteStarts(r.Tasks); err != nil {
+		r.Log.Debug("cannot read Nomad's state, to see which tasks have started", "error", err)
 	}
 	return r
 }

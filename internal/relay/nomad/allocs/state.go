@@ -2,6 +2,7 @@ package allocs
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -60,6 +61,29 @@ func (f stateFile) progress() (map[servicecache.Owner]allocrunner.Progress, erro
 				}
 			})
 		})
+	})
+}
+
+// noteStarts tells the registry of first starts that Nomad stored but had yet to
+// report when it stopped, which on a bad link takes it many seconds. Those tasks
+// would otherwise pass for new, and get nothing from the cache.
+func (f stateFile) noteStarts(tasks *allocrunner.Registry) error {
+	unstarted := func(t allocrunner.Task) bool { return !t.Started }
+	ours := slices.DeleteFunc(tasks.Allocs(), func(a *allocrunner.Alloc) bool { return !slices.ContainsFunc(a.Tasks, unstarted) })
+	if len(ours) == 0 {
+		return nil
+	}
+	return f.view(func(allocs *bbolt.Bucket) (err error) {
+		for _, a := range ours {
+			if stored := allocs.Bucket([]byte(a.ID)); stored != nil {
+				err = errors.Join(err, eachTask(stored, func(name string, state rpcwire.Value) {
+					if t, p := a.Task(name), readProgress(state); t != nil && !t.Started && p.Started {
+						tasks.Report(a.ID, map[string]allocrunner.Progress{name: p})
+					}
+				}))
+			}
+		}
+		return err
 	})
 }
 
