@@ -192,16 +192,16 @@ func serversHaveHeardFrom(t *testing.T, client *cluster.Client) error {
 // Holdover of a start. Freezing Holdover makes that certain.
 func TestFullPowerCutBeforeAStartIsReported(t *testing.T) {
 	t.Parallel()
-	c := startCluster(t, cluster.Options{})
-	putEdgeValue(t, c, "app", "one")
+	c := startCluster(t, cluster.Options{Vault: true})
+	putVaultValue(t, c, "one")
 	client := startHoldover(t, c, cluster.ClientOptions{Template: staleRebootOn})
-	task := submitJob(t, client, edgeReader("app", "app"))
+	task := submitJob(t, client, vaultJob("app", "restart", vaultValue))
 	eventually(t, patience, rendered("one", task))
 	must.NoError(t, client.Freeze())
 	eventually(t, patience, running(1, task))
 	consistently(t, 2*time.Second, running(1, task)) // for Nomad to store it
 
-	c.ServerLinks().Refuse()
+	c.Links().Refuse()
 	must.NoError(t, client.Reboot(t.Context()))
 	eventually(t, patience, running(2, task))
 }
