@@ -48,6 +48,10 @@ func (s *soak) adopt(ctx context.Context, stub *api.AllocationListStub) error {
 		job:  s.byID[stub.JobID], node: n, placed: time.Unix(0, stub.CreateTime), reported: api.AllocClientStatusPending,
 		rendered: s.unplaced, startedOn: s.unplaced, owed: 1, misled: map[string]time.Time{},
 	}
+	// It may have run before the servers could be asked about it.
+	if t.interrupted = n.since.After(t.placed); n.booted.After(t.placed) {
+		t.owed++
+	}
 	alloc, err := t.Allocation(ctx)
 	if err != nil {
 		return err
