@@ -23,8 +23,10 @@ build:
 
 test: test-unit test-e2e
 
+# On one thread, like the agent. The race detector crashes when two threads fire
+# simulated timers at once (golang/go#78156).
 test-unit:
-	go test -race $$(go list ./... | grep -v '/e2e$$')
+	go test -race -cpu 1 $$(go list ./... | grep -v '/e2e$$')
 
 # -count=1, because the test cache cannot see the binary that scenarios build.
 # Here the agent runs under the race detector; test-full runs it as it ships.
