@@ -25,6 +25,7 @@ const (
 	stuckOptedOut       loss = "had opted out, and its template was stuck on a replaced token"
 	startRepeated       loss = "was started twice by a stopped agent"
 	startedOnOldToken   loss = "was restarted on its old token"
+	fileEmptied         loss = "had its file emptied by a stopped agent"
 	restartMissed       loss = "missed a restart"
 )
 

@@ -16,8 +16,12 @@ import (
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
-// patience bounds the way back from any mix of faults.
-const patience = 90 * time.Second
+const (
+	// patience bounds the way back from any mix of faults.
+	patience = 90 * time.Second
+	// refill is by when a template asks again for an answer that was purged.
+	refill = 6 * time.Minute
+)
 
 // calm ends every fault, and expects everything to settle. It must then follow
 // one more change, which a template that has died would miss.
@@ -32,8 +36,12 @@ func (s *soak) calm() {
 		s.change(kind)
 	}
 	s.converge()
-	for _, t := range s.tasks {
-		t.purged = time.Time{}
+	status, err := s.status(s.twin)
+	must.NoError(s.t, err)
+	for id, t := range s.tasks {
+		if !slices.ContainsFunc(status.Warnings, func(w structs.Warning) bool { return w.AllocID == id }) {
+			t.purged = time.Time{}
+		}
 	}
 }
 
@@ -177,6 +185,10 @@ func (s *soak) statusConverged() error {
 				return fmt.Errorf("allocation %.8s is %s on %s: %s", t.AllocID, t.State, n, t.Reason)
 			}
 		}
+		status.Warnings = slices.DeleteFunc(status.Warnings, func(w structs.Warning) bool {
+			t := s.tasks[w.AllocID]
+			return w.Code == "not-cached" && t != nil && time.Since(t.purged) < refill
+		})
 		jobs := len(slices.DeleteFunc(slices.Clone(s.jobs), func(j *job) bool { return !slices.Contains(j.nodes, n) }))
 		if len(status.Tasks) != jobs || status.Cache.HeldRequests > 0 || !status.Cache.Durable || len(status.Warnings) > 0 {
 			return fmt.Errorf("%s shows %d tasks for %d jobs, cache %+v, warnings %v", n, len(status.Tasks), jobs, status.Cache, status.Warnings)

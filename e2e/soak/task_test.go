@@ -97,9 +97,17 @@ func (s *soak) check() {
 
 // checkFiles judges the rendered file, and each start since the last look.
 func (s *soak) checkFiles(t *task) {
-	if file := t.values(); len(file) > 0 {
+	file := t.values()
+	_, missing := os.Stat(t.RenderedPath(0))
+	switch {
+	case len(file) > 0:
 		t.rendered = s.versionsIn(t, file, t.rendered)
-	} else if len(t.starts) > 0 && t.wanted() && !t.job.fragile {
+	case len(t.starts) == 0 || !t.wanted() || t.job.fragile:
+	case missing == nil && t.node.phase != running:
+		// Nomad pipes each render to a subprocess, which writes whatever it has got.
+		s.lose(t, fileEmptied)
+		t.spoilt = true
+	default:
 		s.broken(t, "has lost its rendered file")
 	}
 	for _, start := range t.Starts()[len(t.starts):] {
@@ -174,6 +182,7 @@ func (s *soak) checkStart(t *task, start cluster.TaskStart) {
 		}
 	}
 	switch {
+	case t.spoilt:
 	case causes > 0:
 		s.tally["starts with a cause"]++
 	case t.interrupted:
