@@ -19,7 +19,9 @@ var problemEvents = []string{"Terminated", "Driver Failure", "Setup Failure", "F
 
 // readProgress reads one of an allocation's task states.
 func readProgress(state rpcwire.Value) allocrunner.Progress {
-	p := allocrunner.Progress{State: state.Get("State").Text(), Failed: state.Get("Failed").Bool(), Restarts: state.Get("Restarts").Uint()}
+	p := allocrunner.Progress{State: state.Get("State").Text(), Restarts: state.Get("Restarts").Uint()}
+	// A task that Nomad failed as it shut down keeps the flag, and yet runs again.
+	p.Failed = p.State == "dead" && state.Get("Failed").Bool()
 	// A task that waits after a reboot is "pending" again, but keeps this.
 	if started := state.Get("StartedAt").Time(); !started.IsZero() {
 		p.Started, p.StartedAt = true, started.UnixNano()

@@ -27,3 +27,9 @@ func TestAProblemIsWhatLastKeptTheTaskFromRunning(t *testing.T) {
 		must.Eq(t, want, readProgress(state.Value()).Problem, must.Sprint(events))
 	}
 }
+
+func TestOnlyADeadTaskHasFailed(t *testing.T) {
+	for state, want := range map[string]bool{"pending": false, "running": false, "dead": true} {
+		must.Eq(t, want, readProgress(rpcwire.Map{"State": text(state), "Failed": rpcwire.Bool(true)}.Value()).Failed, must.Sprint(state))
+	}
+}
