@@ -56,7 +56,8 @@ func (s *soak) converge() {
 			return
 		}
 		if time.Since(began) > 2*patience {
-			s.t.Fatalf("no convergence after %s: %v", 2*patience, err)
+			s.t.Errorf("BROKEN: no convergence after %s: %v", 2*patience, err)
+			return
 		}
 	}
 }
