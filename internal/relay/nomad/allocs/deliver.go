@@ -39,16 +39,6 @@ func (u *Updates) deliver(ctx context.Context) (done bool) {
 	return u.emitNodeEvents(ctx) && done
 }
 
-func (u *Updates) inTurn(ctx context.Context, send func(context.Context) (done bool)) bool {
-	if !u.takeTurn(ctx) {
-		return false
-	}
-	defer u.endTurn()
-	ctx, cancel := u.link.Bounded(ctx)
-	defer cancel()
-	return u.link.Node.Joined() && send(ctx)
-}
-
 // resend sends the client's failed batch, as the client will in 5 to 10 s. A
 // node that was disconnected is not ready until the servers have had one.
 //
@@ -145,7 +135,7 @@ func (u *Updates) sendOwn(ctx context.Context, batch ...rpcwire.Value) (accepted
 	_, err := u.send(ctx, nil, batch...)
 	if nomadlink.Unanswered(err) {
 		for _, update := range batch {
-			u.doubts[update.Get("ID").Text()] = time.Now().Add(doubtFor)
+			u.doubts[doubt{update.Get("ID").Text(), update.Get("ClientStatus").Text()}] = time.Now().Add(doubtFor)
 		}
 	}
 	return err == nil
@@ -155,10 +145,10 @@ func (u *Updates) sendOwn(ctx context.Context, batch ...rpcwire.Value) (accepted
 // may yet apply it, after a newer one of the client's, and we then undo that.
 func (u *Updates) settleDoubts(ctx context.Context) (done bool) {
 	done = len(u.doubts) == 0
-	for id, until := range maps.Clone(u.doubts) {
+	for d, until := range maps.Clone(u.doubts) {
 		last := time.Now().After(until) && u.link.View().Up()
-		if u.repair(ctx, id) && last && u.doubts[id].Equal(until) {
-			delete(u.doubts, id)
+		if u.repair(ctx, d) && last && u.doubts[d].Equal(until) {
+			delete(u.doubts, d)
 		}
 	}
 	return done
@@ -166,17 +156,17 @@ func (u *Updates) settleDoubts(ctx context.Context) (done bool) {
 
 // repair repeats the client's last word if the servers say otherwise. As in
 // resend, a "pending" that the client has yet to get through is left to it.
-func (u *Updates) repair(ctx context.Context, id string) (done bool) {
-	latest, ok := u.latest.Get(id)
-	if !ok {
+func (u *Updates) repair(ctx context.Context, d doubt) (done bool) {
+	latest, ok := u.latest.Get(d.id)
+	if !ok || latest.Get("ClientStatus").Text() == d.status {
 		return true
 	}
-	alloc, err := u.link.FetchAlloc(ctx, id)
+	alloc, err := u.link.FetchAlloc(ctx, d.id)
 	status := alloc.Get("ClientStatus").Text()
 	if !live(status) || status == latest.Get("ClientStatus").Text() {
 		return err == nil
 	}
-	if latest, _ = u.latest.Get(id); latest.Get("ClientStatus").Text() == "pending" && u.retrying.Load() {
+	if latest, _ = u.latest.Get(d.id); latest.Get("ClientStatus").Text() == "pending" && u.retrying.Load() {
 		return false
 	}
 	return u.sendOwn(ctx, latest)

@@ -11,7 +11,7 @@ import (
 
 func TestARepairRepeatsPendingOnlyIfTheClientWillNot(t *testing.T) {
 	c := newCluster(t)
-	c.doubts["a"] = time.Now().Add(doubtFor)
+	c.doubts[doubt{"a", "running"}] = time.Now().Add(doubtFor)
 	c.intercept(updateMethod, func(rpcwire.Value) string { return "No cluster leader" })
 	must.Error(t, c.report("pending"))
 	c.deliver(t.Context())

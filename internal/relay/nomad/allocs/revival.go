@@ -24,7 +24,7 @@ func (c client) Holds(id string) (revive.Holding, error) { return c.state.holds(
 func (c client) Healthy(driver string) bool { return c.Host.Healthy(driver) }
 
 func (c client) Quietly(ctx context.Context, do func()) {
-	if c.updates.takeTurn(ctx) {
+	if c.updates.takeTurn(ctx, false) {
 		defer c.updates.endTurn()
 		do()
 	}

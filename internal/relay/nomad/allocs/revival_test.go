@@ -55,7 +55,7 @@ func TestAnUpdateThatLandsLateIsUndone(t *testing.T) {
 
 			must.False(t, c.deliver(t.Context()))
 			c.mustHave(after, "stale")
-			c.doubts["a"] = time.Time{} // the time has passed
+			c.doubts[doubt{"a", before}] = time.Time{} // the time has passed
 			c.deliver(t.Context())
 			must.True(t, c.deliver(t.Context()))
 		})

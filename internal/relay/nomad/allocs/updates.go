@@ -42,9 +42,11 @@ type Updates struct {
 	watch   *Watch // set by NewWatch
 
 	// turn is held from deciding on an update until its reply, however late.
-	turn   chan struct{}
-	agreed map[string]agreement
-	doubts map[string]time.Time // until when an update of ours may be on its way
+	// Only ours give it up sooner: see urgent.
+	turn    chan struct{}
+	giveWay chan struct{}
+	agreed  map[string]agreement
+	doubts  map[doubt]time.Time // until when it may be on its way
 
 	// retrying is set while the client has an update that it has not seen accepted.
 	retrying atomic.Bool
@@ -60,6 +62,9 @@ type agreement struct {
 	stay   uint64 // see nomadlink.Node.Stay
 }
 
+// doubt is an update of ours that got no reply.
+type doubt struct{ id, status string }
+
 // NewUpdates returns Updates.
 func NewUpdates(link *nomadlink.Link, tasks *allocrunner.Registry) *Updates {
 	u := &Updates{
@@ -69,8 +74,9 @@ func NewUpdates(link *nomadlink.Link, tasks *allocrunner.Registry) *Updates {
 		history: durable.NewTable[history](link.File, durable.TaskEvents),
 		owed:    durable.NewTable[bool](link.File, durable.Reconnects),
 		turn:    make(chan struct{}, 1),
+		giveWay: make(chan struct{}),
 		agreed:  map[string]agreement{},
-		doubts:  map[string]time.Time{},
+		doubts:  map[doubt]time.Time{},
 	}
 	tasks.OnRetire(func() {
 		u.latest.Keep(func(id string, _ rpcwire.Value) bool { return tasks.Alloc(id) != nil })
@@ -85,6 +91,7 @@ func NewUpdates(link *nomadlink.Link, tasks *allocrunner.Registry) *Updates {
 func (u *Updates) FromClient(ctx context.Context, request rpcwire.Value) (rpcwire.Value, error) {
 	u.retrying.Store(true)
 	batch := slices.Collect(request.Get("Alloc").Items())
+	urgent := u.urgent(batch)
 	for _, update := range batch {
 		if !u.outlived(update) {
 			u.record(update)
@@ -98,7 +105,7 @@ func (u *Updates) FromClient(ctx context.Context, request rpcwire.Value) (rpcwir
 	waiting, stop := context.WithCancel(ctx)
 	defer stop()
 	reply, err := u.link.Try(ctx, func(ctx context.Context) (rpcwire.Value, error) {
-		if !u.takeTurn(waiting) {
+		if !u.takeTurn(waiting, urgent) {
 			return nil, u.link.Unreachable()
 		}
 		defer u.endTurn()
@@ -112,17 +119,6 @@ func (u *Updates) FromClient(ctx context.Context, request rpcwire.Value) (rpcwir
 	}
 	return reply, err
 }
-
-func (u *Updates) takeTurn(ctx context.Context) (taken bool) {
-	select {
-	case u.turn <- struct{}{}:
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}
-
-func (u *Updates) endTurn() { <-u.turn }
 
 // setUnsent returns what was unsent before.
 func (u *Updates) setUnsent(batch []rpcwire.Value) (before []rpcwire.Value) {
