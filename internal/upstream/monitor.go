@@ -54,6 +54,8 @@ type Monitor struct {
 	wake  chan struct{} // the time of the next one may have changed
 	born  time.Time
 
+	peerBack wait.Signal // one of the Peers has come back from an outage
+
 	// These belong to listen.go, and change with every read.
 	sent, received          atomic.Uint64
 	heard                   atomic.Int64 // since born
@@ -149,6 +151,7 @@ func (m *Monitor) Answered() {
 		for _, peer := range m.Peers {
 			if peer != m {
 				nudge(peer.poke)
+				peer.peerBack.Broadcast()
 			}
 		}
 	case !m.view.Probed:

@@ -242,13 +242,42 @@ func (p *prober) askAnew(ctx context.Context, patience time.Duration, overdue <-
 	p.overdue.Store(overdue != nil)
 	defer p.overdue.Store(false)
 	fresh, needless := context.WithCancel(ctx)
-	err := p.await(ctx, patience, p.start(fresh, true, linger), overdue)
+	waiting, stop := context.WithCancel(ctx)
+	defer stop()
+	err := p.await(ctx, patience, p.startAnew(fresh, waiting), overdue)
 	if err == nil {
 		needless()
 	} else {
 		time.AfterFunc(linger, needless)
 	}
 	return err
+}
+
+// startAnew sends a fresh probe, and one more if a peer comes back before waiting
+// ends. The first was then dialed into the outage, and may never be answered.
+func (p *prober) startAnew(ctx, waiting context.Context) <-chan error {
+	back, result := p.peerBack.Next(), make(chan error, 1)
+	first := p.start(ctx, true, linger)
+	p.underWay.Go(func() {
+		var second <-chan error
+		for {
+			select {
+			case <-back:
+				back, second = nil, p.start(ctx, true, linger)
+			case err := <-second:
+				if second = nil; err == nil {
+					result <- nil
+					return
+				}
+			case err := <-first:
+				result <- err
+				return
+			case <-waiting.Done():
+				return
+			}
+		}
+	})
+	return result
 }
 
 // await returns a probe's result, or nil if an earlier one succeeds first. It
