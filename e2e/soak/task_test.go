@@ -54,6 +54,8 @@ type task struct {
 	spoilt   bool   // something has been held against it, so it is judged no more
 	gone     bool   // it has ended, and the servers know
 
+	collected bool // see isCollected
+
 	age      int64
 	ageSince time.Time            // the outage of that age
 	misled   map[string]time.Time // since when it has listed each instance wrongly
@@ -103,6 +105,7 @@ func (s *soak) checkFiles(t *task) {
 	case len(file) > 0:
 		t.rendered = s.versionsIn(t, file, t.rendered)
 	case len(t.starts) == 0 || !t.wanted() || t.job.fragile:
+	case missing != nil && t.isCollected():
 	case missing == nil && t.node.phase != running:
 		// Nomad pipes each render to a subprocess, which writes whatever it has got.
 		s.lose(t, fileEmptied)
@@ -114,6 +117,13 @@ func (s *soak) checkFiles(t *task) {
 		s.checkNotFromCache(t)
 		s.checkStart(t, start)
 	}
+}
+
+// isCollected reports whether Nomad has deleted the allocation's directory, as it
+// may once that has ended. Its end is judged when the servers hear of it.
+func (t *task) isCollected() bool {
+	t.collected = t.collected || strings.Contains(t.node.Log(), "garbage collecting allocation: alloc_id="+t.AllocID)
+	return t.collected
 }
 
 func (t *task) values() map[string]string {
