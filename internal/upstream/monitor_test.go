@@ -64,37 +64,42 @@ func TestAStallIsNoticedAndItsEndToo(t *testing.T) {
 }
 
 func TestAPeersReturnEndsTheWaitForProbesThatAreLost(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		n := node.New(t, policy.Policy{})
-		peer := n.Monitor(upstream.Servers)
-		m, stalled, dialed := n.Monitor(upstream.ID{Kind: structs.KindVault, Name: "default"}), atomic.Bool{}, make(chan struct{}, 1)
-		peer.Peers = []*upstream.Monitor{peer, m}
-		n.Go(func(ctx context.Context) { peer.Run(ctx, func(context.Context, bool) error { return errRefused }) })
-		n.Go(func(ctx context.Context) {
-			m.Run(ctx, func(ctx context.Context, fresh bool) error {
-				if stalled.Load() {
-					if fresh {
-						dialed <- struct{}{}
-					}
-					<-ctx.Done() // for good, as after dropped packets
-				}
-				return ctx.Err()
+	for name, verdict := range map[string]error{"answered": nil, "refused": errRefused} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				n := node.New(t, policy.Policy{})
+				peer, m := n.Monitor(upstream.Servers), n.Monitor(upstream.ID{Kind: structs.KindVault, Name: "default"})
+				peer.Peers = []*upstream.Monitor{peer, m}
+				stalled, dialed := atomic.Bool{}, make(chan struct{}, 1)
+				n.Go(func(ctx context.Context) { peer.Run(ctx, func(context.Context, bool) error { return errRefused }) })
+				n.Go(func(ctx context.Context) {
+					m.Run(ctx, func(ctx context.Context, fresh bool) error {
+						switch {
+						case stalled.Load():
+							if fresh {
+								dialed <- struct{}{}
+							}
+							<-ctx.Done() // for good, as after dropped packets
+						case fresh:
+							return verdict
+						}
+						return ctx.Err()
+					})
+				})
+				m.Settled(t.Context())
+				must.True(t, peer.Settled(t.Context()).Down())
+				stalled.Store(true)
+				<-dialed
+
+				stalled.Store(false)
+				returned, changed := time.Now(), m.Changed()
+				peer.Answered()
+				<-changed
+				must.Eq(t, 0, time.Since(returned))
+				must.Eq(t, verdict != nil, m.View().Down())
 			})
 		})
-		before := m.Settled(t.Context())
-		must.True(t, peer.Settled(t.Context()).Down())
-		stalled.Store(true)
-		<-dialed
-
-		stalled.Store(false)
-		returned := time.Now()
-		changed := m.Changed()
-		peer.Answered()
-		<-changed
-		must.Eq(t, 0, time.Since(returned))
-		must.True(t, m.View().Up())
-		must.True(t, m.Doubts(before.Epoch))
-	})
+	}
 }
 
 func TestAnElectionIsNoOutageButLostQuorumIs(t *testing.T) {

@@ -254,7 +254,8 @@ func (p *prober) askAnew(ctx context.Context, patience time.Duration, overdue <-
 }
 
 // startAnew sends a fresh probe, and one more if a peer comes back before waiting
-// ends. The first was then dialed into the outage, and may never be answered.
+// ends. The first was then dialed into the outage, and may never be answered, so
+// the verdict is that of whichever ends first.
 func (p *prober) startAnew(ctx, waiting context.Context) <-chan error {
 	back, result := p.peerBack.Next(), make(chan error, 1)
 	first := p.start(ctx, true, linger)
@@ -265,10 +266,8 @@ func (p *prober) startAnew(ctx, waiting context.Context) <-chan error {
 			case <-back:
 				back, second = nil, p.start(ctx, true, linger)
 			case err := <-second:
-				if second = nil; err == nil {
-					result <- nil
-					return
-				}
+				result <- err
+				return
 			case err := <-first:
 				result <- err
 				return
