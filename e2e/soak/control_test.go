@@ -24,7 +24,7 @@ const (
 	failedUncached      loss = "had no right to the cache, and failed for want of an identity or a token"
 	stuckOptedOut       loss = "had opted out, and its template was stuck on a replaced token"
 	startRepeated       loss = "was started twice by a stopped agent"
-	startedOnOldToken   loss = "was restarted on its old token"
+	leftOnOldToken      loss = "was left with its old token"
 	fileEmptied         loss = "had its file emptied by a stopped agent"
 	restartMissed       loss = "missed a restart"
 )

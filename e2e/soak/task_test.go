@@ -47,6 +47,7 @@ type task struct {
 	interrupted bool
 	crashed     bool      // since the last start
 	lateToken   bool      // it was started on a token that Nomad had replaced
+	tokenDue    bool      // and for another cause, so the new token's restart is to come
 	purged      time.Time // zero once its answers are sure to be cached again
 
 	reported string // ClientStatus, as the servers last had it
@@ -85,6 +86,7 @@ func (s *soak) check() {
 		if !t.gone {
 			s.checkFiles(t)
 			s.checkAlive(t)
+			s.checkToken(t)
 		}
 	}
 	s.compare(min(time.Since(s.checked), time.Second))
@@ -182,11 +184,10 @@ func (s *soak) checkStart(t *task, start cluster.TaskStart) {
 		for kind, version := range found {
 			causes += version - t.startedOn[kind]
 		}
-		// Nomad restarts a task for a new token before it sets the environment.
-		t.lateToken = false
+		t.lateToken, t.tokenDue = false, false
 		if old != "" && (old != start.Env["VAULT_TOKEN"] || old != t.tokenFile()) && !s.tokenWorks(old) {
-			if t.lateToken = old == start.Env["VAULT_TOKEN"]; t.lateToken {
-				s.lose(t, startedOnOldToken)
+			if old == start.Env["VAULT_TOKEN"] {
+				s.startedOnOldToken(t, causes > 0)
 			}
 			causes++
 		}
@@ -205,6 +206,26 @@ func (s *soak) checkStart(t *task, start cluster.TaskStart) {
 	}
 	t.starts, t.startedOn, t.startedAt = append(t.starts, start), found, time.Now()
 	t.owed, t.spare, t.interrupted, t.crashed, t.seenAlive = 0, max(causes-1, 0), false, false, time.Now()
+}
+
+// startedOnOldToken judges a start between Nomad's login and its setting of the
+// environment. With a cause of its own, it is like any start on a dead token. If the
+// new token caused it, no other will follow.
+func (s *soak) startedOnOldToken(t *task, otherCause bool) {
+	if t.lateToken, t.tokenDue = true, otherCause; otherCause {
+		s.logf("  %s has started just ahead of its new token", t)
+	} else {
+		s.lose(t, leftOnOldToken)
+	}
+}
+
+// checkToken demands the restart that is due for a new token. Nomad skips it for
+// a task that is just starting.
+func (s *soak) checkToken(t *task) {
+	if t.tokenDue && t.wanted() && t.Alive() && time.Since(t.startedAt) > prompt {
+		t.tokenDue = false
+		s.lose(t, leftOnOldToken)
+	}
 }
 
 // token returns the Vault token of the last start that the model has seen.
