@@ -60,7 +60,7 @@ type Verdict int
 const (
 	Failed     Verdict = iota // no reply, a server's error, or "try again later"
 	Withheld                  // the relay did not ask, and says when it might
-	Rejected                  // the request is malformed
+	Rejected                  // the request is at fault, which says nothing of the data
 	Denied                    // forbidden or deleted
 	Leaderless                // an answer, but from a server that may be far behind
 	Answered

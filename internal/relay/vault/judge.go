@@ -40,6 +40,8 @@ func (r *Relay) judge(c call, reply *httplink.Reply, err error) gate.Result {
 		return gate.Result{Verdict: gate.Unstorable}
 	case status == http.StatusBadRequest && strings.Contains(strings.Join(s.Errors, " "), "dial tcp"):
 		return failed // an engine's own backend is down
+	case status == http.StatusForbidden && r.Keeper.Outlived(c.owner):
+		return gate.Result{Verdict: gate.Rejected} // no verdict on what its next token may read
 	case status == http.StatusBadRequest || status == http.StatusForbidden || status == http.StatusNotFound:
 		return gate.Result{Verdict: gate.Denied}
 	default:

@@ -189,6 +189,43 @@ func TestANomadThatKillsIsNotToldOfATokenThatDiedInAnOutage(t *testing.T) {
 	}
 }
 
+// One slow login keeps Nomad from renewing any token, so they can expire with Vault up.
+func TestA403EvictsUnlessItIsForATokenThatNomadWillReplace(t *testing.T) {
+	t.Parallel()
+	for name, tc := range map[string]struct {
+		token tokens.Token
+		kept  bool
+	}{
+		"expired":        {tokens.Token{TTL: time.Nanosecond, Renewable: true}, true},
+		"live":           {tokens.Token{TTL: time.Hour, Renewable: true}, false},
+		"never replaced": {tokens.Token{TTL: time.Nanosecond}, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			var refuses atomic.Bool
+			r := newNode(t).relay("default", fakeVault(map[string]http.HandlerFunc{
+				"/v1/" + renewPath: says(http.StatusOK, granted),
+				"/v1/kv/": func(w http.ResponseWriter, in *http.Request) {
+					if refuses.Load() {
+						says(http.StatusForbidden, denied)(w, in)
+						return
+					}
+					says(http.StatusOK, `{"data": {}}`)(w, in)
+				},
+			}))
+			tc.token.Owner, tc.token.Value = r.addTask("alloc", "token"), "token"
+			r.asNomad("1.11.3", renewPath, "token", "{}")
+			must.Eq(t, http.StatusOK, r.ask("token", http.MethodGet, "kv/app", "").status)
+
+			r.Keeper.LoggedIn(tc.token)
+			refuses.Store(true)
+			must.Eq(t, answer{http.StatusForbidden, denied}, r.ask("token", http.MethodGet, "kv/app", ""))
+			r.cut()
+			must.Eq(t, tc.kept, r.ask("token", http.MethodGet, "kv/app", "").status == http.StatusOK)
+		})
+	}
+}
+
 // From 2.0.5 on, a restored task first renews after 15 s, and no login delays it.
 func TestALoginIsHeldBeforeTheFirstRenewalsOnlyWhereTheyDoNotQueue(t *testing.T) {
 	t.Parallel()

@@ -181,6 +181,12 @@ func (k *Keeper) Lapsed(owner servicecache.Owner) bool {
 	return t.IsDead() || k.expired(t)
 }
 
+// Outlived reports whether a task's token has expired, and is one that Nomad replaces.
+func (k *Keeper) Outlived(owner servicecache.Owner) bool {
+	t, _ := k.Token(owner)
+	return k.expired(t) && k.renews(t)
+}
+
 func (k *Keeper) expired(t Token) bool { return t.Expires != 0 && t.Expires <= k.Clock.Now() }
 
 func (k *Keeper) wasHeard(owner servicecache.Owner) bool {
