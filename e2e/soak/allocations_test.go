@@ -96,6 +96,8 @@ func (s *soak) judgeEnd(t *task, stub *api.AllocationListStub, state *api.TaskSt
 		s.lose(t, failedFirstStart)
 	case failed && (t.job.optOut || t.job.limit != 0 || !t.purged.IsZero()) && (said("failed to derive vault token") || said("failed to fetch signed identities")):
 		s.lose(t, failedUncached)
+	case failed && said("vault client is not running"):
+		s.lose(t, failedByStop)
 	case failed:
 		s.broken(t, "has failed")
 	case !t.wanted():

@@ -22,6 +22,7 @@ const (
 	failedFirstStart    loss = "failed before its first start"
 	failedWithoutDriver loss = "failed for want of its driver"
 	failedUncached      loss = "had no right to the cache, and failed for want of an identity or a token"
+	failedByStop        loss = "was failed by an agent that stopped during a call to Vault"
 	stuckOptedOut       loss = "had opted out, and its template was stuck on a replaced token"
 	startRepeated       loss = "was started twice by a stopped agent"
 	leftOnOldToken      loss = "was left with its old token"
