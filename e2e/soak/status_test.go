@@ -70,6 +70,8 @@ func (s *soak) checkSite() {
 	for _, lister := range s.tasks {
 		if lister.job.lister && lister.cached() && lister.wanted() {
 			s.checkList(lister)
+		} else {
+			clear(lister.misled) // nobody looks at its list meanwhile
 		}
 	}
 }
