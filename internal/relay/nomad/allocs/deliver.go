@@ -44,7 +44,7 @@ func (u *Updates) deliver(ctx context.Context) (done bool) {
 //
 // The batch is seconds old, so what it calls pending may have started since, and
 // the servers replace a pending allocation if its node misses a heartbeat. Such
-// updates are left to the client, except for one if the node may need it.
+// updates are left to the client, even if the node must wait for it.
 func (u *Updates) resend(ctx context.Context) (done bool) {
 	// On a slow link it may have arrived after all.
 	unsent := slices.DeleteFunc(slices.Clone(u.setUnsent(nil)), func(update rpcwire.Value) bool {
@@ -53,12 +53,6 @@ func (u *Updates) resend(ctx context.Context) (done bool) {
 	batch := slices.DeleteFunc(slices.Clone(unsent), func(update rpcwire.Value) bool {
 		return update.Get("ClientStatus").Text() == "pending"
 	})
-	if len(batch) == 0 && len(unsent) > 0 {
-		alloc, err := u.link.FetchAlloc(ctx, unsent[0].Get("ID").Text())
-		if err == nil && alloc.Get("ClientStatus").Text() != "running" {
-			batch = unsent[:1]
-		}
-	}
 	if len(batch) > 0 {
 		u.sendOwn(ctx, batch...)
 	}

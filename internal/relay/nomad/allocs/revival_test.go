@@ -92,16 +92,16 @@ func TestOurUpdateRepeatsTheServersDeploymentHealth(t *testing.T) {
 	must.True(t, alloc.Get("DeploymentStatus", "Healthy").Bool())
 }
 
-func TestAFailedPendingIsResentOnlyIfTheServersDoNotHaveItRunning(t *testing.T) {
-	// A disconnected node, whose allocations are unknown, needs one update.
-	for servers, want := range map[string]string{"running": "running", "unknown": "pending"} {
+// The task may have started since, and a power cut would then cost it its allocation.
+func TestAFailedPendingIsLeftToTheClient(t *testing.T) {
+	for _, servers := range []string{"running", "unknown"} {
 		t.Run(servers, func(t *testing.T) {
 			c := newCluster(t)
 			c.set("ClientStatus", rpcwire.Text(servers))
 			c.intercept(updateMethod, func(rpcwire.Value) string { return "No cluster leader" })
 			must.Error(t, c.report("pending"))
 			must.True(t, c.deliver(t.Context()))
-			c.mustHave(want)
+			c.mustHave(servers)
 		})
 	}
 }
