@@ -9,6 +9,9 @@ ONLY     ?= latency,memory,writes,scale,site,links
 PERIOD   ?= 10m
 OUTAGE   ?= 1h
 
+SCENARIOS := $(addprefix ./e2e/,outage vault edge site operate)
+UNITS      = $$(go list ./... | grep -v /e2e/)
+
 LINT_VERSION := 2.12.2
 LINT_DIR     := $(CURDIR)/.tools/golangci-lint-$(LINT_VERSION)
 LINT         := $(LINT_DIR)/bin/golangci-lint
@@ -26,19 +29,19 @@ test: test-unit test-e2e
 # On one thread, like the agent. The race detector crashes when two threads fire
 # simulated timers at once (golang/go#78156).
 test-unit:
-	go test -race -cpu 1 $$(go list ./... | grep -v '/e2e$$')
+	go test -race -cpu 1 $(UNITS)
 
 # -count=1, because the test cache cannot see the binary that scenarios build.
 # Here the agent runs under the race detector; test-full runs it as it ships.
 test-e2e:
-	go test -count=1 -parallel $(PARALLEL) -timeout 15m ./e2e -race-agent
+	go test -count=1 -p 1 -parallel $(PARALLEL) -timeout 15m $(SCENARIOS) -race-agent
 
 test-full:
 	go test -count=1 -p 1 -parallel $(PARALLEL) -timeout 45m -tags full -run '^TestFull' ./...
 
 # It needs qemu-user-static. The race detector would need a C cross compiler.
 test-arm64:
-	GOARCH=arm64 CGO_ENABLED=0 go test -timeout 30m -exec $(CURDIR)/internal/test/emulate-arm64.sh $$(go list ./... | grep -v '/e2e$$')
+	GOARCH=arm64 CGO_ENABLED=0 go test -timeout 30m -exec $(CURDIR)/internal/test/emulate-arm64.sh $(UNITS)
 
 lint: $(LINT)
 	$(LINT) run ./...

@@ -1,0 +1,12 @@
+// Package scenario is what the packages in e2e/ share. A scenario runs real
+// nomad, vault and consul binaries, and is judged by PIDs and rendered files.
+//
+// It starts a cluster of its own with [StartCluster], runs jobs, causes a fault,
+// and checks each [Condition] with [Eventually] or [Consistently].
+// [RideOutOutage] is a short example.
+//
+// Each package's TestMain calls [Main], and each test calls t.Parallel. Slow
+// scenarios are named TestFull… and live in files with the build tag "full". A
+// failed test prints the end of each agent's log; `go test -artifacts` keeps all
+// of it.
+package scenario
