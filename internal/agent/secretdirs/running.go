@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/moby/sys/mountinfo"
 )
 
 // runningAllocs returns those of the allocations that some process names.
@@ -42,12 +44,11 @@ func runningAllocs(ids []string) (running []string, err error) {
 
 // bindSources returns the directories that are mounted elsewhere. Mount points
 // would not do: those of an interrupted Restore are among them.
-func bindSources(mountinfo string) string {
+func bindSources(table string) string {
+	mounts, _ := mountinfo.GetMountsFromReader(strings.NewReader(table), nil) // the kernel's own text
 	var sources strings.Builder
-	for line := range strings.Lines(mountinfo) {
-		if fields := strings.Fields(line); len(fields) > 3 {
-			sources.WriteString(fields[3] + "\n")
-		}
+	for _, mount := range mounts {
+		sources.WriteString(mount.Root + "\n")
 	}
 	return sources.String()
 }

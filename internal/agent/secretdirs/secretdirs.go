@@ -1,9 +1,9 @@
 // Package secretdirs keeps tasks' secrets off the disk after a reboot.
 //
-// Nomad mounts a tmpfs on a task's secrets/ and private/ when it builds the
-// task's directory, and never again. After a reboot it renders secrets into the
-// bare directories. Restore mounts them first, in the form that Nomad takes for
-// its own, so a Nomad that does mount them again leaves them alone.
+// Nomad up to 2.0.4 mounts a tmpfs on a task's secrets/ and private/ when it
+// builds the task's directory, and never again. After a reboot it renders secrets
+// into the bare directories. Restore mounts them first, in the form that Nomad
+// takes for its own, so 2.0.5, which does mount them again, leaves them alone.
 package secretdirs
 
 import (
