@@ -1,13 +1,15 @@
 // Package clock measures ages on a timeline that only moves forward: through
 // restarts, reboots and steps of the wall clock.
 //
-// Within one boot it follows the kernel's uptime. Across a reboot only the wall
-// clock knows how long the machine was off. If that clock has gone back, as on
-// a board with no battery, the gap counts as the least it can have been, and
-// the rest is added once the wall clock is set.
+// Within one boot it follows the kernel's uptime, and never jumps. Across a
+// reboot only the wall clock knows how long the machine was off, and on a board
+// with no battery it knows that only once it is set. The time that was missed is
+// then added to the age of every Instant from before the boot. So take an age
+// with Since, and not with Sub, if the Instant may have been stored.
 package clock
 
 import (
+	"cmp"
 	"os"
 	"sync"
 	"time"
@@ -55,8 +57,21 @@ type checkpoint struct {
 	At     Instant
 	BootID string
 	Uptime time.Duration
-	Wall   int64 // Unix nanoseconds; an estimate while Behind
-	Behind bool  // the wall clock has not caught up with what it once showed
+	// Wall is what the wall clock should show, in Unix nanoseconds, going by what
+	// it has shown before. It shows Lag less.
+	Wall int64
+	Lag  time.Duration
+	// Behind is set from a reboot until the wall clock is set. A clock that looks
+	// right may only have gone on from the last time that it saved.
+	Behind bool
+	Booted Instant // the first Instant of this boot
+	Missed []gap   // oldest first
+}
+
+// gap is time switched off that the timeline lacks.
+type gap struct {
+	Before Instant
+	Length time.Duration
 }
 
 // Clock is the timeline.
@@ -79,13 +94,15 @@ func Open(file *durable.File, source Source) *Clock {
 	case !ok:
 	case last.BootID == source.BootID && source.BootID != "" && last.Uptime <= uptime:
 		c.base = last
+		c.base.Booted = cmp.Or(last.Booted, last.At) // format 1 lacks it
 	default:
 		if source.BootID == "" {
 			uptime = 0 // it may be the same boot
 		}
-		gap := time.Duration(wall - last.Wall)
-		c.base.At = last.At.Add(max(gap, uptime+unrecorded))
-		c.base.Behind, c.base.Wall = gap < uptime, last.Wall+int64(uptime+unrecorded)
+		off, lag := last.switchedOff(wall, uptime+unrecorded)
+		c.base.At = last.At.Add(off)
+		c.base.Wall, c.base.Lag = wall+int64(lag), lag
+		c.base.Behind, c.base.Booted, c.base.Missed = true, c.base.At, last.Missed
 	}
 	c.Checkpoint()
 	return c
@@ -99,7 +116,22 @@ func (c *Clock) Now() Instant {
 }
 
 // Since returns the time that has passed since i.
-func (c *Clock) Since(i Instant) time.Duration { return c.Now().Sub(i) }
+func (c *Clock) Since(i Instant) time.Duration {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	now := c.advance()
+	age := now.At.Sub(i)
+	for _, missed := range now.Missed {
+		if i < missed.Before {
+			age += missed.Length
+		}
+	}
+	return age
+}
+
+// Left returns the time until a deadline that was set at an Instant, perhaps in
+// an earlier boot. The deadline alone does not tell which boot it is from.
+func (c *Clock) Left(set, deadline Instant) time.Duration { return deadline.Sub(set) - c.Since(set) }
 
 // Wall returns what the wall clock, as it is now set, would show at i.
 func (c *Clock) Wall(i Instant) time.Time {
@@ -118,13 +150,15 @@ func (c *Clock) advance() checkpoint {
 	elapsed := uptime - c.base.Uptime
 	c.base.At, c.base.Uptime = c.base.At.Add(elapsed), uptime
 	c.base.Wall += int64(elapsed)
-	if missed := time.Duration(wall - c.base.Wall); c.base.Behind && missed >= 0 {
-		c.base.At, c.base.Behind = c.base.At.Add(missed), false
+	lag := time.Duration(c.base.Wall - wall)
+	switch step := c.base.Lag - lag; {
+	case !c.base.Behind:
 		c.base.Wall = wall
+	case step > jitter:
+		c.base.stepForward(step)
 		c.table.Set("", c.base)
-	}
-	if !c.base.Behind {
-		c.base.Wall = wall
+	case step < -jitter:
+		c.base.Lag = lag
 	}
 	return c.base
 }
