@@ -118,7 +118,7 @@ client {
 	status, err := scenario.ReadStatus(t, client)
 	must.NoError(t, err)
 	must.Eq(t, "systemd", status.Cache.KeySource)
-	must.FileNotExists(t, filepath.Join(client.DataDir(), "holdover", "key"))
+	must.FileNotExists(t, client.HostKey())
 
 	task := scenario.RunJob(t, client, cluster.Job{Name: "web", Services: []string{"web"}, Edit: func(job *api.Job) {
 		// The servers drain only what has been healthy for this long.

@@ -35,7 +35,6 @@ func TestFullDiskThatIsFullOrReadOnly(t *testing.T) {
 	s.restartAfter(func() {
 		mount(0)
 		t.Cleanup(func() { _ = syscall.Unmount(s.home, syscall.MNT_DETACH) })
-		must.NoError(t, os.WriteFile(filepath.Join(s.home, "key"), []byte("0123456789abcdef"), 0o600))
 		fill()
 	}, "not-durable", "no space")
 	s.rideOut(false)

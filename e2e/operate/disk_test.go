@@ -91,17 +91,17 @@ func TestADamagedCacheCostsOnlyItsContent(t *testing.T) {
 			}
 		}
 	}
-	metaPages, key := 2*os.Getpagesize(), filepath.Join(s.home, "key")
+	metaPages, key := 2*os.Getpagesize(), s.client.HostKey()
 
-	s.restartAfter(eachFile(func(data []byte) []byte { return data[:metaPages] }), "data-lost", "set aside")
+	s.restartAfter(eachFile(func(data []byte) []byte { return data[:metaPages] }), "data-lost", "could not be used")
 	s.restartAfter(eachFile(func(data []byte) []byte {
 		_, _ = rand.NewChaCha8([32]byte{}).Read(data[metaPages:])
 		return data
-	}), "data-lost", "set aside")
+	}), "data-lost", "could not be used")
 	s.restartAfter(func() { must.NoError(t, os.Remove(key)) }, "data-lost", "another key")
-	aside, err := filepath.Glob(filepath.Join(s.home, "*.db.aside-*"))
+	aside, err := filepath.Glob(filepath.Join(s.home, "*.db.*"))
 	must.NoError(t, err)
-	must.SliceLen(t, 9, aside)
+	must.Eq(t, []string{filepath.Join(s.home, "journal.db.aside")}, aside) // the others hold secrets
 	s.rideOut(true)
 
 	// Reading a pipe that nobody writes to hangs as a dead disk does.

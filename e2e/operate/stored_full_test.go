@@ -20,7 +20,7 @@ import (
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
-var keepStored = flag.String("keep-stored", "", "where TestFullThisFormatOpens leaves its directory, such as ../testdata/format-2")
+var keepStored = flag.String("keep-stored", "", "where TestFullThisFormatOpens leaves its directory, such as ../testdata/format-3")
 
 // TestFullThisFormatOpens makes a directory like those in e2e/testdata.
 func TestFullThisFormatOpens(t *testing.T) {
@@ -63,11 +63,14 @@ func TestFullThisFormatOpens(t *testing.T) {
 
 	dir := cmp.Or(*keepStored, t.TempDir())
 	must.NoError(t, os.MkdirAll(filepath.Join(dir, "holdover"), 0o755))
-	for _, name := range []string{"cache.db", "journal.db", "queue.db", "key"} {
+	for _, name := range []string{"cache.db", "journal.db", "queue.db"} {
 		data, err := os.ReadFile(filepath.Join(client.DataDir(), "holdover", name))
 		must.NoError(t, err)
 		must.NoError(t, os.WriteFile(filepath.Join(dir, "holdover", name), data, 0o644))
 	}
+	key, err := os.ReadFile(client.HostKey())
+	must.NoError(t, err)
+	must.NoError(t, os.WriteFile(filepath.Join(dir, "host-key"), key, 0o644))
 	held, err := json.MarshalIndent(storedTask{task.AllocID, task.Env("NOMAD_TOKEN"), task.Env("VAULT_TOKEN"), task.Env("NOMAD_TOKEN_vault_default"), peer.Name}, "", "  ")
 	must.NoError(t, err)
 	must.NoError(t, os.WriteFile(filepath.Join(dir, "task.json"), append(held, '\n'), 0o644))

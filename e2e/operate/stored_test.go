@@ -75,9 +75,19 @@ func mustOpenWhole(t *testing.T, dir string) {
 	home := filepath.Join(client.DataDir(), "holdover")
 	must.NoError(t, os.CopyFS(home, os.DirFS(filepath.Join(dir, "holdover"))))
 
-	sealer, _, err := seal.Load("", "", home)
+	key, err := os.ReadFile(filepath.Join(home, "key")) // where format 1 has it
+	if os.IsNotExist(err) {
+		key, err = os.ReadFile(filepath.Join(dir, "host-key"))
+		must.NoError(t, os.MkdirAll(filepath.Dir(client.HostKey()), 0o700))
+		must.NoError(t, os.WriteFile(client.HostKey(), key, 0o600))
+	}
 	must.NoError(t, err)
-	queue := durable.OpenLog[services.Write](durable.Options{Path: filepath.Join(home, "queue.db"), Sealer: sealer, Log: hclog.NewNullLogger()})
+	sealer, err := seal.New(key)
+	must.NoError(t, err)
+	// Opening migrates, so this looks at a copy.
+	copied := t.TempDir()
+	must.NoError(t, os.CopyFS(copied, os.DirFS(home)))
+	queue := durable.OpenLog[services.Write](durable.Options{Path: filepath.Join(copied, "queue.db"), Sealer: sealer, Log: hclog.NewNullLogger()})
 	queue.Close()
 	must.SliceLen(t, 1, queue.Entries())
 	must.Eq(t, task.AllocID, queue.Entries()[0].Record.AllocID)
@@ -88,6 +98,8 @@ func mustOpenWhole(t *testing.T, dir string) {
 	status, err := scenario.ReadStatus(t, client)
 	must.NoError(t, err)
 	must.True(t, status.Cache.Durable)
+	must.Eq(t, "host", status.Cache.KeySource)
+	must.FileNotExists(t, filepath.Join(home, "key"))
 	must.Eq(t, 5, status.Cache.Entries)
 	must.SliceLen(t, 1, status.Tasks)
 	must.Eq(t, structs.StateStale, status.Tasks[0].State)

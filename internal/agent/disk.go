@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"syscall"
-	"time"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -20,14 +20,17 @@ import (
 )
 
 const (
-	diskTimeout = 5 * time.Second
 	// maxSocketDir leaves room for a name within the 107 bytes of a socket's path.
 	maxSocketDir = 70
 	// roomNeeded is about what the derived configuration takes.
 	roomNeeded = 64 << 10
 )
 
-var storageFiles = []string{"cache.db", "journal.db", "queue.db"}
+const (
+	cacheFile   = "cache.db"
+	journalFile = "journal.db"
+	queueFile   = "queue.db"
+)
 
 // disk is Holdover's place on the node. Whatever is wrong with it, Nomad starts.
 type disk struct {
@@ -52,7 +55,7 @@ func openDisk(config *nomadconfig.Config, log hclog.Logger) (*disk, error) {
 		return nil, err
 	}
 
-	homeErr := bounded(func() error { return errors.Join(rundir.Make(home), tryWriting(home)) })
+	homeErr := rundir.Bounded(func() error { return errors.Join(rundir.Make(home), tryWriting(home)) })
 	if homeErr != nil || len(home) > maxSocketDir {
 		d.spare = rundir.Spare(config.DataDir)
 		if err := rundir.Make(d.spare); err != nil {
@@ -66,23 +69,53 @@ func openDisk(config *nomadconfig.Config, log hclog.Logger) (*disk, error) {
 		d.runDir = d.spare
 	}
 
-	sealer, err := (*seal.Sealer)(nil), homeErr
-	if !errors.Is(homeErr, errHung) {
-		sealer, err = d.loadKey(config, home)
+	keys, err := seal.Keys{}, homeErr
+	if !errors.Is(homeErr, rundir.ErrHung) {
+		keys, err = findKeys(config, log)
 	}
-	if err != nil {
+	if err == nil {
+		d.keySource = keys.Source
+	} else {
 		d.problem = err.Error()
 		log.Error("storage is NOT DURABLE: the cache is in memory only", "error", err)
 	}
+	d.openFiles(home, keys, log)
+	return d, nil
+}
+
+func findKeys(config *nomadconfig.Config, log hclog.Logger) (seal.Keys, error) {
+	keys, err := seal.Find(seal.PlacesOf(config.DataDir, config.Settings.StaleKeyFile, os.Getenv), log)
+	if err != nil {
+		// This run cannot keep these files current, so no later one may trust them.
+		// The journal does not go out of date, and waits for the key.
+		home := rundir.Home(config.DataDir)
+		_ = rundir.Bounded(func() error {
+			return errors.Join(durable.Remove(filepath.Join(home, cacheFile)), durable.Remove(filepath.Join(home, queueFile)))
+		})
+	}
+	return keys, err
+}
+
+func (d *disk) openFiles(home string, keys seal.Keys, log hclog.Logger) {
 	at := func(name string) durable.Options {
-		return durable.Options{Path: filepath.Join(home, name), Sealer: sealer, Log: log}
+		return durable.Options{Path: filepath.Join(home, name), Sealer: keys.Sealer, Former: keys.Former, Log: log, History: name == journalFile}
 	}
 	var opening sync.WaitGroup
-	opening.Go(func() { d.cache = durable.Open(at(storageFiles[0])) })
-	opening.Go(func() { d.journal = durable.OpenLog[status.Record](at(storageFiles[1])) })
-	opening.Go(func() { d.queue = durable.OpenLog[services.Write](at(storageFiles[2])) })
+	opening.Go(func() { d.cache = durable.Open(at(cacheFile)) })
+	opening.Go(func() { d.journal = durable.OpenLog[status.Record](at(journalFile)) })
+	opening.Go(func() { d.queue = durable.OpenLog[services.Write](at(queueFile)) })
 	opening.Wait()
-	return d, nil
+
+	// A former key stays until no file needs it, so a power cut now loses nothing.
+	unfinished := func(f *durable.File) bool { return f.Health().Problem != "" || !f.Erase() }
+	if len(keys.Spent) == 0 || slices.ContainsFunc(d.files(), unfinished) {
+		return
+	}
+	for _, path := range keys.Spent {
+		if err := rundir.Bounded(func() error { return rundir.Remove(path) }); err != nil {
+			log.Warn("cannot delete a key that is no longer used", "error", err)
+		}
+	}
 }
 
 // takeLock locks the data directory itself, which needs no write.
@@ -99,25 +132,6 @@ func (d *disk) takeLock(dataDir string) (err error) {
 		return fmt.Errorf("another Holdover is already running on data_dir %s; stop it, or give this agent its own data_dir", dataDir)
 	}
 	return nil
-}
-
-func (d *disk) loadKey(config *nomadconfig.Config, home string) (*seal.Sealer, error) {
-	var sealer *seal.Sealer
-	var source string
-	err := bounded(func() (err error) {
-		if sealer, source, err = seal.Load(config.Settings.StaleKeyFile, os.Getenv("CREDENTIALS_DIRECTORY"), home); err != nil {
-			// This run cannot keep the files current, so no later one may trust them.
-			for _, name := range storageFiles {
-				_, _ = rundir.SetAside(filepath.Join(home, name))
-			}
-		}
-		return err
-	})
-	if err != nil {
-		return nil, err
-	}
-	d.keySource = source
-	return sealer, nil
 }
 
 func (d *disk) files() []*durable.File { return []*durable.File{d.cache, d.journal.File, d.queue.File} }
@@ -138,19 +152,4 @@ func tryWriting(dir string) error {
 	path := filepath.Join(dir, ".write-test")
 	defer func() { _ = os.Remove(path) }()
 	return os.WriteFile(path, make([]byte, roomNeeded), 0o600)
-}
-
-var errHung = errors.New("the disk does not answer")
-
-// bounded gives up on a hung disk. The call is left behind, since nothing can
-// interrupt it.
-func bounded(call func() error) error {
-	done := make(chan error, 1)
-	go func() { done <- call() }()
-	select {
-	case err := <-done:
-		return err
-	case <-time.After(diskTimeout):
-		return errHung
-	}
 }

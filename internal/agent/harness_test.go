@@ -51,6 +51,9 @@ func newRig(t *testing.T) *rig {
 	dir, err := os.MkdirTemp("", "agent")
 	must.NoError(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
+	// The default key goes to neither this machine's folders nor its TPM.
+	t.Setenv("XDG_STATE_HOME", filepath.Join(dir, "state"))
+	t.Setenv("HOLDOVER_TPM", "none")
 	r := &rig{t: t, dir: dir, settings: "stale_ok = true"}
 	r.consul, r.vault = r.serve(servers.Consul()).URL, r.serve(servers.Vault(nil)).URL
 

@@ -137,8 +137,8 @@ func TestAHungDiskIsGivenUpOn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		hung := make(chan error)
 		defer close(hung)
-		must.ErrorIs(t, bounded(func() error { return <-hung }), errHung)
-		must.ErrorIs(t, bounded(func() error { return os.ErrInvalid }), os.ErrInvalid)
+		must.ErrorIs(t, rundir.Bounded(func() error { return <-hung }), rundir.ErrHung)
+		must.ErrorIs(t, rundir.Bounded(func() error { return os.ErrInvalid }), os.ErrInvalid)
 	})
 }
 

@@ -140,7 +140,7 @@ func (n *node) Purge(allocID string) (dropped int, durable bool) {
 	dropped = n.cache.Purge(func(key servicecache.Key) bool { return unwanted(key.Owner.AllocID) })
 	n.adopter.Wake()
 	n.log.Warn("an operator purged the cache", "alloc_id", cmp.Or(allocID, "all"), "answers", dropped)
-	return dropped, n.disk.cache.Sync()
+	return dropped, n.disk.cache.Erase()
 }
 
 // Revive implements api.Node.

@@ -35,7 +35,14 @@ func boltOptions(open openFunc) *bbolt.Options {
 }
 
 // boltStore keeps each table in a bucket, under keyed hashes of its names.
+//
+// bbolt rewrites a whole leaf for a change to any key in it, and a leaf has at
+// least two keys however large they are. So a large record gets a bucket of its
+// own, where it is the only key.
 type boltStore struct{ *bbolt.DB }
+
+// largeRecord is the size from which bbolt gives a bucket its own pages.
+const largeRecord = 1 << 10
 
 func openBolt(path string, open openFunc) (backend, error) {
 	db, err := bbolt.Open(path, 0o600, boltOptions(open))
@@ -69,7 +76,12 @@ func (b boltStore) each(visit func(change) error) error {
 				return nil
 			}
 			table := string(name)
-			return bucket.ForEach(func(key, sealed []byte) error { return visit(change{table, key, sealed}) })
+			return bucket.ForEach(func(key, sealed []byte) error {
+				if own := bucket.Bucket(key); own != nil {
+					sealed = own.Get(key)
+				}
+				return visit(change{table, key, sealed})
+			})
 		})
 	})
 }
@@ -78,12 +90,8 @@ func (b boltStore) write(changes []change) error {
 	return b.Update(func(tx *bbolt.Tx) error {
 		for _, c := range changes {
 			bucket, err := tx.CreateBucketIfNotExists([]byte(c.table))
-			switch {
-			case err != nil:
-			case c.sealed == nil:
-				err = bucket.Delete(c.key)
-			default:
-				err = bucket.Put(c.key, c.sealed)
+			if err == nil {
+				err = apply(bucket, c)
 			}
 			if err != nil {
 				return err
@@ -91,6 +99,23 @@ func (b boltStore) write(changes []change) error {
 		}
 		return nil
 	})
+}
+
+func apply(bucket *bbolt.Bucket, c change) (err error) {
+	if bucket.Bucket(c.key) != nil {
+		err = bucket.DeleteBucket(c.key)
+	} else {
+		err = bucket.Delete(c.key)
+	}
+	if err != nil || c.sealed == nil {
+		return err
+	}
+	if len(c.sealed) > largeRecord {
+		if bucket, err = bucket.CreateBucket(c.key); err != nil {
+			return err
+		}
+	}
+	return bucket.Put(c.key, c.sealed)
 }
 
 // logStore keeps one table whose names are big-endian positions.

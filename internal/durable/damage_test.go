@@ -28,7 +28,7 @@ func TestRecordsOutliveARestartAndAreNotReadable(t *testing.T) {
 	}
 }
 
-func TestADamagedFileIsSetAside(t *testing.T) {
+func TestADamagedFileIsReplaced(t *testing.T) {
 	page := os.Getpagesize()
 	garbage := func(b []byte) []byte {
 		_, _ = rand.NewChaCha8([32]byte{}).Read(b)
@@ -67,10 +67,7 @@ func TestADamagedFileIsSetAside(t *testing.T) {
 				data = apply(data, findRecord(t, s, data))
 				must.NoError(t, os.WriteFile(opts.Path, data, 0o600))
 
-				mustStartAfresh(t, open, opts, "set aside")
-				kept, err := os.ReadFile(setAside(t, opts)[0])
-				must.NoError(t, err)
-				must.Eq(t, len(data), len(kept))
+				mustStartAfresh(t, open, opts, "could not be used")
 			})
 		}
 	}
@@ -99,7 +96,7 @@ func findRecord(t *testing.T, s store, file []byte) (offsets []int) {
 	return offsets
 }
 
-func TestAnotherKeyOrANewerFormatIsSetAside(t *testing.T) {
+func TestAnotherKeyOrANewerFormatIsReplaced(t *testing.T) {
 	for name, open := range kinds {
 		t.Run(name, func(t *testing.T) {
 			dir := t.TempDir()
@@ -113,7 +110,7 @@ func TestAnotherKeyOrANewerFormatIsSetAside(t *testing.T) {
 			must.NoError(t, err)
 			must.NoError(t, raw.setHeader(binary.BigEndian.AppendUint32(nil, formatVersion+1)))
 			must.NoError(t, raw.Close())
-			mustStartAfresh(t, open, opts, "format version 2")
+			mustStartAfresh(t, open, opts, "format version 3")
 		})
 	}
 }
@@ -123,7 +120,7 @@ func mustStartAfresh(t *testing.T, open func(Options) store, opts Options, why s
 	s := open(opts)
 	must.Eq(t, 0, s.values())
 	must.StrContains(t, s.Health().Lost, why)
-	must.SliceLen(t, 1, setAside(t, opts))
+	must.SliceEmpty(t, copies(t, opts))
 	s.add("new")
 	must.True(t, s.Sync())
 	s.Close()

@@ -16,6 +16,8 @@ type faultyDisk struct {
 	mu     sync.Mutex
 	fault  func() error
 	writes int
+	// perRecord is how long each record takes to read.
+	perRecord time.Duration
 }
 
 type faultyStore struct {
@@ -57,6 +59,13 @@ func (s faultyStore) write(changes []change) error {
 	return s.backend.write(changes)
 }
 
+func (s faultyStore) each(visit func(change) error) error {
+	return s.backend.each(func(c change) error {
+		time.Sleep(s.disk.perRecord)
+		return visit(c)
+	})
+}
+
 func full() error { return syscall.ENOSPC }
 
 func onDisk(opts Options) map[string]string {
@@ -96,8 +105,11 @@ func TestADeletionThatMissedTheDiskDoesNotComeBack(t *testing.T) {
 		table.Delete("revoked")
 		table.Close()
 
-		must.MapEmpty(t, onDisk(opts))
-		must.SliceLen(t, 1, setAside(t, opts))
+		table = NewTable[string](Open(opts), "things")
+		defer table.Close()
+		must.MapEmpty(t, table.All())
+		must.StrContains(t, table.Health().Lost, "missed writes")
+		must.SliceEmpty(t, copies(t, opts))
 	})
 }
 
@@ -161,6 +173,18 @@ func TestADiskThatHangsAtTheStartDoesNotHoldItUp(t *testing.T) {
 	})
 }
 
+func TestALoadThatMakesProgressIsWaitedFor(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		opts := options(t, t.TempDir(), "key")
+		fill(t, kinds["table"](opts))
+
+		table := (&faultyDisk{perRecord: openTimeout - time.Second}).table(opts)
+		defer table.Close()
+		must.MapLen(t, 200, table.All())
+		must.Eq(t, Health{}, table.Health())
+	})
+}
+
 func TestDamageFoundWhileWritingStartsANewFile(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		opts, disk := options(t, t.TempDir(), "key"), &faultyDisk{}
@@ -175,7 +199,7 @@ func TestDamageFoundWhileWritingStartsANewFile(t *testing.T) {
 		time.Sleep(retryEvery + time.Second)
 		table.Close()
 		must.MapLen(t, 2, onDisk(opts))
-		must.SliceLen(t, 1, setAside(t, opts))
+		must.SliceEmpty(t, copies(t, opts))
 	})
 }
 
@@ -185,6 +209,7 @@ func TestWhatIsLeftForLaterCostsNoWrite(t *testing.T) {
 		table := disk.table(opts)
 		table.SetLater("later", "1")
 		time.Sleep(time.Hour)
+		synctest.Wait()
 		must.Eq(t, 0, disk.writes)
 
 		table.Set("now", "1")

@@ -4,6 +4,9 @@
 // goroutine for each File writes changes in batches. A disk that is corrupt,
 // full, read-only or hung costs only durability, which Health reports.
 //
+// What is deleted or overwritten is erased from the disk within eraseAfter of
+// the write, at Erase and at Close.
+//
 // A File is either a set of Tables on bbolt, or one Log on raft-boltdb.
 // Records are shared with the writer, so they must not be changed once set.
 package durable
@@ -19,10 +22,13 @@ import (
 )
 
 const (
-	// openTimeout and syncTimeout bound how long a hung disk can hold us up.
-	openTimeout = 5 * time.Second
-	syncTimeout = 2 * time.Second
-	retryEvery  = 5 * time.Second
+	// These bound how long a hung disk can hold us up. openTimeout starts again
+	// with each record that is read.
+	openTimeout  = 5 * time.Second
+	syncTimeout  = 2 * time.Second
+	eraseTimeout = 30 * time.Second
+
+	retryEvery = 5 * time.Second
 )
 
 var errSlow = errors.New("the disk does not answer")
@@ -32,28 +38,46 @@ type Options struct {
 	Path   string
 	Sealer *seal.Sealer
 	Log    hclog.Logger
+	// Former are keys that the file may still be sealed with. Such a file is
+	// rewritten with Sealer, and Sync waits for that.
+	Former []*seal.Sealer
+	// History marks a Log that holds no secret and never goes out of date. If it
+	// cannot be read it is set aside for a later start, where any other file is
+	// deleted.
+	History bool
 }
 
 // Health is what an operator needs to know of a File.
 type Health struct {
 	Problem  string // why changes do not reach the disk; empty when they do
-	Lost     string // what could not be read, and where it was put
+	Lost     string // what could not be read
 	Failures uint64
 }
 
 type rowID struct{ table, name string }
+
+// records are rows by table and name. A row is encoded until a Table claims it.
+type records map[string]map[string]any
+
+func (r records) put(id rowID, row any) {
+	if r[id.table] == nil {
+		r[id.table] = map[string]any{}
+	}
+	r[id.table][id.name] = row
+}
 
 // File is one file on disk and its records.
 type File struct {
 	opts    Options
 	open    opener
 	wake    chan struct{}
+	erase   chan chan<- error
 	closing chan struct{}
 	closed  chan struct{}
 	once    sync.Once
 
 	mu      sync.Mutex
-	tables  map[string]map[string]any // rows are encoded until a Table claims them
+	tables  records
 	dirty   map[rowID]struct{}
 	next    chan struct{} // closed once the urgent changes made so far were tried
 	writing chan struct{} // the same, for the batch under way
@@ -68,9 +92,10 @@ func openFile(opts Options, open opener) *File {
 		opts:    opts,
 		open:    open,
 		wake:    make(chan struct{}, 1),
+		erase:   make(chan chan<- error),
 		closing: make(chan struct{}),
 		closed:  make(chan struct{}),
-		tables:  map[string]map[string]any{},
+		tables:  records{},
 		dirty:   map[rowID]struct{}{},
 	}
 	if opts.Sealer == nil {
@@ -79,17 +104,9 @@ func openFile(opts Options, open opener) *File {
 		return f
 	}
 
-	loaded, gaveUp := make(chan map[string]map[string]any), make(chan struct{})
-	go (&writer{File: f}).run(loaded, gaveUp)
-	select {
-	case tables := <-loaded:
-		f.mu.Lock()
-		f.tables = tables
-		f.mu.Unlock()
-	case <-time.After(openTimeout):
-		f.report(errSlow)
-		close(gaveUp)
-	}
+	w := &writer{File: f, progress: make(chan struct{}, 1), loaded: make(chan struct{})}
+	go w.run()
+	w.awaitLoad()
 	return f
 }
 
@@ -123,6 +140,23 @@ func (f *File) Sync() bool {
 	return false
 }
 
+// Erase writes every change, and then wipes from the disk all that was ever
+// deleted or overwritten. It waits a bounded time, and reports whether both are done.
+func (f *File) Erase() bool {
+	result, timeout := make(chan error, 1), time.After(eraseTimeout)
+	for request := f.erase; ; request = nil {
+		select {
+		case request <- result:
+		case err := <-result:
+			return err == nil
+		case <-f.closed:
+			return false
+		case <-timeout:
+			return false
+		}
+	}
+}
+
 // Health reports on the disk.
 func (f *File) Health() Health {
 	f.mu.Lock()
@@ -130,8 +164,8 @@ func (f *File) Health() Health {
 	return f.health
 }
 
-// Close writes what is left. A writer stuck on a hung disk is left behind,
-// since nothing can interrupt it.
+// Close writes what is left, and erases. A writer stuck on a hung disk is left
+// behind, since nothing can interrupt it.
 func (f *File) Close() {
 	f.once.Do(func() { close(f.closing) })
 	select {
@@ -146,9 +180,13 @@ func (f *File) markLocked(id rowID, urgent bool) {
 		return
 	}
 	f.dirty[id] = struct{}{}
-	if !urgent {
-		return
+	if urgent {
+		f.wakeLocked()
 	}
+}
+
+// wakeLocked starts a write, which Sync waits for.
+func (f *File) wakeLocked() {
 	if f.next == nil {
 		f.next = make(chan struct{})
 	}
@@ -156,12 +194,6 @@ func (f *File) markLocked(id rowID, urgent bool) {
 	case f.wake <- struct{}{}:
 	default:
 	}
-}
-
-func (f *File) report(err error) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.reportLocked(err)
 }
 
 // reportLocked records the result of a write, and logs when it is news.

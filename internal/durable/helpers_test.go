@@ -45,8 +45,9 @@ func fill(t testing.TB, s store) {
 	s.Close()
 }
 
-func setAside(t testing.TB, opts Options) []string {
-	paths, err := filepath.Glob(opts.Path + "*.aside-*")
+// copies lists the files beside a store's own.
+func copies(t testing.TB, opts Options) []string {
+	paths, err := filepath.Glob(opts.Path + ".*")
 	must.NoError(t, err)
 	return paths
 }

@@ -78,6 +78,9 @@ func writeUntilKilled(t *testing.T, dir string) {
 				if table.Set(name, n); table.Sync() {
 					fmt.Println(name, n)
 				}
+				if w == 0 {
+					table.Erase()
+				}
 			}
 		}()
 	}

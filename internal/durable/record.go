@@ -1,9 +1,7 @@
 package durable
 
 import (
-	"bytes"
 	"encoding/binary"
-	"errors"
 	"fmt"
 
 	"github.com/hashicorp/go-msgpack/v2/codec"
@@ -14,7 +12,7 @@ import (
 // formatVersion covers the header, the sealing, and the names and fields of
 // every table's records. New fields and tables need no new version. Anything
 // else needs one, and a migration.
-const formatVersion = 1
+const formatVersion = 2
 
 var handle = &codec.MsgpackHandle{WriteExt: true}
 
@@ -33,22 +31,10 @@ func (c change) place() []byte { return append([]byte(c.table+"/"), c.key...) }
 // newHeader is the format version and a check of the key, which tells a wrong
 // key from a damaged file.
 func newHeader(s *seal.Sealer) []byte {
-	return append(binary.BigEndian.AppendUint32(nil, formatVersion), s.Hide("key check")...)
+	return append(binary.BigEndian.AppendUint32(nil, formatVersion), keyCheck(s)...)
 }
 
-func checkHeader(store backend, s *seal.Sealer) error {
-	header := store.header()
-	if len(header) < 4 {
-		return errors.New("it has no format version")
-	}
-	if v := binary.BigEndian.Uint32(header); v != formatVersion {
-		return fmt.Errorf("it has format version %d, and this Holdover reads version %d", v, formatVersion)
-	}
-	if !bytes.Equal(header, newHeader(s)) {
-		return errors.New("it was written with another key")
-	}
-	return nil
-}
+func keyCheck(s *seal.Sealer) []byte { return s.Hide("key check") }
 
 // sealRecord seals the row's name with its value, since the key is only a hash.
 func sealRecord(s *seal.Sealer, key []byte, id rowID, value any) (change, error) {

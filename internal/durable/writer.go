@@ -3,7 +3,6 @@ package durable
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"runtime/debug"
@@ -16,91 +15,60 @@ import (
 // writer is the only goroutine that touches a File's disk.
 type writer struct {
 	*File
-	store   backend // nil while there is no usable file
+	progress chan struct{} // signalled for each record that is read
+	loaded   chan struct{} // closed, under mu, once memory has the file's records
+	gaveUp   bool          // under mu: memory went on without them
+
+	store   backend // nil if the next write must make a new file
 	handle  *os.File
-	behind  bool // the file has missed a write, and is parked at behindPath
-	partial bool // the file is ours, but was never completed
+	behind  bool // the store lacks changes, and is at behindPath
+	partial bool // the store is new, and was never completed
+	failed  bool // the last write did, so the next waits for retryEvery
+	unread  bool // the file at Path has records that memory lacks
 }
 
-// behindPath is where a file waits while it lacks changes. Were it opened in
-// that state after a restart, evicted answers would come back.
-func (w *writer) behindPath() string { return w.opts.Path + ".behind" }
+// behindPath is where a file is while it lacks changes. Were it opened in that
+// state after a restart, evicted answers would come back.
+func behindPath(path string) string { return path + ".behind" }
 
-func (w *writer) run(loaded chan<- map[string]map[string]any, gaveUp <-chan struct{}) {
+func (w *writer) run() {
 	defer close(w.closed)
 	defer w.release()
 	// bbolt reads through a memory map, so a short file is a fault.
 	debug.SetPanicOnFault(true)
 
-	tables := w.load()
-	if w.store == nil {
-		w.flush()
-	}
-	select {
-	case loaded <- tables:
-	case <-gaveUp:
-		w.release() // memory went on without these records
-	}
+	w.load()
+	_ = w.wipe() // the last run may have been killed before it could
 
+	var wipeDue <-chan time.Time
 	for {
 		wake, retry := w.wake, (<-chan time.Time)(nil)
-		if w.store == nil || w.behind {
+		if w.failed {
 			wake, retry = nil, time.After(retryEvery)
 		}
 		select {
 		case <-wake:
 		case <-retry:
+		case <-wipeDue:
+			if wipeDue = nil; w.wipe() == nil {
+				continue
+			}
+		case result := <-w.erase:
+			result <- errors.Join(w.flush(), w.wipe())
+			continue
 		case <-w.closing:
-			w.flush()
+			_ = errors.Join(w.flush(), w.wipe()) // both have reported
 			return
 		}
-		w.flush()
-	}
-}
-
-// load reads every record, or none: part of a file could pair an answer with
-// the wrong state of its task.
-func (w *writer) load() map[string]map[string]any {
-	tables := map[string]map[string]any{}
-	info, err := os.Stat(w.opts.Path)
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
-		if _, err := os.Stat(w.behindPath()); err == nil {
-			w.discard(w.behindPath(), errors.New("it had missed writes"))
+		_ = w.flush()
+		if wipeDue == nil {
+			wipeDue = time.After(eraseAfter)
 		}
-		return tables
-	case err == nil && info.Size() == 0:
-		err = errors.New("it is empty")
-	case err == nil:
-		err = guard(func() error {
-			if err := w.attach(); err != nil {
-				return err
-			}
-			if err := checkHeader(w.store, w.opts.Sealer); err != nil {
-				return err
-			}
-			return w.store.each(func(c change) error {
-				name, value, err := unsealRecord(w.opts.Sealer, c)
-				if err != nil {
-					return err
-				}
-				if tables[c.table] == nil {
-					tables[c.table] = map[string]any{}
-				}
-				tables[c.table][name] = value
-				return nil
-			})
-		})
 	}
-	if err != nil {
-		w.discard(w.opts.Path, err)
-		clear(tables)
-	}
-	return tables
 }
 
 // flush writes the dirty rows in one batch, or all rows to a new file.
-func (w *writer) flush() {
+func (w *writer) flush() error {
 	w.mu.Lock()
 	done := w.next
 	if done == nil {
@@ -123,7 +91,7 @@ func (w *writer) flush() {
 	w.mu.Unlock()
 
 	err := guard(func() error { return w.write(batch) })
-	if err != nil {
+	if w.failed = err != nil; w.failed {
 		w.fallBehind(err)
 	}
 
@@ -137,6 +105,7 @@ func (w *writer) flush() {
 	w.reportLocked(err)
 	w.writing = nil
 	close(done)
+	return err
 }
 
 func (w *writer) write(batch map[rowID]any) error {
@@ -158,68 +127,75 @@ func (w *writer) write(batch map[rowID]any) error {
 			return err
 		}
 	}
-	if w.behind {
-		if err := os.Rename(w.behindPath(), w.opts.Path); err != nil {
-			return err
-		}
+	if !w.behind {
+		return nil
+	}
+	if err := os.Rename(behindPath(w.opts.Path), w.opts.Path); err != nil {
+		return err
 	}
 	w.behind, w.partial = false, false
-	return nil
-}
-
-func (w *writer) create() error {
-	if _, err := os.Lstat(w.opts.Path); err == nil {
-		if _, err := rundir.SetAside(w.opts.Path); err != nil {
-			return err
-		}
-	}
-	w.partial = true
-	if err := w.attach(); err != nil {
-		return err
-	}
-	if err := w.store.setHeader(newHeader(w.opts.Sealer)); err != nil {
-		return err
-	}
 	return rundir.SyncDir(filepath.Dir(w.opts.Path))
 }
 
-// fallBehind deals with the file after a failed write.
+// create starts a new file. The old one stays until the new one is complete,
+// so that a power cut leaves one of the two.
+func (w *writer) create() error {
+	if w.unread {
+		if err := w.discard(); w.unread {
+			return err
+		}
+	}
+	path := behindPath(w.opts.Path)
+	if err := rundir.Remove(path); err != nil {
+		return err
+	}
+	w.behind, w.partial = true, true
+	if err := w.attach(path); err != nil {
+		return err
+	}
+	return w.store.setHeader(newHeader(w.opts.Sealer))
+}
+
+// fallBehind deals with the file after a failed write. One that is sound is
+// kept, since catching up takes less room and less writing than a new file.
 func (w *writer) fallBehind(cause error) {
-	switch {
-	case w.partial:
-		w.release()
-		_ = os.Remove(w.opts.Path)
-		w.partial = false
-	case w.store == nil:
-	case errors.Is(cause, errDamaged) && w.behind:
-		w.discard(w.behindPath(), cause)
-	case errors.Is(cause, errDamaged):
-		w.discard(w.opts.Path, cause)
-	case w.behind:
-	case os.Rename(w.opts.Path, w.behindPath()) == nil:
+	damaged := errors.Is(cause, errDamaged)
+	if damaged {
+		w.reportLoss(fmt.Sprintf("%s was damaged, and is written again from memory", filepath.Base(w.opts.Path)))
+	}
+	if w.store != nil && !damaged && !w.partial &&
+		(w.behind || os.Rename(w.opts.Path, behindPath(w.opts.Path)) == nil) {
 		w.behind = true
-	default:
-		w.release() // it is set aside once the disk takes writes again
+		return
 	}
+	_ = w.discard() // if the disk refuses, the next new file takes its place
 }
 
-func (w *writer) discard(path string, cause error) {
+// discard lets go of the file, and takes it from where a later start would trust it.
+func (w *writer) discard() error {
 	w.release()
-	w.behind = false
-	what := fmt.Sprintf("%s could not be used (%v)", filepath.Base(w.opts.Path), cause)
-	if aside, err := rundir.SetAside(path); err == nil {
-		what += " and was set aside as " + filepath.Base(aside)
+	w.behind, w.partial = false, false
+	if w.unread && w.opts.History {
+		if err := os.Rename(w.opts.Path, asidePath(w.opts.Path)); err != nil && !os.IsNotExist(err) {
+			return err
+		}
 	}
-	w.reportLoss(what)
+	if err := rundir.Remove(w.opts.Path); err != nil {
+		return err
+	}
+	w.unread = false
+	return removeCopies(w.opts.Path)
 }
 
-func (w *writer) attach() (err error) {
-	w.store, err = w.open(w.opts.Path, func(name string, flag int, mode os.FileMode) (*os.File, error) {
-		var err error
-		w.handle, err = os.OpenFile(name, flag, mode)
-		return w.handle, err
-	})
+func (w *writer) attach(path string) (err error) {
+	w.store, err = w.open(path, w.openHandle)
 	return err
+}
+
+// openHandle opens the file for bbolt, and keeps it for release.
+func (w *writer) openHandle(name string, flag int, mode os.FileMode) (_ *os.File, err error) {
+	w.handle, err = os.OpenFile(name, flag, mode)
+	return w.handle, err
 }
 
 // release lets go of the file. After a panic bbolt may hold its locks for

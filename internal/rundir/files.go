@@ -2,29 +2,40 @@ package rundir
 
 import (
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
-	"time"
+
+	"github.com/google/renameio/v2"
 )
 
 // WriteFile replaces path with a private file, whole or not at all, even
 // through a power cut.
 func WriteFile(path string, data []byte) error {
 	dir := filepath.Dir(path)
-	f, err := os.CreateTemp(dir, ".writing-*")
+	f, err := renameio.TempFile(dir, path) // renameio.WriteFile would keep a wider mode
 	if err != nil {
 		return err
 	}
-	defer func() { _ = os.Remove(f.Name()) }()
-	_, err = f.Write(data)
-	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
+	defer func() { _ = f.Cleanup() }()
+	if _, err := f.Write(data); err != nil {
 		return err
 	}
-	if err := os.Rename(f.Name(), path); err != nil {
+	if err := f.CloseAtomicallyReplace(); err != nil {
 		return err
 	}
 	return SyncDir(dir)
+}
+
+// Remove deletes path if it exists, in a way that a power cut does not undo.
+func Remove(path string) error {
+	// A read-only disk refuses to delete even what is not there.
+	if _, err := os.Lstat(path); os.IsNotExist(err) {
+		return nil
+	}
+	if err := os.Remove(path); err != nil {
+		return err
+	}
+	return SyncDir(filepath.Dir(path))
 }
 
 // SyncDir makes the names in dir durable.
@@ -34,17 +45,4 @@ func SyncDir(dir string) error {
 		return err
 	}
 	return errors.Join(d.Sync(), d.Close())
-}
-
-// SetAside moves a file that cannot be used out of the way, and returns its
-// new path.
-func SetAside(path string) (string, error) {
-	stamp := time.Now().UTC().Format("20060102T150405Z")
-	aside := path + ".aside-" + stamp
-	for n := 2; ; n++ {
-		if _, err := os.Lstat(aside); err != nil {
-			return aside, os.Rename(path, aside)
-		}
-		aside = fmt.Sprintf("%s.aside-%s-%d", path, stamp, n)
-	}
 }

@@ -163,7 +163,7 @@ type Cache struct {
 	Bytes   int64
 	// Durable is false while changes do not reach the disk.
 	Durable       bool
-	KeySource     string // "file", "systemd" or "generated"; "none" without a usable key
+	KeySource     string // "file", "systemd", "tpm", "host" or "generated" (in data_dir); "none" without a usable key
 	WriteFailures uint64
 	HeldRequests  int
 }

@@ -1,13 +1,12 @@
 package seal
 
 import (
-	"bytes"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
+
+	"github.com/hashicorp/go-hclog"
 
 	"github.com/nomad-holdover/holdover/internal/rundir"
 )
@@ -16,52 +15,94 @@ import (
 const (
 	SourceFile      = "file"
 	SourceSystemd   = "systemd"
-	SourceGenerated = "generated"
+	SourceTPM       = "tpm"
+	SourceHost      = "host"
+	SourceGenerated = "generated" // in data_dir, by an earlier release
 	SourceNone      = "none"
 )
 
-// Load returns a Sealer for the first key that applies: keyFile, the systemd
-// credential in credentialsDir, or a key of our own in home.
-func Load(keyFile, credentialsDir, home string) (sealer *Sealer, source string, err error) {
-	path, source := filepath.Join(home, "key"), SourceGenerated
-	if keyFile != "" {
-		path, source = keyFile, SourceFile
-	} else if credentialsDir != "" {
-		credential := filepath.Join(credentialsDir, "holdover-key")
-		if _, err := os.Stat(credential); !errors.Is(err, fs.ErrNotExist) {
-			path, source = credential, SourceSystemd
-		}
-	}
+// Keys are the key to write with, and those that files may still be sealed with.
+type Keys struct {
+	Sealer *Sealer
+	Source string
+	Former []*Sealer
+	// Spent are the files in data_dir that hold Former keys. They are to be deleted
+	// once everything is sealed with Sealer.
+	Spent []string
+}
 
-	material, err := os.ReadFile(path)
-	material = trimText(material)
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
-		// A key file on tmpfs is meant to vanish at power-off.
-		material, err = generate(path)
-	case err == nil && source == SourceGenerated && len(material) < minKeyLength:
-		if _, err = rundir.SetAside(path); err == nil {
-			material, err = generate(path)
-		}
-	}
-	if err == nil {
-		sealer, err = New(material)
-	}
+// Find returns the first key that applies, and makes it if need be.
+//
+// A key is never copied to a better place. A new one is made there, so that an
+// old backup of data_dir does not open the backups that follow.
+func Find(p Places, log hclog.Logger) (Keys, error) {
+	k, err := choose(p, log)
 	if err != nil {
-		return nil, SourceNone, fmt.Errorf("cannot use the key %s: %w", path, err)
+		return Keys{}, err
 	}
-	return sealer, source, nil
+	if k.Source == SourceFile || k.Source == SourceSystemd {
+		if former, err := p.unsealKey(); err == nil {
+			k.Former, k.Spent = append(k.Former, former), append(k.Spent, p.sealedKey())
+		}
+	}
+	// stale_key_file may name the old key, by any path.
+	if former, err := readKey(p.oldKey()); err == nil && k.Source != SourceGenerated && !sameFile(p.oldKey(), p.KeyFile) {
+		k.Former, k.Spent = append(k.Former, former), append(k.Spent, p.oldKey())
+	}
+	for _, path := range p.HostKeys { // never spent, since other agents share them
+		if former, err := readKey(path); err == nil {
+			k.Former = append(k.Former, former)
+		}
+	}
+	return k, nil
 }
 
-// trimText makes a key the same key however an editor saved it.
-func trimText(material []byte) []byte {
-	return bytes.TrimSpace(bytes.TrimPrefix(material, []byte("\xef\xbb\xbf")))
+func choose(p Places, log hclog.Logger) (Keys, error) {
+	if p.KeyFile != "" {
+		sealer, err := readKey(p.KeyFile)
+		if errors.Is(err, fs.ErrNotExist) { // one on tmpfs is meant to vanish at power-off
+			sealer, err = makeKey(p.KeyFile)
+		}
+		return Keys{Sealer: sealer, Source: SourceFile}, err
+	}
+	if sealer, err := readKey(p.Credential); !errors.Is(err, fs.ErrNotExist) {
+		return Keys{Sealer: sealer, Source: SourceSystemd}, err
+	}
+	if sealer := p.tpmKey(log); sealer != nil {
+		return Keys{Sealer: sealer, Source: SourceTPM}, nil
+	}
+	sealer, err := p.hostKey()
+	if err == nil {
+		return Keys{Sealer: sealer, Source: SourceHost}, nil
+	}
+	if sealer, _ := readKey(p.oldKey()); sealer != nil {
+		log.Warn("the key cannot leave data_dir, so a copy of data_dir gives away the cache", "error", err)
+		return Keys{Sealer: sealer, Source: SourceGenerated}, nil
+	}
+	return Keys{}, err
 }
 
-func generate(path string) ([]byte, error) {
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-		return nil, err
+// hostKey returns the first of the HostKeys that exists, or else the first that can be made.
+func (p Places) hostKey() (*Sealer, error) {
+	for _, path := range p.HostKeys {
+		sealer, err := readKey(path)
+		if err == nil || errors.Is(err, rundir.ErrHung) {
+			return sealer, err
+		}
 	}
-	material := []byte(rand.Text() + rand.Text())
-	return material, rundir.WriteFile(path, material)
+	err := errors.New("there is no TPM, and no folder for the key outside data_dir; set stale_key_file")
+	for _, path := range p.HostKeys {
+		sealer, failed := makeKey(path)
+		if failed == nil {
+			return sealer, nil
+		}
+		err = fmt.Errorf("%w (%w)", err, failed)
+	}
+	return nil, err
+}
+
+func sameFile(a, b string) bool {
+	first, err1 := os.Stat(a)
+	second, err2 := os.Stat(b)
+	return err1 == nil && err2 == nil && os.SameFile(first, second)
 }

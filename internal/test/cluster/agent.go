@@ -217,9 +217,14 @@ func baseEnv(dir string) []string {
 		"PATH=" + os.Getenv("PATH"),
 		"HOME=" + dir,
 		"TMPDIR=" + dir,
+		// Holdover's default key goes to neither this machine's folders nor its TPM.
+		"XDG_STATE_HOME=" + stateHome(dir),
+		"HOLDOVER_TPM=none",
 		"CHECKPOINT_DISABLE=1",
 	}
 }
+
+func stateHome(dir string) string { return filepath.Join(dir, "state") }
 
 // readFile returns "" for a file that is not there.
 func readFile(path string) string {

@@ -63,6 +63,9 @@ func (c *Cluster) NewClient(options ClientOptions) (client *Client, err error) {
 	return client, client.writeConfig()
 }
 
+// HostKey is the file that holds Holdover's default key.
+func (c *Client) HostKey() string { return filepath.Join(stateHome(c.Dir), "holdover", "key") }
+
 // Launch starts the agent and waits for nothing. See Wait for its exit code.
 func (c *Client) Launch() error {
 	if err := c.writeConfig(); err != nil {
