@@ -25,8 +25,8 @@ import (
 
 const (
 	siteSilence = 5 * time.Second
-	// pastSilence is by when a peer would be hidden: memberlist needs about 12 s first.
-	pastSilence = 25 * time.Second
+	// pastSilence is by when a peer must be hidden.
+	pastSilence = siteSilence + 10*time.Second
 	siteKey     = "the first key of this test's site"
 	allThree    = "127.0.1.1 127.0.1.2 127.0.1.3"
 )
@@ -123,9 +123,19 @@ func TestFullASiteFollowsItsTasksAndNodesWithoutServers(t *testing.T) {
 		scenario.Crash(t, s.backends[0])
 		scenario.WithinOf(t, crashed, 2*time.Second, "a failure showed", lists(0, "127.0.1.2 127.0.1.3", s.balancers...))
 
+		// A reboot that its service returns from changes no list.
 		others := s.balancers[:2]
+		unchanged := renderNoMore(others...)
+		must.NoError(t, s.nodes[2].Reboot(t.Context()))
+		scenario.Eventually(t, scenario.Patience, scenario.Running(2, s.backends[2]))
+		scenario.Consistently(t, 2*time.Second, unchanged)
+
+		for range 3 {
+			must.NoError(t, s.nodes[2].Restart(t.Context(), syscall.SIGKILL))
+			scenario.Eventually(t, scenario.Patience, s.peersAre(2, "live live"))
+		}
 		s.powerOff(2, "127.0.1.3")
-		scenario.Eventually(t, scenario.Patience, lists(0, "127.0.1.2", others...), s.peersAre(0, "live gone"))
+		scenario.WithinOf(t, time.Now(), pastSilence, "a dead node left the lists", lists(0, "127.0.1.2", others...), s.peersAre(0, "live gone"))
 		scenario.MustPrint(t, scenario.Holdover(t, s.nodes[0], "status"), 2, `^c3 127.0.1.3:4649 gone`)
 		scenario.MustPrint(t, scenario.Holdover(t, s.nodes[1], "alloc", "status", others[1].AllocID), 0, `nomadService "web": 1 changed, 1 hidden by the site`)
 

@@ -100,19 +100,24 @@ func (g *gossip) owe(to, node string) {
 
 func (g *gossip) NotifyMsg(encoded []byte) {
 	switch m, err := decodeMessage(encoded); {
+	case string(encoded) == alarm:
+		g.signs.noteAlarm()
 	case err != nil:
 		g.Log.Warn("a message from the site is ignored", "error", err)
 	case m.Statement.Node == g.self.Node:
 		g.overtake(m.Statement.Version)
 	default:
-		if g.hear(m.Statement); m.For != "" {
+		if g.hear(m.Statement) {
+			g.signs.note(m.Statement.member(), time.Now(), false)
+		}
+		if m.For != "" {
 			g.owe(m.For, m.Statement.Node)
 		}
 	}
 }
 
 func (g *gossip) LocalState(bool) []byte {
-	d := digest{From: g.self.member(), Versions: map[string]uint64{}}
+	d := digest{From: g.self.member(), Versions: map[string]uint64{}, Heard: g.signs.ages()}
 	for id, p := range g.peers.All() {
 		d.Versions[id] = p.Said.Version
 	}
@@ -130,6 +135,11 @@ func (g *gossip) MergeRemoteState(encoded []byte, _ bool) {
 		g.owe(d.From, g.self.Node)
 	}
 	for id, p := range g.peers.All() {
+		if name := p.Said.member(); name == d.From {
+			g.signs.note(name, time.Now(), true)
+		} else if age, heard := d.Heard[name]; heard {
+			g.signs.note(name, time.Now().Add(-max(age, 0)), false)
+		}
 		if p.Live && p.Said.member() != d.From && d.Versions[id] < p.Said.Version {
 			g.owe(d.From, id)
 		}

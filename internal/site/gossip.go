@@ -20,7 +20,7 @@ import (
 )
 
 const (
-	// These keep a site of 30 under 1 kB/s a node. A change waits for neither.
+	// These are long, to save bytes. Neither a change nor a death waits for them.
 	probeEvery  = 2 * time.Second
 	repairEvery = time.Minute
 
@@ -31,11 +31,13 @@ const (
 // gossip is a Site while it listens.
 type gossip struct {
 	*Site
-	self    statement // less its records and version
-	network Network
-	list    *memberlist.Memberlist
-	keys    *memberlist.Keyring
-	work    wait.Signal
+	self       statement // less its records and version
+	network    Network
+	list       *memberlist.Memberlist
+	keys       *memberlist.Keyring
+	work       wait.Signal
+	signs      *signs
+	exchanging sync.Map // by address
 
 	lock    sync.Mutex
 	members map[string]*member
@@ -66,7 +68,7 @@ func (s *Site) open() (g *gossip, err error) {
 	if host = cmp.Or(s.Host, host); id == "" || host == "" {
 		return nil, errors.New("the client has named no address for the node; set stale_site_address")
 	}
-	g = &gossip{Site: s, members: map[string]*member{}, reached: map[string]bool{}, keys: &memberlist.Keyring{}}
+	g = &gossip{Site: s, signs: newSigns(), members: map[string]*member{}, reached: map[string]bool{}, keys: &memberlist.Keyring{}}
 	g.self = statement{Node: id, Run: rand.Text()[:6], Name: name, Address: net.JoinHostPort(host, strconv.Itoa(s.Port)), Region: s.Region}
 	listen := s.Listen
 	if listen == nil {

@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/nomad-holdover/holdover/internal/site/catalog"
 )
@@ -40,10 +41,15 @@ type message struct {
 	For       string `json:",omitempty"` // a member that the sender cannot reach
 }
 
+// alarm is the whole of a message which says that some peer has not answered a ping.
+const alarm = "alarm"
+
 // digest tells a member what the sender has, so that it can send the rest.
 type digest struct {
 	From     string
 	Versions map[string]uint64 // by node
+	// Heard is how long ago the sender itself heard each member.
+	Heard map[string]time.Duration `json:",omitempty"`
 }
 
 func encode(v any) []byte {

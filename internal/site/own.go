@@ -2,12 +2,14 @@ package site
 
 import (
 	"cmp"
+	"context"
 	"maps"
 	"slices"
 	"time"
 
 	"github.com/nomad-holdover/holdover/internal/clock"
 	"github.com/nomad-holdover/holdover/internal/site/catalog"
+	"github.com/nomad-holdover/holdover/internal/wait"
 )
 
 const (
@@ -15,6 +17,8 @@ const (
 	// died in a reboot. Nomad misses a change that comes while a task starts, so
 	// one that began on a shorter list could keep it.
 	returnTime = 30 * time.Second
+	// publishWithin is how long the peers keep such a service.
+	publishWithin = 10 * time.Second
 	// echoTime is by when the servers' answers show a write that they have taken.
 	echoTime    = time.Minute
 	maxRemovals = 1000
@@ -26,6 +30,8 @@ type own struct {
 	At   clock.Instant
 	Lost clock.Instant // when its task was found dead, if it has not registered since
 }
+
+func (o own) lost() bool { return o.Lost != 0 && !o.Removed }
 
 // Wrote takes a write of the client's. With no Index it waits in the queue.
 func (s *Site) Wrote(r catalog.Record) { s.take(r, s.Clock.Now()) }
@@ -70,12 +76,27 @@ func (s *Site) doubt(allocIDs []string) (found bool) {
 	for _, o := range s.own.All() {
 		if !o.Removed && slices.Contains(allocIDs, o.AllocID) {
 			if found = true; o.At < s.began {
-				o.Lost = s.Clock.Now()
+				o.Lost, s.returning = s.Clock.Now(), true
 				s.setLocked(o)
 			}
 		}
 	}
 	return found
+}
+
+// awaitReturn lets the peers be told once every lost service has registered again,
+// or after publishWithin. Told sooner, they would drop a service only to take it
+// back a moment later, and restart their tasks for both changes.
+func (s *Site) awaitReturn(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, publishWithin)
+	defer cancel()
+	for changed := s.Changed(); slices.ContainsFunc(newestFirst(s.own.All()), own.lost) && wait.For(ctx, wait.Forever, changed); {
+		changed = s.Changed()
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.returning = false
+	s.changed.Broadcast()
 }
 
 // sweep removes the services that nothing runs any more, and forgets old removals.
@@ -118,12 +139,16 @@ func newestFirst(records map[string]own) []own {
 }
 
 // published returns what the peers are told, and its version. To them a lost
-// service is removed at once, so that an old address never comes back.
+// service is removed, so that an old address never comes back. Until the services
+// have had time to return, there is nothing to tell, and the version is zero.
 func (s *Site) published() (records []catalog.Record, version uint64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.returning {
+		return nil, 0
+	}
 	for _, o := range newestFirst(s.own.All()) {
-		if o.Lost != 0 && !o.Removed {
+		if o.lost() {
 			o.Record = removalOf(o.Record)
 		}
 		records = append(records, o.Record)

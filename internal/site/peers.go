@@ -21,28 +21,29 @@ type peer struct {
 	Gone   bool // its services are hidden
 	Lapsed bool
 
-	Live bool `codec:"-"` // the run that made its statement is a member
+	Live bool `codec:"-"` // the run that made its statement has been heard lately
 	// Unreachable is since when its host has not answered, while half the site did.
 	Unreachable clock.Instant `codec:"-"`
 }
 
 // hear takes a statement, unless we have it or a later one.
-func (s *Site) hear(said statement) {
+func (s *Site) hear(said statement) (taken bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	p, known := s.peers.Get(said.Node)
 	if known && p.Said.Version >= said.Version || !known && len(s.peers.All()) >= maxPeers {
-		return
+		return false
 	}
 	if p.Gone {
 		s.Log.Info("a peer is back", "peer", said.Name, "address", said.Address)
 	}
 	s.peers.Set(said.Node, peer{Said: said, Site: s.Name, Heard: s.Clock.Now(), Live: true})
 	s.changed.Broadcast()
+	return true
 }
 
-// judge brings the peers' states up to date. members are those that memberlist
-// takes for alive, and answered the nodes whose hosts have just answered a dial.
+// judge brings the peers' states up to date. members are those that some node
+// has heard lately, and answered the nodes whose hosts have just answered.
 //
 // Silence hides a peer's services only if its host is silent too: tasks outlive
 // their agent. And it counts only while half the site answers, since otherwise

@@ -64,11 +64,12 @@ type Site struct {
 	own   *durable.Table[own]
 	peers *durable.Table[peer]
 
-	mu      sync.Mutex
-	version uint64          // of our own statement
-	queued  map[string]bool // own records, by ID
-	gossip  *gossip         // nil unless it listens
-	problem string          // why it does not
+	mu        sync.Mutex
+	version   uint64          // of our own statement
+	queued    map[string]bool // own records, by ID
+	returning bool            // from a reboot; see awaitReturn
+	gossip    *gossip         // nil unless it listens
+	problem   string          // why it does not
 }
 
 // New returns the Site that the file holds.
@@ -107,6 +108,7 @@ func (s *Site) Run(ctx context.Context) {
 		wg.Go(func() { s.listen(ctx) })
 	}
 	if rebooted {
+		wg.Go(func() { s.awaitReturn(ctx) })
 		s.Node.Servers(ctx)
 		wait.For(ctx, settleTime)
 	}

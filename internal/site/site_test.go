@@ -126,7 +126,7 @@ func TestASilentPeersWordEnds(t *testing.T) {
 	})
 }
 
-func TestAfterARebootPeersHearAtOnceOfWhatHasNotReturned(t *testing.T) {
+func TestAfterARebootPeersHearNothingUntilTheServicesHaveHadTimeToReturn(t *testing.T) {
 	onSite(t, func(t *testing.T, s *Site) {
 		s.Wrote(service("returns", "self"))
 		s.Wrote(service("stays-dead", "self"))
@@ -142,11 +142,32 @@ func TestAfterARebootPeersHearAtOnceOfWhatHasNotReturned(t *testing.T) {
 		must.True(t, s.Await(ctx))
 		must.Eq(t, settleTime, time.Since(began))
 		s.Wrote(service("returns", "self"))
-		records, _ := s.published()
+		synctest.Wait()
+		records, version := s.published()
+		must.SliceEmpty(t, records)
+		must.Zero(t, version)
+		time.Sleep(publishWithin - settleTime)
+		synctest.Wait()
+		records, _ = s.published()
 		must.Eq(t, []catalog.Record{service("returns", "self"), removalOf(service("stays-dead", "self"))}, records)
 		must.Eq(t, "returns stays-dead", s.listed(limit))
 		time.Sleep(returnTime + 2*sweepEvery)
 		must.Eq(t, "returns", s.listed(limit))
+	})
+}
+
+func TestPeersHearAsSoonAsEveryServiceHasReturned(t *testing.T) {
+	onSite(t, func(t *testing.T, s *Site) {
+		s.Wrote(service("returns", "self"))
+		time.Sleep(time.Minute)
+		s = New(s.Config)
+		must.True(t, s.doubt([]string{"alloc"}))
+		began := time.Now()
+		time.AfterFunc(55*time.Millisecond, func() { s.Wrote(service("returns", "self")) })
+		s.awaitReturn(t.Context())
+		must.Eq(t, 55*time.Millisecond, time.Since(began))
+		records, _ := s.published()
+		must.Eq(t, []catalog.Record{service("returns", "self")}, records)
 	})
 }
 
@@ -198,7 +219,7 @@ func TestWhatAPeerSendsIsBounded(t *testing.T) {
 
 func FuzzDecode(f *testing.F) {
 	f.Add(encode(message{said("a", 1), "b/1"}))
-	f.Add(encode(digest{"a/1", map[string]uint64{"b": 1}}))
+	f.Add(encode(digest{"a/1", map[string]uint64{"b": 1}, map[string]time.Duration{"b/1": time.Second}}))
 	f.Fuzz(func(t *testing.T, encoded []byte) {
 		if d, err := decodeDigest(encoded); err == nil {
 			must.LessEq(t, maxPeers+1, len(d.Versions))
