@@ -131,18 +131,17 @@ func (l *Link) Run(ctx context.Context, probe func(context.Context, Sender) erro
 			via = l.newTransport(l.hesitant(ctx, dial))
 			via.DisableKeepAlives = true
 		}
-		ended := l.ended.Load()
+		// Beside a call it takes a connection of its own, which stock Nomad would not
+		// have. Only that one is closed: the others would each cost a new handshake.
+		beside := l.begun.Load() > l.ended.Load()
 		err := probe(ctx, func(ctx context.Context, request Request) (*Reply, error) {
 			request.Header.Set("User-Agent", "") // every byte counts on a metered link
+			request.last = beside
 			return l.sendVia(ctx, via, request)
 		})
 		switch {
 		case !fresh && ctx.Err() == nil:
 			l.unfit.Store(err != nil)
-			// Beside a call it took a connection of its own, which stock Nomad would not have.
-			if l.begun.Load() > ended && l.node == nil {
-				l.traffic.CloseIdleConnections()
-			}
 		case fresh && err == nil && (l.unfit.Swap(false) || l.OldAreSilent()):
 			reached()
 			l.Reconnect()

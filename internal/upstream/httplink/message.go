@@ -33,6 +33,7 @@ type Request struct {
 	Blocks bool // the upstream may hold it
 	Aside  bool // it is our own, and gets one of a few short-lived connections
 	Once   bool // it may have an effect, so Go must not send it again by itself
+	last   bool // its connection is closed after it
 }
 
 // Reply is a whole reply.
@@ -54,7 +55,7 @@ func (l *Link) Request(method, path, query string) Request {
 }
 
 func (r Request) send(ctx context.Context, via http.RoundTripper) (*Reply, error) {
-	out := &http.Request{Method: r.Method, URL: r.URL, Header: r.Header, ContentLength: int64(len(r.Body))}
+	out := &http.Request{Method: r.Method, URL: r.URL, Header: r.Header, ContentLength: int64(len(r.Body)), Close: r.last}
 	// Go repeats a GET whose connection breaks, unless it has a body that cannot be rewound.
 	if len(r.Body) > 0 || r.Once {
 		out.Body = io.NopCloser(bytes.NewReader(r.Body))
