@@ -27,8 +27,8 @@ func (*allocReviveCommand) Help() string {
   Starts a failed allocation again on this node, once, on its cached answers.
   It needs no stale_reschedule, and takes no attempt of the reschedule block.
 
-  Its logs are kept, and so is a sticky disk. Its other files are removed, as
-  in any reschedule.
+  All its files are kept, as in a restart. It is refused if a task would not
+  start, as when an answer that it needs is not cached.
 
   Exits 0 once Nomad has it again, and 1 if it is refused or takes over a minute.
 

@@ -53,7 +53,7 @@ func TestFullARevivalSurvivesAFaultAtEachStep(t *testing.T) {
 			client := scenario.StartHoldover(t, c, cluster.ClientOptions{Template: staleRescheduleOn + "\n" + fault.settings})
 			job := scenario.VariableReader("app", "app")
 			job.Vault = true
-			tasks := scenario.RunJobs(t, client, fragile(job, 10, true), scenario.VariableReader("bystander", "app"))
+			tasks := scenario.RunJobs(t, client, fragile(job, 10, withPoststop), scenario.VariableReader("bystander", "app"))
 			task := tasks[0]
 			whole := []scenario.Condition{
 				leaveFile(t, task, "alloc/data/file"), leaveFile(t, task, "alloc/logs/file"), scenario.LeaveTaskData(t, tasks...), scenario.Rendered("one", tasks...),

@@ -155,7 +155,7 @@ func (s shopScenario) loseDocker(t *testing.T) {
 	s.Node.Options.Template = staleRescheduleOn
 	s.restart(t)
 	scenario.PutVariable(t, s.cluster, "sign", "open")
-	job := fragile(scenario.VariableReader("sign", "sign"), 100, false)
+	job := fragile(scenario.VariableReader("sign", "sign"), 100)
 	edit := job.Edit
 	job.Edit = func(spec *api.Job) {
 		edit(spec)

@@ -109,8 +109,8 @@ var (
 		{code: jobcheck.VaultTokenRestart, advice: `set .* in the vault block\.$`, task: "vault {\n«|SETTINGS»\n}"},
 		{code: jobcheck.AllowTokenExpiration, advice: `^Remove allow_token_expiration from the vault block\.$`,
 			task: "vault {\n«allow_token_expiration = true|»\n}"},
-		{code: jobcheck.SecretBlock, advice: `^Use a template with env = true instead\.$`,
-			task: "«secret \"a\" {\nprovider = \"nomad\"\npath = \"a\"\n}|" + strings.Replace(readsVariable, "\n", "\nSETTINGS\n", 1) + "»"},
+		{code: jobcheck.SecretBlock, advice: `^Use the nomad or vault provider, or a template with env = true\.$`,
+			task: "«secret \"a\" {\nprovider = \"aws\"\npath = \"a\"\n}|" + strings.Replace(readsVariable, "\n", "\nSETTINGS\n", 1) + "»"},
 
 		{code: jobcheck.BadMeta, advice: `^Correct the value, or remove the key\.$`, job: `meta { holdover_stale_ok = "«maybe|true»" }`},
 		{code: jobcheck.BadMeta, advice: `^Use one of (\w+),`, job: `meta { «holdover_stale|$1» = "true" }`},

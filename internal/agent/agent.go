@@ -19,6 +19,7 @@ import (
 	"github.com/nomad-holdover/holdover/internal/agent/child"
 	"github.com/nomad-holdover/holdover/internal/agent/secretdirs"
 	"github.com/nomad-holdover/holdover/internal/nomadconfig"
+	"github.com/nomad-holdover/holdover/internal/relay/nomad/allocs"
 	"github.com/nomad-holdover/holdover/internal/upstream/discovery"
 	"github.com/nomad-holdover/holdover/internal/version"
 )
@@ -83,6 +84,9 @@ func Run(opts Options) (exitCode int, err error) {
 	}
 	for _, problem := range secretdirs.Restore(config.StateDir, config.AllocDir) {
 		log.Warn("tasks' secrets may be written to the disk", "problem", problem)
+	}
+	if err := allocs.RereadSecrets(config.StateDir, n.reader.Node, secretdirs.Running); err != nil {
+		log.Error("a task with a secret block may start without its values", "error", err)
 	}
 	tuneRuntime() // only now, since it would slow the loading of the cache
 	n.start()

@@ -84,6 +84,7 @@ func (n *node) relayNomad() error {
 	n.run(func(ctx context.Context) { n.adopter.Run(ctx, watch.Describe, n.signer.SignOnce, link.Node.Changed) })
 
 	n.replay, n.watch = replay, watch
+	watch.Reviver.Lacks = n.reader.Lacks
 	n.reader.Workloads, n.reader.Signed, n.reader.Attribute = watch.Workload, n.signer.Signed, n.host.Attribute
 	n.reader.Outlook, n.reader.Merged = watch.Reviver.Outlook, n.rpc.Merged
 	n.addresses.RPC = listener.Addr().String()

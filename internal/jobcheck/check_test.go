@@ -106,7 +106,7 @@ func TestFindings(t *testing.T) {
 		"no vault block": {func(f *fixture) { f.template(`{{ secret "a" }}`) }, "risk vault-no-block"},
 		"default vault":  {func(f *fixture) { f.task.Vault = &api.Vault{} }, "note vault-token-restart"},
 		"expiring token": {func(f *fixture) { f.task.Vault = &api.Vault{AllowTokenExpiration: new(true)} }, "risk allow-token-expiration"},
-		"secret block":   {func(f *fixture) { f.task.Secrets = []*api.Secret{{Name: "a", Provider: "nomad"}} }, "risk secret-block"},
+		"secret block":   {func(f *fixture) { f.task.Secrets = []*api.Secret{{Name: "a", Provider: "aws"}} }, "risk secret-block"},
 
 		"one request, two certificates": {func(f *fixture) {
 			f.vault(`{{ pkiCert "pki/issue/a" "common_name=a" "ttl=1h" }}`)
@@ -182,7 +182,7 @@ func TestFindings(t *testing.T) {
 		"node's lease":   {func(f *fixture) { f.vault(`{{ secret (print "database/creds/" (env "NOMAD_DC")) }}`) }, "risk leased-secret"},
 		"lease in a block": {func(f *fixture) {
 			f.task.Secrets = []*api.Secret{{Name: "a", Provider: "vault", Path: "database/creds/a"}}
-		}, "risk secret-block, risk leased-secret"},
+		}, "risk leased-secret"},
 		"no leases": {func(f *fixture) {
 			f.vault(`{{ secret "kv/creds/a" }}{{ secret "apps/data/creds/a" }}{{ secret "database/static-creds/a" }}{{ secrets "a/creds/" }}`)
 		}, ""},

@@ -107,14 +107,13 @@ func (s scope) checkConnectNative() {
 func (s scope) checkSecretBlocks() []Query {
 	var queries []Query
 	for _, secret := range s.task.Secrets {
-		message := fmt.Sprintf("Secret block %q is read once. After a reboot Nomad 1.11 does not read it again, "+
-			"and the task gets the literal text ${secret.%s...}.", secret.Name, secret.Name)
 		if kind := structs.Kind(secret.Provider); kind == structs.KindVault || kind == structs.KindNomad {
 			queries = append(queries, Query{Kind: kind, Query: fmt.Sprintf("secret block %q", secret.Path)})
-		} else {
-			message += fmt.Sprintf(" Its provider %q is a plugin, whose answers are not cached.", secret.Provider)
+			continue
 		}
-		s.add(SecretBlock, Risk, message, "Use a template with env = true instead.")
+		s.add(SecretBlock, Risk, fmt.Sprintf("Secret block %q uses the plugin %q, whose answers are not cached. "+
+			"After an agent restart, Nomad before 2.0.5 restarts the task with the literal text ${secret.%s...}.", secret.Name, secret.Provider, secret.Name),
+			"Use the nomad or vault provider, or a template with env = true.")
 	}
 	return queries
 }

@@ -27,7 +27,6 @@ type Workload struct {
 	Attributes []structs.Kind
 
 	Reschedule Reschedule
-	Sticky     bool // its data outlives a reschedule
 	// Identified is set if the body has its tasks' default identities. Earlier
 	// releases did not store them.
 	Identified bool

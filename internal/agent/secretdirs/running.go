@@ -10,11 +10,11 @@ import (
 	"github.com/moby/sys/mountinfo"
 )
 
-// runningAllocs returns those of the allocations that some process names.
+// Running returns those of the allocations that some process names.
 //
 // Nomad's state cannot say: it has "running" after a power cut too. Nor can the
 // time of boot, on a board whose clock is set later.
-func runningAllocs(ids []string) (running []string, err error) {
+func Running(ids []string) (running []string, err error) {
 	processes, err := os.ReadDir("/proc")
 	if err != nil {
 		return nil, err

@@ -50,7 +50,7 @@ func Restore(stateDir, allocDir string) (problems []error) {
 	}
 
 	ids := allocIDs(bare)
-	running, err := runningAllocs(ids)
+	running, err := Running(ids)
 	if err != nil {
 		return []error{fmt.Errorf("cannot tell which tasks are running: %w", err)}
 	}

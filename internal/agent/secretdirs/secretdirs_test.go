@@ -70,7 +70,7 @@ func TestRunningAllocationsAreFoundByTheirProcesses(t *testing.T) {
 		_, err = out.Read(make([]byte, 1))
 		must.NoError(t, err)
 	}
-	running, err := runningAllocs([]string{gone, executor, task})
+	running, err := Running([]string{gone, executor, task})
 	must.NoError(t, err)
 	must.Eq(t, []string{task, executor}, running)
 }

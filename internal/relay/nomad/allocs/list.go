@@ -3,6 +3,7 @@ package allocs
 import (
 	"context"
 	"maps"
+	"math"
 	"slices"
 	"sync"
 	"time"
@@ -57,14 +58,17 @@ func (w *Watch) List(ctx context.Context, request rpcwire.Value) (rpcwire.Value,
 		w.believe(reply, last.servers <= ReplayedIndex)
 	}
 
-	omit, offer := w.Reviver.Edits()
-	allocs := reply.Get("Allocs").Without(omit...)
-	for _, id := range offer {
-		if replayed {
+	edits := w.Reviver.Edits()
+	allocs := reply.Get("Allocs").Without(edits.Omit...)
+	if replayed {
+		for _, id := range edits.Offer {
 			allocs = allocs.With(id, rpcwire.Uint(ReplayedIndex))
 		}
+		for _, id := range edits.Update {
+			allocs = allocs.With(id, rpcwire.Uint(math.MaxInt64))
+		}
 	}
-	next := given{max(index, last.index+1), index, omit}
+	next := given{max(index, last.index+1), index, edits.Omit}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.given = [2]given{last, next}

@@ -47,6 +47,7 @@ func readAlloc(alloc rpcwire.Value) *allocrunner.Alloc {
 		for template := range task.Get("Templates").Items() {
 			addTemplate(&t.Templates, template)
 		}
+		addSecretBlocks(&t.Templates, task)
 		if vault := task.Get("Vault"); !vault.Absent() {
 			t.Vault = &allocrunner.Vault{
 				Cluster:              cmp.Or(vault.Get("Cluster").Text(), "default"),
@@ -133,8 +134,7 @@ func readWorkload(alloc rpcwire.Value) (w workload.Workload) {
 		mode := network.Get("Mode").Text()
 		w.Bridge = w.Bridge || mode == "bridge" || strings.HasPrefix(mode, "cni/")
 	}
-	disk := group.Get("EphemeralDisk")
-	w.Sticky, w.Reschedule = disk.Get("Sticky").Bool() || disk.Get("Migrate").Bool(), readReschedule(alloc, group)
+	w.Reschedule = readReschedule(alloc, group)
 	w.Identified = alloc.Get(identities) != nil
 	for _, volume := range group.Get("Volumes").Fields() {
 		w.CSI = w.CSI || volume.Get("Type").Text() == "csi"
@@ -202,5 +202,6 @@ func readTask(task rpcwire.Value) workload.Task {
 			}
 		}
 	}
+	addSecretBlocks(&t.Templates, task)
 	return t
 }

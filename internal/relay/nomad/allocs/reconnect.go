@@ -39,8 +39,8 @@ func unknown(alloc rpcwire.Value) bool {
 	return alloc.Get("ClientStatus").Text() == "unknown" && alloc.Get("DesiredStatus").Text() == "run"
 }
 
-// payDebts tells the servers that what they last saw running still does. The
-// caller has the turn.
+// payDebts tells the servers that what they last saw running still does, or that
+// it has ended and been collected. The caller has the turn.
 func (u *Updates) payDebts(ctx context.Context) (done bool) {
 	ids := slices.Collect(maps.Keys(u.owed.All()))
 	for _, id := range ids {
@@ -52,6 +52,8 @@ func (u *Updates) payDebts(ctx context.Context) (done bool) {
 		latest, reported := u.latest.Get(id)
 		switch alloc := known[id]; {
 		case alloc == nil && !done: // it could not be fetched
+		case alloc != nil && !Finished(alloc) && Finished(latest) && u.watch != nil && u.watch.collected(id):
+			batch = append(batch, latest)
 		case !unknown(alloc):
 			u.owed.Delete(id)
 		case !reported:

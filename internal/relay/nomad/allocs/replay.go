@@ -242,11 +242,7 @@ func (r *Replay) Handed(id string) {
 
 // Rebooted returns the allocations whose tasks Nomad found dead at this start.
 func (r *Replay) Rebooted() []string {
-	const tries = 20 // Nomad writes a lot just then
-	ids, err := r.state.rebooted(r.began)
-	for try := 1; errors.Is(err, revive.ErrBusy) && try < tries; try++ {
-		ids, err = r.state.rebooted(r.began)
-	}
+	ids, _ := patiently(func() ([]string, error) { return r.state.rebooted(r.began) })
 	return ids
 }
 

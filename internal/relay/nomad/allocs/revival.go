@@ -55,6 +55,18 @@ func (w *Watch) reborn(body rpcwire.Value) (_ rpcwire.Value, ok bool) {
 	return body.With("ClientStatus", rpcwire.Text("pending")).With("TaskStates", states.Value()), true
 }
 
+// withoutTasks returns an update of a failed allocation that makes the client
+// kill those tasks. It says failed, so that the client runs no other hook for it.
+func withoutTasks(body rpcwire.Value, names []string) rpcwire.Value {
+	group := groupOf(body)
+	tasks := slices.DeleteFunc(slices.Collect(group.Get("Tasks").Items()), func(task rpcwire.Value) bool {
+		return slices.Contains(names, task.Get("Name").Text())
+	})
+	job := body.Get("Job").With("TaskGroups", rpcwire.Array(group.With("Tasks", rpcwire.Array(tasks...))))
+	return body.With("Job", job).With("ClientStatus", rpcwire.Text("failed")).
+		With("AllocModifyIndex", rpcwire.Uint(body.Get("AllocModifyIndex").Uint()+1))
+}
+
 // outlived reports whether an update tells of a failure that a revival undoes.
 func (u *Updates) outlived(update rpcwire.Value) bool {
 	var restarts uint64

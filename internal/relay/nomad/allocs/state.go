@@ -20,7 +20,11 @@ import (
 	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
 )
 
-// stateFile is the Nomad client's own database. It is only ever read.
+// lockWait lets a Nomad that was killed with us release its database.
+const lockWait = time.Second
+
+// stateFile is the Nomad client's own database. It is written only while Nomad
+// is not running, and only by update.
 type stateFile string
 
 func stateFileIn(dir string) stateFile { return stateFile(filepath.Join(dir, "state.db")) }
@@ -120,6 +124,17 @@ func (f stateFile) holds(id string) (held revive.Holding, err error) {
 	return held, err
 }
 
+// patiently repeats a read that one of Nomad's writes has spoilt. Nomad writes a
+// lot just after it starts.
+func patiently[T any](read func() (T, error)) (T, error) {
+	const tries = 20
+	result, err := read()
+	for try := 1; errors.Is(err, revive.ErrBusy) && try < tries; try++ {
+		result, err = read()
+	}
+	return result, err
+}
+
 func eachTask(alloc *bbolt.Bucket, visit func(name string, state rpcwire.Value)) error {
 	return alloc.ForEachBucket(func(key []byte) error {
 		name, isTask := bytes.CutPrefix(key, []byte("task-"))
@@ -131,27 +146,44 @@ func eachTask(alloc *bbolt.Bucket, visit func(name string, state rpcwire.Value))
 }
 
 // view calls read with the allocations, if there are any.
-func (f stateFile) view(read func(allocs *bbolt.Bucket) error) (err error) {
+func (f stateFile) view(read func(allocs *bbolt.Bucket) error) error {
+	return f.viewBucket("allocations", read)
+}
+
+func (f stateFile) viewBucket(name string, read func(*bbolt.Bucket) error) error {
+	copied := func(string, int, os.FileMode) (*os.File, error) { return f.copyToMemory() }
+	return f.open(bbolt.Options{ReadOnly: true, OpenFile: copied}, func(db *bbolt.DB) error {
+		return db.View(func(tx *bbolt.Tx) error {
+			if bucket := tx.Bucket([]byte(name)); bucket != nil {
+				return read(bucket)
+			}
+			return nil
+		})
+	})
+}
+
+// update makes one transaction, which is durable when it returns. It fails if a
+// Nomad is running. Nomad takes a file that we created for one to upgrade.
+func (f stateFile) update(change func(*bbolt.Tx) error) error {
+	if err := os.MkdirAll(filepath.Dir(string(f)), 0o700); err != nil {
+		return err
+	}
+	return f.open(bbolt.Options{Timeout: lockWait}, func(db *bbolt.DB) error { return db.Update(change) })
+}
+
+func (f stateFile) open(options bbolt.Options, use func(*bbolt.DB) error) (err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		if damage := recover(); damage != nil { // how bbolt meets a bad page
 			err = fmt.Errorf("%v", damage)
 		}
 	}()
-	db, err := bbolt.Open(string(f), 0, &bbolt.Options{
-		ReadOnly: true,
-		OpenFile: func(string, int, os.FileMode) (*os.File, error) { return f.copyToMemory() },
-	})
+	db, err := bbolt.Open(string(f), 0o600, &options)
 	if err != nil {
 		return err
 	}
 	defer db.Close()
-	return db.View(func(tx *bbolt.Tx) error {
-		if allocs := tx.Bucket([]byte("allocations")); allocs != nil {
-			return read(allocs)
-		}
-		return nil
-	})
+	return use(db)
 }
 
 // betweenStarts reports whether a task is pending for any reason but the list.

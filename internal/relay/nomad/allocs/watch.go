@@ -48,7 +48,7 @@ func NewWatch(updates *Updates, replay *Replay, adopter *adopt.Adopter) *Watch {
 	}
 	w.Reviver = revive.New(revive.Config{
 		Client: client{replay, updates}, Servers: link.View, Tasks: tasks, Workloads: w.Workload,
-		AllocDir: replay.AllocDir, File: link.File, Clock: link.Clock, Log: link.Log,
+		Lacks: func(string, allocrunner.Task) []string { return nil }, AllocDir: replay.AllocDir, File: link.File, Clock: link.Clock, Log: link.Log,
 	})
 	updates.watch = w
 	tasks.OnRetire(func() {
@@ -73,7 +73,7 @@ func (w *Watch) Fetch(ctx context.Context, request rpcwire.Value) (_ rpcwire.Val
 	if w.replay.Local() {
 		for id := range request.Get("AllocIDs").Items() {
 			body, given := w.stored.Get(id.Text())
-			if given = given && w.Reviver.Offered(id.Text()) != ""; given {
+			if given = given && (w.Reviver.Offered(id.Text()) != "" || w.Reviver.Unwanted(id.Text()) != nil); given {
 				allocs = append(allocs, body)
 			}
 			w.replay.Lacks(id.Text(), given)
@@ -84,19 +84,21 @@ func (w *Watch) Fetch(ctx context.Context, request rpcwire.Value) (_ rpcwire.Val
 		allocs = slices.Collect(reply.Get("Allocs").Items())
 	}
 
-	var reborn []string
+	var edited []string
 	for i, body := range allocs {
-		w.replay.Handed(body.Get("ID").Text())
-		var ok bool
-		if allocs[i], ok = w.reborn(body); ok {
-			reborn = append(reborn, body.Get("ID").Text())
+		id := body.Get("ID").Text()
+		w.replay.Handed(id)
+		if reborn, ok := w.reborn(body); ok {
+			allocs[i], edited = reborn, append(edited, id)
+		} else if unwanted := w.Reviver.Unwanted(id); unwanted != nil {
+			allocs[i], edited = withoutTasks(body, unwanted), append(edited, id)
 		}
 	}
-	if len(reborn) == 0 {
+	if len(edited) == 0 {
 		return reply, nil
 	}
 	if len(allocs) == request.Get("AllocIDs").Len() {
-		w.Reviver.Fetched(reborn)
+		w.Reviver.Fetched(edited)
 	}
 	return reply.With("Allocs", rpcwire.Array(allocs...)), nil
 }
@@ -115,7 +117,7 @@ func (w *Watch) fetchFromServers(ctx context.Context, request, none rpcwire.Valu
 	for alloc := range reply.Get("Allocs").Items() {
 		w.learn(alloc)
 	}
-	reply = w.updates.Reconnect(reply)
+	reply = w.updates.Reconnect(w.recallEnds(reply))
 	w.tasks.Sync()
 	return reply, err
 }

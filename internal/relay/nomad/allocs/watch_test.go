@@ -313,21 +313,28 @@ func TestARevivalEndsThoughNomadsStateCannotBeRead(t *testing.T) {
 	})
 }
 
-func TestARevivalEndsThoughItsFilesCannotBePutBack(t *testing.T) {
+func TestAnAllocationNeverStartsWithoutItsFiles(t *testing.T) {
 	asClient(t, func(t *testing.T, c *clientSide) {
 		must.NoError(t, os.MkdirAll(filepath.Join(c.AllocDir, failing, "alloc/logs"), 0o700))
 		c.Cut()
 		c.failAndRevive(0)
 		c.mustTake(51, other)
 		c.store(nil)
-		must.NoError(t, os.WriteFile(filepath.Join(c.AllocDir, failing), nil, 0o600))
+		kept := filepath.Join(c.AllocDir, "holdover-kept-"+failing)
+		must.NoError(t, os.Rename(kept, kept+"-moved"))
+		must.NoError(t, os.WriteFile(kept, nil, 0o600)) // as good as a disk that cannot be read
 		c.ask()
 		servers.Pass(10 * time.Second)
 		must.Eq(t, "", c.watch.Reviver.Offered(failing))
 
 		c.reconnect()
-		must.NotEq(t, "", c.watch.Reviver.Offered(failing))
-		must.DirExists(t, filepath.Join(c.AllocDir, "holdover-kept-"+failing))
+		must.Eq(t, "", c.watch.Reviver.Offered(failing))
+		must.NoError(t, os.Remove(kept))
+		must.NoError(t, os.Rename(kept+"-moved", kept))
+		must.NoError(t, c.report(updateOf(failing, "failed", 0)))
+		must.Eq(t, []string{"failed"}, c.told(failing))
+		servers.Pass(time.Second)
+		must.DirExists(t, filepath.Join(c.AllocDir, failing, "alloc/logs"))
 	})
 }
 

@@ -4,100 +4,100 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net/url"
 	"os"
 	"path/filepath"
+	"slices"
 
-	"github.com/nomad-holdover/holdover/internal/clock"
+	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
+
+	"github.com/nomad-holdover/holdover/internal/rundir"
 )
 
-// files are those of an allocation that outlive its destruction. Meanwhile they
-// wait beside its directory, where a rename can reach.
+// files keeps an allocation's directory from Nomad while Nomad destroys the
+// allocation. The directory moves whole, in one rename: the mounts inside it
+// move along, whereas a mount point such as alloc/logs cannot be renamed itself.
 type files struct {
-	allocDir, id string
-	kept         []string      // within its directory
-	failedAt     clock.Instant // tells them from those of a revival that was given up
+	home   string // where Nomad has the directory
+	holder string // beside home, and only for us to enter
+	aside  string // in holder, and named for the failure, since an earlier revival may have been given up
 }
 
 func (r *Reviver) filesOf(id string, rec record) files {
-	f := files{r.AllocDir, id, []string{"alloc/logs"}, rec.FailedAt}
-	if needs := r.Workloads(id); needs.Sticky {
-		f.kept = append(f.kept, "alloc/data")
-		for _, t := range needs.Tasks {
-			f.kept = append(f.kept, filepath.Join(t.Name, "local"))
-		}
-	}
-	return f
+	holder := filepath.Join(r.AllocDir, "holdover-kept-"+id)
+	return files{filepath.Join(r.AllocDir, id), holder, filepath.Join(holder, fmt.Sprint(rec.FailedAt))}
 }
 
-func (f files) aside() string { return "holdover-kept-" + f.id }
-
-// setAside leaves a directory that is aside already: the one in its place is
-// then an empty one that Nomad has made since.
+// setAside does nothing if the directory is aside already. The directory at home
+// is then an empty one that Nomad has made since.
 func (f files) setAside() error {
-	return f.each(func(root *os.Root, home, aside string) error {
-		if !isDir(root, home) || isDir(root, aside) {
-			return nil
-		}
-		return move(root, home, aside, 0o700)
-	})
+	if absent(f.home) || present(f.aside) {
+		return nil
+	}
+	if err := os.MkdirAll(f.holder, 0o700); err != nil {
+		return err
+	}
+	return f.move(f.home, f.aside)
 }
 
 // putBack comes before Nomad builds the directory, which keeps what it finds.
 func (f files) putBack() error {
-	err := f.each(func(root *os.Root, home, aside string) error {
-		if !isDir(root, aside) {
-			return nil
-		}
-		if err := root.RemoveAll(home); err != nil {
-			return err
-		}
-		return move(root, aside, home, 0o755)
-	})
-	_ = os.Remove(filepath.Join(f.allocDir, f.aside())) // if it is empty
-	return err
-}
-
-// discard is for an allocation that the servers have taken from the node.
-func (f files) discard() error { return os.RemoveAll(filepath.Join(f.allocDir, f.aside())) }
-
-// each works through a root, since tasks can make links in their directories.
-func (f files) each(do func(root *os.Root, home, aside string) error) error {
-	root, err := os.OpenRoot(f.allocDir)
-	if err != nil {
-		return err
-	}
-	defer root.Close()
-	for _, path := range f.kept {
-		if err := do(root, filepath.Join(f.id, path), filepath.Join(f.aside(), fmt.Sprintf("%d-%s", f.failedAt, url.PathEscape(path)))); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func isDir(root *os.Root, path string) bool {
-	info, err := root.Lstat(path)
-	return err == nil && info.IsDir()
-}
-
-// move is durable when it returns.
-func move(root *os.Root, from, to string, parents fs.FileMode) error {
-	if err := root.MkdirAll(filepath.Dir(to), parents); err != nil {
-		return err
-	}
-	if err := root.Rename(from, to); err != nil {
-		return err
-	}
-	for path := to; path != "."; {
-		path = filepath.Dir(path)
-		dir, err := root.Open(path)
+	if _, err := os.Lstat(f.aside); !errors.Is(err, fs.ErrNotExist) {
 		if err != nil {
 			return err
 		}
-		if err := errors.Join(dir.Sync(), dir.Close()); err != nil {
+		if err := remove(f.home); err != nil {
+			return err
+		}
+		if err := f.move(f.aside, f.home); err != nil {
 			return err
 		}
 	}
+	_ = unix.Rmdir(f.holder) // if it is empty
 	return nil
+}
+
+// discard is for an allocation that the servers no longer list, whose directory
+// Nomad would have removed.
+func (f files) discard() error { return remove(f.holder) }
+
+// move is durable when it returns.
+func (f files) move(from, to string) error {
+	if err := os.Rename(from, to); err != nil {
+		return err
+	}
+	return errors.Join(rundir.SyncDir(f.holder), rundir.SyncDir(filepath.Dir(f.holder)))
+}
+
+// present and absent are both false for a path that cannot be looked at.
+func present(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}
+
+func absent(path string) bool {
+	_, err := os.Lstat(path)
+	return errors.Is(err, fs.ErrNotExist)
+}
+
+// remove unmounts first, so that it deletes nothing through a mount.
+func remove(dir string) error {
+	if absent(dir) {
+		return nil
+	}
+	parent, err := filepath.EvalSymlinks(filepath.Dir(dir))
+	if err != nil {
+		return err
+	}
+	mounts, err := mountinfo.GetMounts(mountinfo.PrefixFilter(filepath.Join(parent, filepath.Base(dir))))
+	if err != nil {
+		return err
+	}
+	for _, mount := range slices.Backward(mounts) {
+		// An unmount can spread to the mount's copies, which are then not found.
+		if err := unix.Unmount(mount.Mountpoint, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW); err != nil && !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.ENOENT) {
+			return fmt.Errorf("unmounting %s: %w", mount.Mountpoint, err)
+		}
+	}
+	return os.RemoveAll(dir)
 }

@@ -28,12 +28,15 @@ const (
 	delay = 5 * time.Second
 )
 
+var dirs = []string{"alloc", "alloc/logs", "alloc/data", "alloc/tmp", "app", "app/local", "app/secrets"}
+
 // machine is a Reviver, and a model of a client with one allocation.
 type machine struct {
 	*Reviver
 	t       *testing.T
 	servers upstream.View
 	needs   workload.Workload
+	lacks   []string
 
 	stored     Holding
 	runner     bool
@@ -41,6 +44,7 @@ type machine struct {
 	starts     int
 
 	unhealthy, withheld, reporting bool
+	poststopWaits                  bool // which keeps the client from destroying the allocation
 }
 
 func (m *machine) Holds(string) (Holding, error) { return m.stored, nil }
@@ -63,18 +67,19 @@ func onMachine(t *testing.T, test func(*testing.T, *machine)) {
 		defer file.Close()
 
 		m := &machine{t: t, stored: Tasks, runner: true, needs: workload.Workload{
-			Tasks: []workload.Task{{Name: "app", Driver: "exec"}}, Identified: true, Sticky: true,
+			Tasks: []workload.Task{{Name: "app", Driver: "exec"}}, Identified: true,
 			Reschedule: workload.Reschedule{Attempts: 2, Interval: time.Hour, Delay: delay},
 		}}
 		config := Config{
 			Client: m, Servers: func() upstream.View { return m.servers }, Workloads: func(string) workload.Workload { return m.needs },
+			Lacks:    func(string, allocrunner.Task) []string { return m.lacks },
 			AllocDir: t.TempDir(), File: file, Clock: node.Clock(file, time.Now), Log: log,
 		}
 		config.Tasks = allocrunner.Open(file, config.AllocDir, policy.Policy{StaleOK: true, Reschedule: true, Limit: 72 * time.Hour}, log)
 		m.Reviver = New(config)
 		m.place(func(*allocrunner.Alloc) {})
 		m.servers.State, m.servers.Healthy = structs.UpstreamDown, m.Clock.Now()
-		for _, dir := range []string{"alloc/logs", "alloc/data", "alloc/tmp", "app/local"} {
+		for _, dir := range dirs {
 			must.NoError(t, os.MkdirAll(m.path(dir), 0o755))
 			must.NoError(t, os.WriteFile(m.path(dir+"/file"), []byte(dir), 0o600))
 		}
@@ -102,7 +107,12 @@ func (m *machine) fail() {
 
 // takeList is the client's answer to a list, which lacks nothing but what is omitted.
 func (m *machine) takeList() {
-	omit, _ := m.Edits()
+	edits := m.Edits()
+	omit := edits.Omit
+	if len(edits.Update) > 0 {
+		m.poststopWaits = m.Unwanted(id) == nil
+		m.Fetched(edits.Update)
+	}
 	switch listed := !slices.Contains(omit, id); {
 	case !listed && m.runner:
 		m.runner, m.destroying = false, 2
@@ -117,6 +127,8 @@ func (m *machine) takeList() {
 // work is one step of the client's own.
 func (m *machine) work() {
 	switch {
+	case m.poststopWaits:
+		return
 	case m.destroying == 2:
 		must.NoError(m.t, os.RemoveAll(m.path("")))
 	case m.destroying == 1:
@@ -148,16 +160,12 @@ func (m *machine) pass(d time.Duration) {
 	}
 }
 
-// mustHave checks which directories still have their file, and that none is left aside.
-func (m *machine) mustHave(dirs ...string) {
+// mustHaveAll checks that every directory still has its file, and that none is left aside.
+func (m *machine) mustHaveAll() {
 	m.t.Helper()
-	var found []string
-	for _, dir := range []string{"alloc/data", "alloc/logs", "alloc/tmp", "app/local"} {
-		if content, _ := os.ReadFile(m.path(dir + "/file")); string(content) == dir {
-			found = append(found, dir)
-		}
+	for _, dir := range dirs {
+		must.FileContains(m.t, m.path(dir+"/file"), dir)
 	}
-	must.Eq(m.t, dirs, found)
 	entries, err := os.ReadDir(m.AllocDir)
 	must.NoError(m.t, err)
 	must.SliceLen(m.t, 1, entries)

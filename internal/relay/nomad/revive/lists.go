@@ -12,28 +12,36 @@ func (r *Reviver) WantsList() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for id, rec := range r.table.All() {
-		if rec.Phase == dropping && r.dropped[id].IsZero() || rec.Phase == listing && !r.fetched[id] {
+		if rec.Phase == dropping && r.dropped[id].IsZero() || rec.Phase == listing && !r.fetched[id] || r.unwantedLocked(id) != nil {
 			return true
 		}
 	}
 	return false
 }
 
-// Edits returns the allocations that a list must lack now, and those that it
-// must have. Nomad acts on a list at once, so the reason is on disk first.
-func (r *Reviver) Edits() (omit, offer []string) {
+// Edits is how a list must differ from the servers' now, by allocation ID.
+type Edits struct {
+	Omit   []string
+	Offer  []string // the list must have these
+	Update []string // the client must fetch these again; see Unwanted
+}
+
+// Edits returns once its reasons are on disk, since Nomad acts on a list at once.
+func (r *Reviver) Edits() (edits Edits) {
 	for id, rec := range r.table.All() {
-		switch rec.Phase {
-		case dropping:
-			omit = append(omit, id)
-		case listing:
-			offer = append(offer, id)
+		switch {
+		case rec.Phase == dropping:
+			edits.Omit = append(edits.Omit, id)
+		case rec.Phase == listing:
+			edits.Offer = append(edits.Offer, id)
+		case r.Unwanted(id) != nil:
+			edits.Update = append(edits.Update, id)
 		}
 	}
-	if len(omit)+len(offer) > 0 {
+	if len(edits.Omit)+len(edits.Offer) > 0 {
 		r.table.Sync()
 	}
-	return omit, offer
+	return edits
 }
 
 // Dropped says that the client has taken a list that was made to lack these.
@@ -60,12 +68,12 @@ func (r *Reviver) Offered(id string) (event string) {
 	return "Started again with the servers away, after " + rec.Cause
 }
 
-// Fetched says that the client has been given these, and will run them.
+// Fetched says that the client has been given these, as Offered or Unwanted has them.
 func (r *Reviver) Fetched(ids []string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, id := range ids {
-		if rec, _ := r.table.Get(id); rec.Phase == listing {
+		if rec, _ := r.table.Get(id); rec.Phase == listing || rec.Phase == decided {
 			r.fetched[id] = true
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
@@ -57,19 +58,24 @@ func (r *Reviver) objection(a *allocrunner.Alloc) string {
 	needs := r.Workloads(a.ID)
 	for _, t := range a.Tasks {
 		switch driver := needs.Task(t.Name).Driver; {
-		case !t.Policy.StaleOK:
+		case !t.Poststop && !t.Policy.StaleOK:
 			return fmt.Sprintf("task %q is not protected", t.Name)
-		case !t.Started && !t.Poststop:
+		case !t.Poststop && !t.Started:
 			return fmt.Sprintf("task %q has never started", t.Name)
-		case !t.Policy.Allows(r.Clock.Since(servers.Healthy)):
+		case !t.Poststop && !t.Policy.Allows(r.Clock.Since(servers.Healthy)):
 			return fmt.Sprintf("the servers have been away for longer than the stale limit of task %q", t.Name)
-		case !t.Dead():
+		case !t.Dead() && !waitsForAnswers(t):
 			return fmt.Sprintf("task %q has yet to end", t.Name)
 		case !r.Client.Healthy(driver):
 			return fmt.Sprintf("Nomad has yet to find the %s driver healthy", driver)
 		}
+		if lacks := r.Lacks(a.ID, t); !t.Poststop && len(lacks) > 0 {
+			return fmt.Sprintf("task %q would not start: nothing is cached for %s", t.Name, strings.Join(lacks, ", "))
+		}
 	}
 	switch {
+	case needs.CSI:
+		return "only the servers can grant its CSI volume"
 	case !needs.Identified:
 		return "its identities are not stored"
 	case !r.Client.MayRelist():
@@ -91,12 +97,12 @@ func nextAttempt(policy workload.Reschedule, past []attempt, failed clock.Instan
 	}
 
 	delay := policy.Delay
-	if n := len(past); n > 0 {
+	if n := len(past); n > 0 && (policy.Function == "exponential" || policy.Function == "fibonacci") {
 		last := past[n-1]
 		switch {
 		case policy.Function == "exponential":
 			delay = 2 * last.Delay
-		case policy.Function == "fibonacci" && n > 1 && past[n-2].Delay <= last.Delay:
+		case n > 1 && past[n-2].Delay <= last.Delay:
 			delay = past[n-2].Delay + last.Delay
 		}
 		// At the ceiling, an allocation that has outlasted it begins anew.

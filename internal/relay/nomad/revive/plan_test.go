@@ -18,6 +18,7 @@ func TestDelaysFollowTheRescheduleBlock(t *testing.T) {
 		want   []time.Duration
 	}{
 		"constant":    {workload.Reschedule{Attempts: 3, Interval: time.Hour, Delay: 5 * s}, s, []time.Duration{5, 5, 5}},
+		"no ceiling":  {workload.Reschedule{Attempts: 3, Interval: time.Hour, Delay: 9 * s, Function: "constant", MaxDelay: 5 * s}, s, []time.Duration{9, 9, 9}},
 		"interval":    {workload.Reschedule{Attempts: 1, Interval: time.Hour, Delay: 5 * s}, time.Hour, []time.Duration{5, 5, 5, 5, 5, 5}},
 		"none":        {workload.Reschedule{Interval: time.Hour, Delay: 5 * s}, s, nil},
 		"exponential": {workload.Reschedule{Unlimited: true, Delay: 5 * s, Function: "exponential", MaxDelay: 50 * s}, s, []time.Duration{5, 10, 20, 40, 50, 50}},

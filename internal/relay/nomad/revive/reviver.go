@@ -2,8 +2,8 @@
 //
 // Nomad never reruns a failed allocation, but it destroys one that its list
 // lacks, and runs one that is new to it. So the allocation is left out of a list
-// and then listed again, under the same ID. That removes data, so each step is
-// on disk before it is taken, and can be taken twice:
+// and then listed again, under the same ID. Its directory is out of Nomad's reach
+// meanwhile. Each step is on disk before it is taken, and can be taken twice:
 //
 //	idle ──▶ decided ──▶ dropping ──▶ listing ──▶ idle
 //	     delay     keep files   Nomad has      Nomad has
@@ -92,10 +92,13 @@ type Config struct {
 	Servers   func() upstream.View
 	Tasks     *allocrunner.Registry
 	Workloads workload.Source
-	AllocDir  string
-	File      *durable.File
-	Clock     *clock.Clock
-	Log       hclog.Logger
+	// Lacks returns what a task would need in order to start, and can get neither
+	// from an upstream nor from the cache.
+	Lacks    func(allocID string, t allocrunner.Task) []string
+	AllocDir string
+	File     *durable.File
+	Clock    *clock.Clock
+	Log      hclog.Logger
 }
 
 // Reviver is safe for concurrent use.
@@ -112,7 +115,7 @@ type Reviver struct {
 
 	mu      sync.Mutex
 	dropped map[string]time.Time // when the client took a list without it
-	fetched map[string]bool      // it has been given the allocation again
+	fetched map[string]bool      // it has fetched the allocation in this phase
 	trouble map[string]string    // why the last step failed
 }
 
@@ -128,7 +131,7 @@ func New(config Config) *Reviver {
 			continue
 		}
 		if held, _ := r.Client.Holds(id); held == Tasks {
-			r.Log.Warn("Nomad has run an allocation since its revival began, so that is given up", "alloc_id", id, "files", r.filesOf(id, rec).aside())
+			r.Log.Warn("Nomad has run an allocation since its revival began, so that is given up", "alloc_id", id, "files", r.filesOf(id, rec).aside)
 			r.enter(id, record{Attempts: rec.Attempts})
 		}
 	}
@@ -151,7 +154,7 @@ func (r *Reviver) advance(ctx context.Context) (done bool) {
 	done = true
 	for _, id := range ids {
 		r.noteTrouble(id, r.step(ctx, id))
-		if rec, _ := r.table.Get(id); rec.Phase != idle || rec.FailedAt != 0 {
+		if rec, _ := r.table.Get(id); rec.Phase != idle || rec.FailedAt != 0 && r.Tasks.Alloc(id).Failing() {
 			done = false
 		}
 	}

@@ -17,9 +17,7 @@ func (r *Reviver) step(ctx context.Context, id string) error {
 	a := r.Tasks.Alloc(id)
 	rec, _ := r.table.Get(id)
 	if a == nil || a.Ended {
-		r.enter(id, record{})
-		r.table.Delete(id)
-		return r.filesOf(id, rec).discard()
+		return r.abandon(id, rec, a == nil)
 	}
 	switch rec.Phase {
 	case decided:
@@ -31,6 +29,24 @@ func (r *Reviver) step(ctx context.Context, id string) error {
 	default:
 		return r.consider(ctx, a, rec)
 	}
+}
+
+// abandon is for an allocation that has ended. Its files stay for as long as the
+// servers list it, as on stock Nomad.
+func (r *Reviver) abandon(id string, rec record, unlisted bool) error {
+	files := r.filesOf(id, rec)
+	tidy := files.putBack
+	if unlisted {
+		tidy = files.discard
+	}
+	if rec.Phase != idle {
+		r.enter(id, record{FailedAt: rec.FailedAt})
+	}
+	err := tidy()
+	if err == nil && absent(files.holder) {
+		r.table.Delete(id)
+	}
+	return err
 }
 
 // enter stores a record, and forgets what the client did in the phase before.
@@ -89,6 +105,9 @@ func (r *Reviver) consider(ctx context.Context, a *allocrunner.Alloc, rec record
 }
 
 func (r *Reviver) keepFiles(id string, rec record) error {
+	if r.Unwanted(id) != nil {
+		return nil
+	}
 	files := r.filesOf(id, rec)
 	if err := files.setAside(); err != nil {
 		if !r.Servers().Up() {
@@ -122,7 +141,9 @@ func (r *Reviver) awaitDestruction(a *allocrunner.Alloc, rec record) error {
 		if !r.Servers().Up() {
 			return err
 		}
-		r.Log.Error("a failed allocation's files cannot be put back", "alloc_id", a.ID, "files", files.aside(), "error", err)
+		r.Log.Error("a failed allocation's files cannot be put back, so it is left to the servers", "alloc_id", a.ID, "files", files.aside, "error", err)
+		r.enter(a.ID, record{FailedAt: rec.FailedAt, Attempts: rec.Attempts})
+		return nil
 	}
 	if stuck {
 		r.Log.Error("Nomad does not destroy a failed allocation, so it is not started again", "alloc_id", a.ID, "error", err)

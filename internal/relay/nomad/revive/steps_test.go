@@ -51,7 +51,7 @@ func TestARevivalEndsWellWhateverInterruptsIt(t *testing.T) {
 				m.pass(5 * time.Second)
 
 				must.Eq(t, 1, m.starts)
-				m.mustHave("alloc/data", "alloc/logs", "app/local")
+				m.mustHaveAll()
 				must.Eq(t, allocrunner.Progress{Started: true, State: "running", Restarts: 1}, m.Tasks.Alloc(id).Tasks[0].Progress)
 				must.False(t, m.Outlived(id, 1))
 				must.True(t, m.advance(t.Context()))
@@ -62,7 +62,6 @@ func TestARevivalEndsWellWhateverInterruptsIt(t *testing.T) {
 
 func TestItKeepsToTheDelayAndTheAttemptsThroughRestarts(t *testing.T) {
 	onMachine(t, func(t *testing.T, m *machine) {
-		m.needs.Sticky = false
 		for starts := range 2 {
 			var rearmed []string
 			m.fail()
@@ -75,7 +74,7 @@ func TestItKeepsToTheDelayAndTheAttemptsThroughRestarts(t *testing.T) {
 			must.Eq(t, starts+1, m.starts)
 			must.Eq(t, []string{id}, rearmed)
 		}
-		m.mustHave("alloc/logs")
+		m.mustHaveAll()
 
 		m.fail()
 		m.pass(time.Minute)
@@ -106,12 +105,14 @@ func TestWhatStandsInTheWayIsNamedAndNothingIsTouched(t *testing.T) {
 		"never started": func(m *machine) {
 			m.place(func(a *allocrunner.Alloc) { a.Tasks = append(a.Tasks, allocrunner.Task{Name: "late"}) })
 		},
-		"yet to end":      func(m *machine) { m.report("running", true) },
-		"not protected":   withMeta(structs.MetaStaleOK, "false"),
-		"stale limit":     withMeta(structs.MetaStaleLimit, "2s"),
-		"driver healthy":  func(m *machine) { m.unhealthy = true },
-		"identities":      func(m *machine) { m.needs.Identified = false },
-		"other tasks too": func(m *machine) { m.withheld = true },
+		"yet to end":                            func(m *machine) { m.report("running", true) },
+		"not protected":                         withMeta(structs.MetaStaleOK, "false"),
+		"stale limit":                           withMeta(structs.MetaStaleLimit, "2s"),
+		"driver healthy":                        func(m *machine) { m.unhealthy = true },
+		"identities":                            func(m *machine) { m.needs.Identified = false },
+		"CSI volume":                            func(m *machine) { m.needs.CSI = true },
+		"nothing is cached for its Vault token": func(m *machine) { m.lacks = []string{"its Vault token"} },
+		"other tasks too":                       func(m *machine) { m.withheld = true },
 	} {
 		t.Run(want, func(t *testing.T) {
 			onMachine(t, func(t *testing.T, m *machine) {
@@ -119,9 +120,10 @@ func TestWhatStandsInTheWayIsNamedAndNothingIsTouched(t *testing.T) {
 				obstacle(m)
 				m.pass(2 * delay)
 				must.StrContains(t, m.Outlook(id), want)
+				must.StrNotContains(t, m.Outlook(id), "alloc revive")
 				must.ErrorContains(t, m.Revive(id), want)
 				must.False(t, m.Outlived(id, 0))
-				m.mustHave("alloc/data", "alloc/logs", "alloc/tmp", "app/local")
+				m.mustHaveAll()
 			})
 		})
 	}
@@ -143,7 +145,7 @@ func TestNothingIsDecidedOnUnsureGround(t *testing.T) {
 				doubt(m)
 				m.pass(2 * delay)
 				must.False(t, m.Outlived(id, 0))
-				m.mustHave("alloc/data", "alloc/logs", "alloc/tmp", "app/local")
+				m.mustHaveAll()
 			})
 		})
 	}
@@ -157,7 +159,7 @@ func TestTheFailureIsReleasedIfNomadDoesNotDestroyIt(t *testing.T) {
 		must.True(t, m.Outlived(id, 0))
 		m.pass(stuckAfter)
 		must.False(t, m.Outlived(id, 0))
-		m.mustHave("alloc/data", "alloc/logs", "alloc/tmp", "app/local")
+		m.mustHaveAll()
 	})
 }
 
@@ -168,7 +170,7 @@ func TestAnAllocationThatStockNomadHasRunSinceIsLeftAlone(t *testing.T) {
 		m.stored = Tasks
 		m.restart()
 		m.pass(time.Minute)
-		m.mustHave("alloc/data", "alloc/logs", "alloc/tmp", "app/local")
+		m.mustHaveAll()
 	})
 }
 
@@ -181,17 +183,42 @@ func TestALinkThatATaskMadeIsNotFollowed(t *testing.T) {
 		m.pass(2 * delay)
 		must.Eq(t, 1, m.starts)
 		must.DirExists(t, outside)
-		must.FileNotExists(t, m.path("alloc/data"))
+		target, err := os.Readlink(m.path("alloc/data"))
+		must.NoError(t, err)
+		must.Eq(t, outside, target)
 	})
 }
 
-func TestWhatWasKeptGoesWithTheAllocation(t *testing.T) {
-	onMachine(t, func(t *testing.T, m *machine) {
-		m.fail()
-		m.pass(delay + 2*stepEvery)
-		m.Tasks.End(id, true)
-		must.True(t, m.advance(t.Context()))
-		must.MapEmpty(t, m.table.All())
-		must.DirNotExists(t, filepath.Join(m.AllocDir, "holdover-kept-"+id))
-	})
+func TestWhatWasKeptStaysForAsLongAsTheServersListTheAllocation(t *testing.T) {
+	for _, listed := range []bool{true, false} {
+		onMachine(t, func(t *testing.T, m *machine) {
+			m.fail()
+			m.pass(delay + 2*stepEvery)
+			if m.Tasks.End(id, true); !listed {
+				m.Tasks.Assign(nil)
+			}
+			must.True(t, m.advance(t.Context()))
+			must.MapEmpty(t, m.table.All())
+			must.DirNotExists(t, filepath.Join(m.AllocDir, "holdover-kept-"+id))
+			if listed {
+				m.mustHaveAll()
+			}
+		})
+	}
+}
+
+func TestAPoststopTaskThatWaitsForAnswersIsGivenUp(t *testing.T) {
+	for state, starts := range map[string]int{"pending": 1, "running": 0} {
+		onMachine(t, func(t *testing.T, m *machine) {
+			m.place(func(a *allocrunner.Alloc) {
+				tidy := allocrunner.Task{Name: "tidy", Poststop: true, Vault: &allocrunner.Vault{}, Progress: allocrunner.Progress{State: state}}
+				a.Tasks = append(a.Tasks, tidy)
+			})
+			m.poststopWaits = true
+			m.fail()
+			m.pass(2 * delay)
+			must.Eq(t, starts, m.starts)
+			m.mustHaveAll()
+		})
+	}
 }
