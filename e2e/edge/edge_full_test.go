@@ -28,6 +28,7 @@ func TestFullEdgeOnNomad19(t *testing.T) {
 		"power cut":          powerCutWithEveryLinkDown,
 		"service writes":     serviceWritesWaitForTheServers,
 		"reconnect":          reconnectIsPrompt,
+		"short run of stock": noTaskGoesBackAfterAShortRunOfStockNomad,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

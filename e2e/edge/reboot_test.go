@@ -47,13 +47,10 @@ func noReplayDestroysAnAllocation(t *testing.T, nomad string) {
 		client.Options.Holdover = ""
 		must.NoError(t, client.Start(ctx))
 		tasks = append(tasks, scenario.RunJob(t, client, cluster.Job{Name: name}))
-		// A run this short may pass for the end of Holdover's own, so either
-		// guard may be the one that objects.
 		powerCut("not started again after a reboot", func() { client.Options.Holdover = scenario.HoldoverBinary(t) })
 	}
 
-	// An old cache.db comes back. Nomad's state is given its old time too, so
-	// that only the directories on disk can tell.
+	// An old cache.db comes back, and Nomad's state is given its old time too.
 	cache, state := filepath.Join(client.DataDir(), "holdover", "cache.db"), filepath.Join(client.DataDir(), "client", "state.db")
 	must.NoError(t, client.Stop(ctx, syscall.SIGTERM))
 	backup, err := os.ReadFile(cache)

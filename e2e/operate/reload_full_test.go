@@ -3,6 +3,7 @@
 package operate
 
 import (
+	"os/exec"
 	"syscall"
 	"testing"
 	"time"
@@ -23,6 +24,13 @@ func TestFullAReloadOfNomadAloneIsFollowed(t *testing.T) {
 	must.SliceLen(t, 1, nomads)
 
 	must.NoError(t, client.RotateCertificate())
+	for range 3 {
+		backup := exec.CommandContext(t.Context(), "tar", "-cf", "-", "-C", client.DataDir(), "holdover")
+		archive, _ := backup.Output() // it complains of files that change
+		must.StrContains(t, string(archive), "Edits are lost")
+	}
+	scenario.Consistently(t, time.Second, loggedTimes(client, 0, "Reloading configuration"))
+
 	must.NoError(t, syscall.Kill(nomads[0], syscall.SIGHUP))
 	// Nomad's own reload, then ours, and no more.
 	settled := []scenario.Condition{loggedTimes(client, 2, "Reloading configuration"), loggedTimes(client, 1, "has reloaded by itself")}

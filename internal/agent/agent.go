@@ -77,7 +77,7 @@ func Run(opts Options) (exitCode int, err error) {
 		return 1, fmt.Errorf("cannot derive Nomad's configuration: %w", err)
 	}
 	follower := newFollower(opts.Args)
-	if worker, err := follower.watch(derived.Overlay); err != nil {
+	if worker, err := follower.watch(derived.Reads); err != nil {
 		log.Warn("a reload through Nomad's API will go unnoticed; send SIGHUP instead", "error", err)
 	} else {
 		n.run(worker)

@@ -21,8 +21,9 @@ import (
 // 2.0.3, or a SIGHUP to Nomad's own PID. Nomad then reads our copies, which lack
 // the operator's edits, and takes certificates that the relays do not have.
 //
-// The only sign is that it reads the overlay. It does so after our own reloads
-// too, so that counts only if there is something that we have not tried to load.
+// The only sign is that it reads its files, in an order in which no backup does.
+// It does so after our own reloads too, so that counts only if there is something
+// that we have not tried to load.
 type follower struct {
 	args  []string
 	tried atomic.Pointer[[sha256.Size]byte]
@@ -66,44 +67,52 @@ func (f *follower) inputs() [sha256.Size]byte {
 	return [sha256.Size]byte(all.Sum(nil))
 }
 
-// watch returns the worker that signals on due. It watches the folder, since the
-// overlay is replaced.
-func (f *follower) watch(overlay string) (func(context.Context), error) {
+// watch returns the worker that signals on due once those files have been read in
+// that order. It watches their folder, since they are replaced.
+func (f *follower) watch(reads []string) (func(context.Context), error) {
 	fd, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
 	if err != nil {
 		return nil, os.NewSyscallError("inotify_init1", err)
 	}
 	events := os.NewFile(uintptr(fd), "inotify")
-	if _, err := unix.InotifyAddWatch(fd, filepath.Dir(overlay), unix.IN_CLOSE_NOWRITE); err != nil {
+	// Without the opens between them, the kernel would fold equal events into one.
+	dir := filepath.Dir(reads[0])
+	if _, err := unix.InotifyAddWatch(fd, dir, unix.IN_OPEN|unix.IN_CLOSE_NOWRITE); err != nil {
 		return nil, errors.Join(os.NewSyscallError("inotify_add_watch", err), events.Close())
 	}
 	return func(ctx context.Context) {
 		context.AfterFunc(ctx, func() { _ = events.Close() })
-		batch := make([]byte, 4096)
+		batch, latest := make([]byte, 4096), make([]string, len(reads))
 		for {
 			n, err := events.Read(batch)
 			if err != nil {
 				return
 			}
-			if names(batch[:n], filepath.Base(overlay)) && f.inputs() != *f.tried.Load() {
-				select {
-				case f.due <- struct{}{}:
-				default:
+			for _, name := range closed(batch[:n]) {
+				path := filepath.Join(dir, name)
+				if !slices.Contains(reads, path) {
+					continue
+				}
+				if latest = append(latest[1:], path); slices.Equal(latest, reads) && f.inputs() != *f.tried.Load() {
+					select {
+					case f.due <- struct{}{}:
+					default:
+					}
 				}
 			}
 		}
 	}, nil
 }
 
-// names reports whether one of a batch of inotify events is about that file.
-func names(batch []byte, file string) bool {
-	const header = unix.SizeofInotifyEvent // it ends in the length of the name
+// closed returns the files that a batch of inotify events says were read.
+func closed(batch []byte) (names []string) {
+	const header = unix.SizeofInotifyEvent // the watch, the mask, a cookie and the length of the name
 	for len(batch) >= header {
 		end := header + int(binary.NativeEndian.Uint32(batch[header-4:]))
-		if string(bytes.TrimRight(batch[header:end], "\x00")) == file {
-			return true
+		if binary.NativeEndian.Uint32(batch[4:])&unix.IN_CLOSE_NOWRITE != 0 {
+			names = append(names, string(bytes.TrimRight(batch[header:end], "\x00")))
 		}
 		batch = batch[end:]
 	}
-	return false
+	return names
 }

@@ -12,16 +12,20 @@ import (
 	testnode "github.com/nomad-holdover/holdover/internal/test/node"
 )
 
-func TestAReadOfTheOverlayIsFollowedOnlyAfterAChange(t *testing.T) {
+func TestOnlyNomadsReadsAreFollowedAndOnlyAfterAChange(t *testing.T) {
 	r := newRig(t)
 	r.consulBlock = fmt.Sprintf("ssl = true\nca_file = %q", r.write("ca.pem", "one"))
-	overlay, f := r.write("overlay.hcl", ""), newFollower(r.args())
-	worker, err := f.watch(overlay)
+	overlay, empty, f := r.write("overlay.hcl", ""), r.write("reload.hcl", ""), newFollower(r.args())
+	nomads := []string{empty, empty, empty, overlay}
+	backups := []string{empty, overlay, r.path("ca.pem"), empty, overlay, overlay, empty, empty, overlay}
+	worker, err := f.watch(nomads)
 	must.NoError(t, err)
 	testnode.New(t, policy.Policy{}).Go(worker)
-	followed := func(read string, patience time.Duration) bool {
-		_, err := os.ReadFile(read)
-		must.NoError(t, err)
+	followed := func(reads []string, patience time.Duration) bool {
+		for _, path := range reads {
+			_, err := os.ReadFile(path)
+			must.NoError(t, err)
+		}
 		select {
 		case <-f.due:
 			f.note()
@@ -37,10 +41,10 @@ func TestAReadOfTheOverlayIsFollowedOnlyAfterAChange(t *testing.T) {
 		func() { r.settings = `stale_limit = "1h"`; r.args() },
 		func() { r.settings = `stale_limit = "soon"`; r.args() },
 	} {
-		must.False(t, followed(overlay, moment))
+		must.False(t, followed(nomads, moment))
 		change()
-		must.False(t, followed(r.path("ca.pem"), moment))
-		must.True(t, followed(overlay, 20*time.Second))
+		must.False(t, followed(backups, moment))
+		must.True(t, followed(nomads, 20*time.Second))
 	}
-	must.False(t, followed(overlay, moment))
+	must.False(t, followed(nomads, moment))
 }

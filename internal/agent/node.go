@@ -22,6 +22,7 @@ import (
 	"github.com/nomad-holdover/holdover/internal/relay/nomad/identity"
 	"github.com/nomad-holdover/holdover/internal/relay/nomad/localtoken"
 	"github.com/nomad-holdover/holdover/internal/relay/vault/tokens"
+	"github.com/nomad-holdover/holdover/internal/rundir"
 	"github.com/nomad-holdover/holdover/internal/site"
 	"github.com/nomad-holdover/holdover/internal/status"
 	"github.com/nomad-holdover/holdover/internal/upstream"
@@ -65,6 +66,7 @@ type node struct {
 	// purgers drop what is kept beside the cache, for the allocations picked.
 	purgers   []func(unwanted func(allocID string) bool)
 	addresses nomadconfig.Relays
+	mark      string // see allocs.Presence
 
 	workers []func(context.Context)
 	cancel  context.CancelFunc
@@ -108,7 +110,11 @@ func openNode(stopping context.Context, config *nomadconfig.Config, log hclog.Lo
 		u.Peers = n.reader.Monitors
 	}
 	n.forgetUnrelayed()
-	n.run(allocs.NewPresence(d.cache, config.StateDir, n.forgetAnswers).Run)
+	presence := allocs.NewPresence(allocs.PresenceConfig{
+		File: d.cache, StateDir: config.StateDir, SparePath: rundir.Spare(config.DataDir) + "-missed-writes", Forget: n.forgetAnswers, Log: log,
+	})
+	n.mark = presence.Mark()
+	n.run(presence.Run)
 	n.run((&status.Announcer{Reader: n.reader, Journal: n.journal, Events: n.updates, Log: log}).Run, n.housekeep, n.paceProbes, n.warnOfUntestedNomad)
 	return n, nil
 }

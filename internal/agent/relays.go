@@ -46,7 +46,7 @@ func (n *node) relayNomad() error {
 
 	link := nomadlink.New(nomadlink.Config{
 		Monitor: u.Monitor, Finder: finder, FindEvery: max(n.config.Join.RetryInterval, time.Second), TLS: u.tls,
-		Region: n.config.Region, StateDir: n.config.StateDir, File: n.disk.cache, Clock: n.clock, Log: n.log,
+		RPC: n.config.RPC, Region: n.config.Region, StateDir: n.config.StateDir, File: n.disk.cache, Clock: n.clock, Log: n.log,
 	})
 	n.host = &allocs.Host{Tasks: n.tasks}
 	replay := allocs.NewReplay(allocs.ReplayConfig{

@@ -60,7 +60,9 @@ func (n *node) openAuthority() (err error) {
 }
 
 func (n *node) derive(config *nomadconfig.Config) (*nomadconfig.Derived, error) {
-	return config.Derive(n.disk.runDir, n.addresses)
+	relays := n.addresses
+	relays.Mark = n.mark
+	return config.Derive(n.disk.runDir, relays)
 }
 
 // reload is SIGHUP. It checks everything before it changes anything.

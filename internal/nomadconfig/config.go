@@ -27,6 +27,7 @@ type Config struct {
 	Settings Settings
 	Site     Site
 	Join     Join
+	RPC      RPC
 	RPCTLS   *TLS     // nil unless tls.rpc is on
 	Consuls  []Consul // the default cluster first; it always exists
 	Vaults   []Vault  // enabled clusters only
@@ -122,12 +123,15 @@ type Relays struct {
 	LocalCA []byte            // PEM of the CA behind the RPC and Consul relays' certificates
 
 	GRPCPorts map[string]int // by Consul cluster, where it has named one
+	// Mark, if set, is a key of node meta by which Nomad keeps proof that it ran behind the relays.
+	Mark string
 }
 
 // Derived is how to run Nomad behind the relays.
 type Derived struct {
 	Args []string // what follows "nomad agent"
 	Env  []string
-	// Overlay is the file that Nomad reads last, at its start and at each reload.
-	Overlay string
+	// Reads are the files of Derive's directory that Nomad reads at its start and at
+	// each reload, in that order. The last is the overlay.
+	Reads []string
 }

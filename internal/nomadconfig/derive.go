@@ -6,12 +6,17 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
 const (
 	overlayName = "overlay.hcl"
 	copiesName  = "config"
+	// reloadName is a file with no settings. Nomad is given it several times in a
+	// row, which tells a reload from a backup, since that reads each file once.
+	reloadName  = "reload.hcl"
+	reloadReads = 3
 )
 
 // Derive writes into dir a configuration that puts Nomad behind the relays.
@@ -31,6 +36,8 @@ func (c *Config) Derive(dir string, r Relays) (*Derived, error) {
 
 	overlay := filepath.Join(dir, overlayName)
 	files := map[string][]byte{overlay: []byte("# Written by Holdover at each start and reload. Edits are lost.\n" + p.overlay.String())}
+	reload := filepath.Join(dir, reloadName)
+	files[reload] = []byte("# Holdover notices that Nomad reloads by its reads of this file.\n")
 	for path, trust := range p.bundles {
 		if files[path], err = bundle(trust, r.LocalCA, c.env); err != nil {
 			return nil, err
@@ -39,7 +46,8 @@ func (c *Config) Derive(dir string, r Relays) (*Derived, error) {
 
 	// Each -config gets a directory of its own. Nomad merges within a directory
 	// first, so one for them all would give another result.
-	var dirs, args []string
+	var dirs []string
+	args := slices.Repeat([]string{"-config=" + reload}, reloadReads)
 	for i, source := range c.sources {
 		sub := filepath.Join(dir, copiesName, fmt.Sprint(i+1))
 		dirs, args = append(dirs, sub), append(args, "-config="+sub)
@@ -59,9 +67,9 @@ func (c *Config) Derive(dir string, r Relays) (*Derived, error) {
 		replaced = append([]string{name}, replaced...)
 	}
 	return &Derived{
-		Args:    append(append(args, "-config="+overlay), c.args.without(append(p.dropped, "config"))...),
-		Env:     append(c.env.without(replaced...), p.setEnv...),
-		Overlay: overlay,
+		Args:  append(append(args, "-config="+overlay), c.args.without(append(p.dropped, "config"))...),
+		Env:   append(c.env.without(replaced...), p.setEnv...),
+		Reads: append(slices.Repeat([]string{reload}, reloadReads), overlay),
 	}, nil
 }
 

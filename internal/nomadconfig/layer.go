@@ -23,6 +23,7 @@ type layer struct {
 	vaultRetry          retryBlock
 	settings            settingsBlock
 	tls                 tlsBlock
+	rpc                 RPC
 	docker              *dockerBlock
 	consuls             []consulBlock
 	vaults              []vaultBlock
@@ -57,6 +58,9 @@ func decodeFile(path string, src []byte) (*file, error) {
 	}
 	for _, tls := range d.blocks(root, "tls") {
 		l.tls.decode(d, tls)
+	}
+	for _, rpc := range d.blocks(root, "rpc") {
+		l.rpc.decode(d, rpc)
 	}
 	l.docker = decodeDocker(root)
 	for _, it := range root.named("consul") {
@@ -124,6 +128,7 @@ func merge(a, b layer, env environment) layer {
 		vaultRetry: b.vaultRetry.over(a.vaultRetry),
 		settings:   b.settings.over(a.settings),
 		tls:        b.tls.over(a.tls),
+		rpc:        b.rpc.over(a.rpc),
 		docker:     cmp.Or(b.docker, a.docker),
 	}
 

@@ -40,7 +40,7 @@ func load(args, environ []string, checkRole func(*Config) error) (*Config, error
 	c.Region = cmp.Or(l.region.value, "global")
 	c.LogLevel = cmp.Or(l.logLevel.value, "INFO")
 	c.LogJSON = valueOr(l.logJSON, false)
-	c.Settings = l.settings.resolve()
+	c.Settings, c.RPC = l.settings.resolve(), l.rpc
 	if c.isOff() {
 		return c, nil
 	}

@@ -10,8 +10,8 @@ import (
 
 // announce writes the node meta that jobs constrain on. Meta is part of the
 // computed node class, so it holds nothing that differs between equal nodes, or
-// that changes while the agent runs.
-func (s Settings) announce(w *hclWriter) {
+// that changes while the agent runs. Nomad leaves the mark out of it.
+func (s Settings) announce(w *hclWriter, mark string) {
 	limit := structs.NoStaleLimit
 	if s.StaleLimit > 0 {
 		// In seconds, because constraints compare numbers but not durations.
@@ -21,5 +21,8 @@ func (s Settings) announce(w *hclWriter) {
 		w.text(structs.NodeMetaVersion, version.String())
 		w.text(structs.NodeMetaStaleOK, strconv.FormatBool(valueOr(s.StaleOK, false)))
 		w.text(structs.NodeMetaStaleLimit, limit)
+		if mark != "" {
+			w.text(mark, "true")
+		}
 	})
 }

@@ -11,7 +11,7 @@ func TestNodeMetaAnnouncesTheSettings(t *testing.T) {
 	t.Parallel()
 	for limit, want := range map[time.Duration]string{0: "unlimited", time.Millisecond: "1", 72 * time.Hour: "259200"} {
 		var w hclWriter
-		Settings{StaleLimit: limit}.announce(&w)
+		Settings{StaleLimit: limit}.announce(&w, "")
 		must.StrContains(t, w.String(), `holdover_stale_limit_seconds = "`+want+`"`)
 		must.StrContains(t, w.String(), `holdover_stale_ok = "false"`)
 	}

@@ -44,7 +44,7 @@ func (c *Config) plan(dir string, r Relays, show func(secret string) string) *pl
 
 	w.block("client", func() {
 		w.line("servers = [%s]", quote(r.RPC))
-		c.Settings.announce(w)
+		c.Settings.announce(w, r.Mark)
 		theirs := valueOr(cmp.Or(c.merged.denylist, c.merged.blacklist), builtinDenylist)
 		w.block("options", func() {
 			w.text(`"env.denylist"`, strings.TrimPrefix(theirs+","+strings.Join(p.hidden, ","), ","))

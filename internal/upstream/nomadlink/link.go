@@ -3,6 +3,7 @@
 package nomadlink
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/nomad-holdover/holdover/internal/clock"
 	"github.com/nomad-holdover/holdover/internal/durable"
+	"github.com/nomad-holdover/holdover/internal/nomadconfig"
 	"github.com/nomad-holdover/holdover/internal/upstream"
 	"github.com/nomad-holdover/holdover/internal/upstream/nodetls"
 	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
@@ -33,6 +35,7 @@ type Config struct {
 	Finder    Finder
 	FindEvery time.Duration
 	Region    string
+	RPC       nomadconfig.RPC
 	StateDir  string          // Nomad's, which holds the node's secret
 	TLS       *nodetls.Client // nil for plain RPC
 	File      *durable.File
@@ -41,6 +44,8 @@ type Config struct {
 	// Dial, if set, replaces the system's TCP.
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 }
+
+func (c Config) dialTimeout() time.Duration { return cmp.Or(c.RPC.DialTimeout, dialTimeout) }
 
 // Link is safe for concurrent use.
 type Link struct {
@@ -64,7 +69,7 @@ type Link struct {
 // New returns a Link that connects once it runs.
 func New(config Config) *Link {
 	if config.Dial == nil {
-		config.Dial = (&net.Dialer{Timeout: dialTimeout, KeepAlive: time.Minute}).DialContext
+		config.Dial = (&net.Dialer{Timeout: config.dialTimeout(), KeepAlive: max(time.Minute, config.RPC.KeepAliveInterval)}).DialContext
 	}
 	return &Link{
 		Config:     config,
@@ -174,7 +179,7 @@ func (l *Link) Stream(ctx context.Context) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
+	ctx, cancel := context.WithTimeout(ctx, connectTimeout+l.RPC.DialTimeout)
 	defer cancel()
 	conn, _, err := l.dial(ctx, s.address, rpcwire.TypeStreaming)
 	return conn, err
@@ -210,7 +215,7 @@ func (l *Link) searching(down bool) *upstream.Call[error] {
 	defer l.mu.Unlock()
 	if s := l.search; s == nil || s.Ended() && (!down || s.Result == nil || time.Since(s.Began) > time.Second) {
 		l.search = upstream.Start(l.Monitor, func(ctx context.Context) error {
-			ctx, cancel := context.WithTimeout(ctx, connectTimeout)
+			ctx, cancel := context.WithTimeout(ctx, connectTimeout+l.RPC.DialTimeout)
 			defer cancel()
 			return l.race(ctx)
 		})

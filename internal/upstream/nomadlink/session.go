@@ -1,6 +1,7 @@
 package nomadlink
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -8,6 +9,8 @@ import (
 	"net"
 	"sync/atomic"
 	"time"
+
+	"github.com/hashicorp/yamux"
 
 	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
 )
@@ -35,7 +38,7 @@ func (l *Link) connect(ctx context.Context, address string) (*session, error) {
 		return nil, err
 	}
 	traffic := &meter{Conn: conn, socket: socket}
-	mux, err := rpcwire.Multiplex(traffic, true)
+	mux, err := rpcwire.Multiplex(traffic, true, l.tune)
 	if err != nil {
 		_ = conn.Close()
 		return nil, err
@@ -44,6 +47,18 @@ func (l *Link) connect(ctx context.Context, address string) (*session, error) {
 		Session: mux, address: address, traffic: traffic,
 		idle: make(chan *rpcwire.Stream, idleStreams), opening: make(chan struct{}, openingStreams),
 	}, nil
+}
+
+// tune applies the operator's rpc block. A timeout that would close the session
+// can only be lengthened, since a slow session may yet answer; the probes find a
+// dead one.
+func (l *Link) tune(config *yamux.Config) {
+	config.AcceptBacklog = cmp.Or(l.RPC.AcceptBacklog, config.AcceptBacklog)
+	config.StreamCloseTimeout = cmp.Or(l.RPC.StreamCloseTimeout, config.StreamCloseTimeout)
+	config.ConnectionWriteTimeout = max(l.RPC.ConnectionWriteTimeout, config.ConnectionWriteTimeout)
+	if interval := l.RPC.KeepAliveInterval; interval != 0 {
+		config.EnableKeepAlive, config.KeepAliveInterval = true, interval
+	}
 }
 
 func (l *Link) dial(ctx context.Context, address string, kind byte) (conn, socket net.Conn, err error) {

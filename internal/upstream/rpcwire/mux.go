@@ -24,13 +24,17 @@ type Session struct {
 }
 
 // Multiplex starts yamux on a connection whose type byte has passed.
-func Multiplex(conn net.Conn, dialled bool) (_ *Session, err error) {
+// Each tune may change how.
+func Multiplex(conn net.Conn, dialled bool, tune ...func(*yamux.Config)) (_ *Session, err error) {
 	config := yamux.DefaultConfig()
 	config.LogOutput = io.Discard
 	// A server is watched by our probes, and the client is on this machine.
 	config.EnableKeepAlive = false
 	// On these two yamux would close a session that is only slow.
 	config.ConnectionWriteTimeout, config.StreamOpenTimeout = 10*time.Minute, 0
+	for _, change := range tune {
+		change(config)
+	}
 	start := yamux.Server
 	if dialled {
 		start = yamux.Client

@@ -1,6 +1,7 @@
 package allocs
 
 import (
+	"bytes"
 	"context"
 	"os"
 	"path/filepath"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/internal/durable"
+	"github.com/nomad-holdover/holdover/internal/durable/seal"
 	"github.com/nomad-holdover/holdover/internal/policy"
 	"github.com/nomad-holdover/holdover/internal/test/node"
 	"github.com/nomad-holdover/holdover/internal/test/servers"
@@ -32,7 +34,8 @@ type machine struct {
 	*Replay
 	t        *testing.T
 	allocDir string
-	state    *bbolt.DB // Nomad's, which keeps it locked
+	spare    string
+	forgot   bool // at the last boot
 	servers  upstream.View
 	presence *Presence
 	needs    workload.Workload // of every allocation
@@ -41,14 +44,13 @@ type machine struct {
 func run(t *testing.T, test func(*testing.T, *machine)) {
 	synctest.Test(t, func(t *testing.T) {
 		log := hclog.NewNullLogger()
-		config := ReplayConfig{Enabled: true, Policy: policy.Policy{StaleOK: true, Limit: limit}, StateDir: t.TempDir(), Log: log, File: durable.Open(durable.Options{Log: log})}
+		sealer, err := seal.New(bytes.Repeat([]byte("k"), 32))
+		must.NoError(t, err)
+		file := durable.Open(durable.Options{Path: filepath.Join(t.TempDir(), "cache.db"), Sealer: sealer, Log: log})
+		config := ReplayConfig{Enabled: true, Policy: policy.Policy{StaleOK: true, Limit: limit}, StateDir: t.TempDir(), Log: log, File: file}
 		defer config.File.Close()
 		config.Clock = node.Clock(config.File, time.Now)
-		m := &machine{Replay: &Replay{ReplayConfig: config}, t: t, allocDir: t.TempDir()}
-		var err error
-		m.state, err = bbolt.Open(string(stateFileIn(config.StateDir)), 0o600, &bbolt.Options{NoSync: true})
-		must.NoError(t, err)
-		defer m.state.Close()
+		m := &machine{Replay: &Replay{ReplayConfig: config}, t: t, allocDir: t.TempDir(), spare: filepath.Join(t.TempDir(), "flag")}
 
 		m.boot()
 		m.place(first)
@@ -63,7 +65,12 @@ func (m *machine) boot() {
 	m.Tasks = allocrunner.Open(m.File, m.allocDir, m.Policy, m.Log)
 	m.Host = &Host{Tasks: m.Tasks, Workloads: func(string) workload.Workload { return m.needs }}
 	m.Replay = NewReplay(m.ReplayConfig)
-	m.presence = NewPresence(m.File, m.StateDir, m.Outdate)
+	m.forgot = false
+	m.presence = NewPresence(PresenceConfig{File: m.File, StateDir: m.StateDir, SparePath: m.spare, Log: m.Log, Forget: func() {
+		m.forgot = true
+		m.Outdate()
+	}})
+	m.touch(time.Now())
 }
 
 // watch runs Holdover for a second, and ends it in order.
@@ -72,6 +79,7 @@ func (m *machine) watch() {
 	defer cancel()
 	m.Run(ctx)
 	m.presence.Run(ctx)
+	m.touch(time.Now())
 }
 
 func (m *machine) place(id string) {
@@ -80,7 +88,7 @@ func (m *machine) place(id string) {
 }
 
 func (m *machine) nomadWrites(id, state, event string) {
-	must.NoError(m.t, m.state.Update(func(tx *bbolt.Tx) error {
+	m.nomad(func(tx *bbolt.Tx) error {
 		bucket, _ := tx.CreateBucketIfNotExists([]byte("allocations"))
 		bucket, _ = bucket.CreateBucketIfNotExists([]byte(id))
 		bucket, _ = bucket.CreateBucketIfNotExists([]byte("task-app"))
@@ -88,11 +96,16 @@ func (m *machine) nomadWrites(id, state, event string) {
 			"State": rpcwire.Text(state), "StartedAt": rpcwire.Time(time.Now()),
 			"Events": rpcwire.Array(rpcwire.Map{"Type": rpcwire.Text(event)}.Value()),
 		}.Value())
-	}))
+	})
+}
+
+// nomad makes one of Nomad's transactions.
+func (m *machine) nomad(change func(*bbolt.Tx) error) {
+	must.NoError(m.t, m.state.update(change))
 	m.touch(time.Now())
 }
 
-func (m *machine) touch(at time.Time) { must.NoError(m.t, os.Chtimes(m.state.Path(), at, at)) }
+func (m *machine) touch(at time.Time) { must.NoError(m.t, os.Chtimes(string(m.state), at, at)) }
 
 func (m *machine) mustReplay(ids ...string) {
 	m.t.Helper()
@@ -204,7 +217,7 @@ func TestTasksThatWaitForAListAreFoundInNomadsState(t *testing.T) {
 
 func TestADamagedStateIsOnlyAnError(t *testing.T) {
 	run(t, func(t *testing.T, m *machine) {
-		whole, err := os.ReadFile(m.state.Path())
+		whole, err := os.ReadFile(string(m.state))
 		must.NoError(t, err)
 		head := whole[:2*os.Getpagesize()]
 		for _, content := range [][]byte{nil, []byte("junk"), head, slices.Concat(head, make([]byte, len(whole)))} {
