@@ -3,6 +3,7 @@
 package operate
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"flag"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 	"github.com/shoenig/test/must"
+	"go.etcd.io/bbolt"
 
 	"github.com/nomad-holdover/holdover/internal/test/cluster"
 	"github.com/nomad-holdover/holdover/internal/test/scenario"
@@ -71,7 +73,12 @@ func TestFullThisFormatOpens(t *testing.T) {
 	key, err := os.ReadFile(client.HostKey())
 	must.NoError(t, err)
 	must.NoError(t, os.WriteFile(filepath.Join(dir, "host-key"), key, 0o644))
-	held, err := json.MarshalIndent(storedTask{task.AllocID, task.Env("NOMAD_TOKEN"), task.Env("VAULT_TOKEN"), task.Env("NOMAD_TOKEN_vault_default"), peer.Name}, "", "  ")
+	var meta []byte
+	onNodeMeta(t, client, func(bucket *bbolt.Bucket) error {
+		meta = bytes.Clone(bucket.Get([]byte("meta")))
+		return nil
+	})
+	held, err := json.MarshalIndent(storedTask{task.AllocID, task.Env("NOMAD_TOKEN"), task.Env("VAULT_TOKEN"), task.Env("NOMAD_TOKEN_vault_default"), peer.Name, meta}, "", "  ")
 	must.NoError(t, err)
 	must.NoError(t, os.WriteFile(filepath.Join(dir, "task.json"), append(held, '\n'), 0o644))
 	mustOpenWhole(t, dir)

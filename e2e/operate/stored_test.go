@@ -16,6 +16,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/shoenig/test/must"
+	"go.etcd.io/bbolt"
 
 	"github.com/nomad-holdover/holdover/internal/durable"
 	"github.com/nomad-holdover/holdover/internal/durable/seal"
@@ -32,6 +33,23 @@ type storedTask struct {
 	AllocID, NomadToken, VaultToken, VaultJWT string
 	// Peer is set in a directory that also has a site, a revival and a local token.
 	Peer string
+	// Meta is Nomad's own record of node meta, if the cache names a mark in it.
+	Meta []byte `json:",omitempty"`
+}
+
+// onNodeMeta opens the bucket of node meta in a stopped client's state.
+func onNodeMeta(t *testing.T, client *cluster.Client, use func(*bbolt.Bucket) error) (statePath string) {
+	statePath = filepath.Join(client.DataDir(), "client", "state.db")
+	must.NoError(t, os.MkdirAll(filepath.Dir(statePath), 0o700))
+	state, err := bbolt.Open(statePath, 0o600, nil)
+	must.NoError(t, err)
+	defer state.Close()
+	must.NoError(t, state.Update(func(tx *bbolt.Tx) error {
+		bucket, err := tx.CreateBucketIfNotExists([]byte("nodemeta"))
+		must.NoError(t, err)
+		return use(bucket)
+	}))
+	return statePath
 }
 
 // storedSite returns the settings of a stored directory's site.
@@ -74,6 +92,10 @@ func mustOpenWhole(t *testing.T, dir string) {
 	must.NoError(t, err)
 	home := filepath.Join(client.DataDir(), "holdover")
 	must.NoError(t, os.CopyFS(home, os.DirFS(filepath.Join(dir, "holdover"))))
+	if task.Meta != nil {
+		state := onNodeMeta(t, client, func(meta *bbolt.Bucket) error { return meta.Put([]byte("meta"), task.Meta) })
+		must.NoError(t, os.Chtimes(state, time.Time{}, time.Unix(1, 0))) // Nomad has not written it since
+	}
 
 	key, err := os.ReadFile(filepath.Join(home, "key")) // where format 1 has it
 	if os.IsNotExist(err) {

@@ -22,7 +22,7 @@ const (
 // sighting is when Nomad was last known to be behind the relays.
 type sighting struct {
 	At int64 // by the wall clock, as the state file's time is
-	// Head is the state that Nomad left when it exited. It is zero if we did not see it exit.
+	// Head is the state that Nomad left when it exited, if we saw it exit and have no mark.
 	Head servicecache.Digest
 	// Marks are those that Nomad's state may have: two while one replaces the other.
 	// There are none if the state could not be written, or an earlier release ran.
@@ -50,7 +50,8 @@ type PresenceConfig struct {
 //   - Nomad's state lacks the mark that the cache names. Nomad has run without us,
 //     or with another copy of the cache.
 //   - The last run left a flag, since its cache missed writes.
-//   - Nomad wrote after we saw it exit, or well after we were last alive.
+//   - Nomad wrote well after we were last alive or, if there is no mark, after we
+//     saw it exit.
 type Presence struct {
 	PresenceConfig
 	table  *durable.Table[sighting]
@@ -125,8 +126,8 @@ func (p *Presence) Run(ctx context.Context) {
 		}
 	}
 	p.renewMark()
-	exit := p.now()
-	exit.Head = p.state.head()
-	p.table.Set("", exit)
+	if p.mark == "" {
+		p.table.Set("", sighting{At: time.Now().UnixNano(), Head: p.state.head()})
+	}
 	p.missed.flag(!p.table.Sync())
 }

@@ -47,8 +47,12 @@ func TestACacheIsForgottenOnlyOnProofThatItMayBeBehind(t *testing.T) {
 			m.presence.table.Set("", sighting{At: time.Now().UnixNano()})
 		}},
 
-		"stock Nomad right after a kill":          {(*machine).stockStarts, true},
-		"a write right after a clean exit":        {func(m *machine) { m.watch(); m.nomadWrites(first, "dead", "Killed") }, true},
+		"stock Nomad right after a kill":       {(*machine).stockStarts, true},
+		"stock Nomad right after a clean exit": {func(m *machine) { m.watch(); m.stockStarts() }, true},
+		"a write after a clean exit of a release without marks": {func(m *machine) {
+			m.presence.table.Set("", sighting{At: time.Now().UnixNano(), Head: m.state.head()})
+			m.nomadWrites(first, "dead", "Killed")
+		}, true},
 		"a write long after a kill":               {func(m *machine) { time.Sleep(time.Hour); m.nomadWrites(first, "dead", "Killed") }, true},
 		"a copy from before the last start":       {oldCopy((*machine).boot), true},
 		"a copy from before the last exit":        {oldCopy((*machine).watch), true},

@@ -144,6 +144,7 @@ func TestARunWithoutHoldoverEndsReplaysUntilTheNextRealList(t *testing.T) {
 			written := time.Now()
 			if orderly {
 				m.watch()
+				m.stockStarts()
 			}
 			m.nomadWrites(first, "dead", "Killed")
 			m.touch(written.Add(gap))
