@@ -2,7 +2,6 @@ package command
 
 import (
 	"context"
-	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -66,23 +65,12 @@ Options:
 
 func (c *drillCommand) flags() *flag.FlagSet {
 	flags := c.flagSet("drill")
-	flags.Func("for", "", durationInto(&c.length))
-	flags.Func("wait", "", durationInto(&c.wait))
+	durationVar(flags, &c.length, "for", 2*time.Minute)
+	durationVar(flags, &c.wait, "wait", 3*time.Minute)
 	flags.BoolVar(&c.yes, "yes", false, "")
 	flags.BoolVar(&c.restart, "restart", false, "")
 	flags.BoolVar(&c.end, "end", false, "")
-	c.length, c.wait = 2*time.Minute, 3*time.Minute
 	return flags
-}
-
-// durationInto is flag.DurationVar with a better message than "parse error".
-func durationInto(d *time.Duration) func(string) error {
-	return func(text string) (err error) {
-		if *d, err = time.ParseDuration(text); err != nil || *d < 0 {
-			return errors.New("write a length such as 90s or 2m")
-		}
-		return nil
-	}
 }
 
 func (c *drillCommand) AutocompleteFlags() complete.Flags { return completeFlags(c.flags()) }

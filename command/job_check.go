@@ -58,7 +58,7 @@ Options:
     is none, the agent's API parses it.
 
   -outage=<duration>
-    The length of outage to judge by. The default is 72h.
+    The length of outage to judge by, such as 12h or 14d. The default is 72h.
 
   -ignore=<code,...>
     Leave out findings that you accept. May be repeated.
@@ -73,13 +73,13 @@ type jobCheckOptions struct {
 
 func (c *jobCheckCommand) flags() (*flag.FlagSet, *jobCheckOptions) {
 	config := api.DefaultConfig()
-	o := &jobCheckOptions{loader: jobcheck.Loader{API: config, Stdin: c.stdin}, outage: jobcheck.DefaultOutage}
+	o := &jobCheckOptions{loader: jobcheck.Loader{API: config, Stdin: c.stdin}}
 	flags := c.flagSet("job check")
 	flags.StringVar(&config.Address, "address", config.Address, "")
 	flags.StringVar(&config.Namespace, "namespace", config.Namespace, "")
 	flags.StringVar(&config.Region, "region", config.Region, "")
 	flags.StringVar(&o.loader.NomadBin, "nomad-bin", "", "")
-	flags.Func("outage", "", durationInto(&o.outage))
+	durationVar(flags, &o.outage, "outage", jobcheck.DefaultOutage)
 	for name, list := range map[string]*[]string{"var": &o.loader.Vars, "var-file": &o.loader.VarFiles, "ignore": &o.ignore} {
 		flags.Func(name, "", func(value string) error {
 			*list = append(*list, value)

@@ -40,7 +40,7 @@ Options:
 
 func (c *tokenCommand) flags() *flag.FlagSet {
 	flags := c.flagSet("token")
-	flags.DurationVar(&c.ttl, "ttl", 15*time.Minute, "")
+	durationVar(flags, &c.ttl, "ttl", 15*time.Minute)
 	return flags
 }
 

@@ -46,7 +46,7 @@ func TestAgentRefusesBeforeNomadStarts(t *testing.T) {
 	}
 
 	refuses(run("client {\n  template {\n    stale_limt = \"1h\"\n  }\n}\n"), extra+":3", `did you mean "stale_limit"?`)
-	refuses(run("client {\n  template {\n    stale_limit = \"3d\"\n  }\n}\n"), extra+":3", `such as "72h"`)
+	refuses(run("client {\n  template {\n    stale_limit = \"3w\"\n  }\n}\n"), extra+":3", `such as "72h"`)
 	refuses(run("\nregion = \"eu\n"), extra+":2")
 	refuses(run("\nlog_colour = \"INFO\"\n"), extra+":2", "log_colour")
 	refuses(run("server {\n  enabled = true\n}\n"), extra+":2", "separate agents")

@@ -123,7 +123,7 @@ func TestFindings(t *testing.T) {
 
 		"bad meta": {func(f *fixture) {
 			f.job.Meta = map[string]string{"holdover_stale_ok": "maybe", "owner": "x"}
-			f.group.Meta = map[string]string{"holdover_stale_limit": "3d"}
+			f.group.Meta = map[string]string{"holdover_stale_limit": "3w"}
 			f.task.Meta = map[string]string{"holdover_stale": "true", "holdover_stale_limit": "0"}
 		}, "risk bad-meta, risk bad-meta, risk bad-meta"},
 		"opted out": {func(f *fixture) {

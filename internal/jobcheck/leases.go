@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"regexp"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/nomad-holdover/holdover/internal/plaintext"
@@ -37,14 +36,10 @@ func (s scope) checkCertificate(call templates.Found) {
 // vaultDuration reads a length as Vault does: seconds, days, or Go's form. Zero
 // leaves it to the role.
 func vaultDuration(text string) (_ time.Duration, known bool) {
-	if days, ok := strings.CutSuffix(text, "d"); ok {
-		d, err := time.ParseDuration(days + "h")
-		return 24 * d, err == nil && d > 0
-	}
 	if _, err := strconv.Atoi(text); err == nil {
 		text += "s"
 	}
-	d, err := time.ParseDuration(text)
+	d, err := plaintext.ParseDuration(text)
 	return d, err == nil && d > 0
 }
 

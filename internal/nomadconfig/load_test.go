@@ -49,7 +49,7 @@ func TestProbeInterval(t *testing.T) {
 	must.Eq(t, 5*time.Minute, c.Settings.StaleProbeInterval)
 	must.RegexMatch(t, regexp.MustCompile(`(?m)^stale_probe_interval += 5m$`), describe(c))
 
-	for _, bad := range []string{`"99ms"`, `0`, `"-1s"`, `30`, `""`, `"1d"`, `true`, `["30s"]`} {
+	for _, bad := range []string{`"99ms"`, `0`, `"-1s"`, `30`, `""`, `"1w"`, `true`, `["30s"]`} {
 		_, err := files(base, set(bad)).tryLoad(t)
 		must.ErrorContains(t, err, `b.hcl:1: stale_probe_interval must be a duration of at least 100ms, such as "30s"`, must.Sprint(bad))
 	}
@@ -93,7 +93,7 @@ func TestErrorsNamePlaceCauseAndFix(t *testing.T) {
 		`"holdover_stale_ok" in client.template`:     template(`holdover_stale_ok = true`),
 		`did you mean "exit_on_retry_failure"?`:      template(`exit_on_retry_faliure = true`),
 		`b.hcl:3: stale_ok must be true or false`:    template(`stale_ok = "yes"`),
-		`b.hcl:3: stale_limit must be a duration in`: template(`stale_limit = "3d"`),
+		`b.hcl:3: stale_limit must be a duration in`: template(`stale_limit = "3w"`),
 		`or "0" for no limit`:                        template(`stale_limit = "-1h"`),
 		`b.hcl:3: stale_reboot must be true`:         files(base, "{\"client\": {\"template\": {\n\n\"stale_reboot\": null}}}"),
 		`b.hcl:1: stale_ok is in the wrong block`:    files(base, `client { stale_ok = true }`),
@@ -232,4 +232,12 @@ func TestDescribeHidesSecretsAndEscapes(t *testing.T) {
 	} {
 		must.StrContains(t, out, want)
 	}
+}
+
+func TestOnlyHoldoversOwnSettingsTakeDays(t *testing.T) {
+	t.Parallel()
+	c := files(base, `client { template { stale_limit = "14d" stale_probe_interval = "1d12h" } }`).load(t)
+	must.Eq(t, []time.Duration{336 * time.Hour, 36 * time.Hour}, []time.Duration{c.Settings.StaleLimit, c.Settings.StaleProbeInterval})
+	_, err := files(base, `client { template { max_stale = "1d" } }`).tryLoad(t)
+	must.ErrorContains(t, err, "max_stale must be")
 }

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/agext/levenshtein"
+
+	"github.com/nomad-holdover/holdover/internal/plaintext"
 )
 
 const (
@@ -46,16 +48,16 @@ func (s *settingsBlock) decode(d *decoder, template block) {
 	d.boolean(template, "stale_reschedule", &s.reschedule)
 	s.site.decode(d, template)
 	d.text(template, "stale_key_file", &s.keyFile)
-	d.durationFrom(template, "stale_limit", 0, `a duration in h, m or s, such as "72h", or "0" for no limit`, &s.limit)
+	d.durationFrom(template, "stale_limit", 0, `a duration in d, h, m or s, such as "72h" or "14d", or "0" for no limit`, &s.limit)
 	d.durationFrom(template, "stale_probe_interval", minProbeInterval,
 		`a duration of at least `+minProbeInterval.String()+`, such as "30s" or "5m"`, &s.probeInterval)
 }
 
 // durationFrom reads a duration that is no shorter than least. Unlike Nomad's
-// own, it may not be empty.
+// own, it may have days, and may not be empty.
 func (d *decoder) durationFrom(b block, name string, least time.Duration, what string, into **time.Duration) {
 	for _, it := range b.named(name) {
-		v, err := time.ParseDuration(d.scalar(it, what))
+		v, err := plaintext.ParseDuration(d.scalar(it, what))
 		if err != nil || v < least {
 			d.mustBe(it, what)
 		}

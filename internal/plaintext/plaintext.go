@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
-	"time"
 	"unicode/utf16"
 	"unicode/utf8"
 
@@ -53,12 +52,6 @@ func CleanJSON(encoded []byte) []byte {
 func Decode(text []byte) []byte {
 	decoded, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), text) // bad input becomes U+FFFD
 	return decoded
-}
-
-// Duration writes a length as Go and Nomad's configuration do, less the zero
-// units at its end: 72h, 1m33s.
-func Duration(d time.Duration) string {
-	return strings.NewReplacer("h0m0s", "h", "m0s", "m").Replace(d.String())
 }
 
 func hidden(r rune) bool {

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/nomad-holdover/holdover/internal/plaintext"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
@@ -65,10 +66,10 @@ func setBool(setting *bool, text string) (problem string) {
 }
 
 func shorten(limit *time.Duration, text string) (problem string) {
-	value, err := time.ParseDuration(text)
+	value, err := plaintext.ParseDuration(text)
 	switch {
-	case err != nil || value < 0:
-		return `is not a duration such as "30m" or "12h"`
+	case err != nil:
+		return `is not a duration such as "30m", "12h" or "2d"`
 	case *limit != 0 && (value == 0 || value > *limit):
 		return fmt.Sprintf("is longer than the node's stale_limit of %s, which a job may only shorten", *limit)
 	}

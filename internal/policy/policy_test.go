@@ -24,7 +24,8 @@ func TestMetaOverridesTheNode(t *testing.T) {
 		{structs.MetaStaleLimit, "61m", node, "may only shorten"},
 		{structs.MetaStaleLimit, "0", node, "may only shorten"},
 		{structs.MetaStaleLimit, "-1s", node, "not a duration"},
-		{structs.MetaStaleLimit, "3d", node, "not a duration"},
+		{structs.MetaStaleLimit, "2w", node, "not a duration"},
+		{structs.MetaStaleLimit, "14d", node, "longer than"},
 		{structs.MetaStaleOK, "", node, `is not "true" or "false"`},
 		{structs.MetaStaleOK, "\x1b[2J", node, `holdover_stale_ok = "\x1b[2J"`},
 	} {
