@@ -16,5 +16,15 @@ func (r *Reader) Lacks(allocID string, t allocrunner.Task) []string {
 		return slices.ContainsFunc(r.Monitors, func(m *upstream.Monitor) bool { return m.Kind == kind && m.View().Down() })
 	}
 	t.State = "pending" // a dead task shares no Consul answers
-	return r.uncached(servicecache.Owner{AllocID: allocID, Task: t.Name}, &t, r.labels(servicecache.Owner{}), away)
+	gaps := r.uncached(servicecache.Owner{AllocID: allocID, Task: t.Name}, &t, r.labels(servicecache.Owner{}), away)
+	for _, m := range r.Monitors {
+		needed := t.Templates.Asks(m.Kind)
+		if m.Kind == structs.KindVault {
+			needed = t.Vault != nil && t.Vault.Cluster == m.Name
+		}
+		if view := m.View(); needed && view.Down() && !t.Policy.Allows(r.Clock.Since(view.Healthy)) {
+			gaps = append(gaps, m.Title()+" within the stale limit")
+		}
+	}
+	return gaps
 }
