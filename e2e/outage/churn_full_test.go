@@ -21,9 +21,9 @@ import (
 )
 
 // TestFullNothingGrowsWithChurn covers consul#9588: allocations that come and
-// go must leave no goroutine, descriptor or record behind.
+// go must leave no goroutine, descriptor or record behind. It keeps the cores
+// busy, so it is not parallel.
 func TestFullNothingGrowsWithChurn(t *testing.T) {
-	t.Parallel()
 	const batches, perBatch = 20, 50
 	ctx := t.Context()
 	c := scenario.StartCluster(t, cluster.Options{Vault: true, Consul: true})
@@ -32,7 +32,10 @@ func TestFullNothingGrowsWithChurn(t *testing.T) {
 	must.NoError(t, err)
 	address := fmt.Sprintf("127.0.0.1:%d", port)
 	// Nomad leaves a finished task's blocking queries open until they time out.
-	client := scenario.StartHoldover(t, c, cluster.ClientOptions{Args: []string{"-metrics-address=" + address}, Template: `block_query_wait = "5s"`})
+	const shortQueries = "block_query_wait = \"5s\"\n"
+	// The sandbox starts a Nomad process to write each file, which Holdover never sees.
+	const noSandbox = "disable_file_sandbox = true\n"
+	client := scenario.StartHoldover(t, c, cluster.ClientOptions{Args: []string{"-metrics-address=" + address}, Template: shortQueries + noSandbox})
 
 	churn := func(batch int) {
 		job := cluster.Job{Name: fmt.Sprintf("churn-%d", batch), Vault: true, Services: []string{"churn"}, Edit: func(job *api.Job) {
