@@ -1,7 +1,5 @@
 # Targets that need nomad, vault, consul or golangci-lint put them in .tools/.
 
-# Scenarios mostly wait, so more of them can run at once than there are cores.
-PARALLEL ?= 6
 SOAK     ?= 45m
 SEED     ?= 1
 # For bench: its parts, and for links the lengths of a count of bytes and of the outage.
@@ -11,6 +9,21 @@ OUTAGE   ?= 1h
 
 SCENARIOS := $(addprefix ./e2e/,outage vault edge site operate)
 UNITS      = $$(go list ./... | grep -v /e2e/)
+
+# The packages that have such a test. Linking the others only to run nothing is slow.
+having = $$(grep -rlE --include='*_test.go' --exclude-dir='.?*' '^func $(1)' . | xargs dirname | sort -u)
+
+# Scenarios mostly sleep, so every package and test is let go at once, and
+# internal/test/scenario/slots decides when each starts. -count=1, because the test
+# cache cannot see the agent's binary. The timeout includes the wait for a slot.
+SIDE_BY_SIDE := -count=1 -p 16 -parallel 200 -timeout 45m
+# These run alone. They time what other clusters would slow, or keep the cores busy.
+ALONE        := TestReconnectIsPrompt
+ALONE_FULL   := TestFull(ReconnectIsPrompt|Wire|DownloadFills|NothingGrowsWithChurn|FleetSimulation)
+
+# The agent is built once here, and not by each package.
+test-e2e test-full: export TESTCLUSTER_HOLDOVER      = $(CURDIR)/bin/test/holdover
+test-e2e:           export TESTCLUSTER_HOLDOVER_RACE = $(CURDIR)/bin/test/race/holdover
 
 LINT_VERSION := 2.12.2
 LINT_DIR     := $(CURDIR)/.tools/golangci-lint-$(LINT_VERSION)
@@ -31,13 +44,17 @@ test: test-unit test-e2e
 test-unit:
 	go test -race -cpu 1 $(UNITS)
 
-# -count=1, because the test cache cannot see the binary that scenarios build.
 # Here the agent runs under the race detector; test-full runs it as it ships.
 test-e2e:
-	go test -count=1 -p 1 -parallel $(PARALLEL) -timeout 15m $(SCENARIOS) -race-agent
+	go build -buildvcs=false -o "$$TESTCLUSTER_HOLDOVER" .
+	go build -buildvcs=false -o "$$TESTCLUSTER_HOLDOVER_RACE" -race .
+	go test -count=1 -p 1 -run '^$(ALONE)' $(call having,$(ALONE)) -race-agent
+	go test $(SIDE_BY_SIDE) -skip '^$(ALONE)' $(SCENARIOS) -race-agent
 
 test-full:
-	go test -count=1 -p 1 -parallel $(PARALLEL) -timeout 45m -tags full -run '^TestFull' ./...
+	go build -buildvcs=false -o "$$TESTCLUSTER_HOLDOVER" .
+	go test -count=1 -p 1 -tags full -run '^$(ALONE_FULL)' $(call having,$(ALONE_FULL))
+	go test $(SIDE_BY_SIDE) -tags full -run '^TestFull' -skip '^$(ALONE_FULL)' $(call having,TestFull)
 
 # It needs qemu-user-static. The race detector would need a C cross compiler.
 test-arm64:

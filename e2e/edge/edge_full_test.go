@@ -27,7 +27,6 @@ func TestFullEdgeOnNomad19(t *testing.T) {
 		"no replay destroys": noReplayDestroysAnAllocation,
 		"power cut":          powerCutWithEveryLinkDown,
 		"service writes":     serviceWritesWaitForTheServers,
-		"reconnect":          reconnectIsPrompt,
 		"short run of stock": noTaskGoesBackAfterAShortRunOfStockNomad,
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -36,6 +35,9 @@ func TestFullEdgeOnNomad19(t *testing.T) {
 		})
 	}
 }
+
+// Not parallel, like TestReconnectIsPrompt.
+func TestFullReconnectIsPromptOnNomad19(t *testing.T) { reconnectIsPrompt(t, programs.Nomad19) }
 
 // Each service is a write of its own when it is removed, so delivery takes long
 // enough to be interrupted.
@@ -142,14 +144,17 @@ func TestFullAgentRestartsWithExpiredIdentities(t *testing.T) {
 		scenario.Consistently(t, 20*time.Second, scenario.Running(3, tasks...))
 		must.Eq(t, signals, len(tasks[0].Signals())+len(tasks[1].Signals()))
 
-		c.Links().Flow()
-		scenario.WithinOf(t, time.Now(), 5*time.Second, "signed", identitiesExpired(false, tasks...))
+		scenario.Quietly(t, func() {
+			c.Links().Flow()
+			scenario.WithinOf(t, time.Now(), 5*time.Second, "signed", identitiesExpired(false, tasks...))
+		})
 		scenario.Consistently(t, 2*time.Second, scenario.Running(3, tasks...))
 	})
 }
 
 func TestFullWANCutOutlastsCredentials(t *testing.T) {
 	scenario.OnBothNomads(t, func(t *testing.T, nomad string) {
+		scenario.StartFirst(t)
 		const life = 20 * time.Second
 		ctx := t.Context()
 		c := scenario.StartCluster(t, cluster.Options{Nomad: nomad, Vault: true, Consul: true, VaultTokenPeriod: life, VaultIdentityTTL: life})
@@ -183,6 +188,7 @@ func TestFullWANCutOutlastsCredentials(t *testing.T) {
 // Nomad 1.9 has no node identity.
 func TestFullNodeIdentityExpires(t *testing.T) {
 	t.Parallel()
+	scenario.StartFirst(t)
 	const life, leeway = 20 * time.Second, 65 * time.Second
 	ctx := t.Context()
 	c := scenario.StartCluster(t, cluster.Options{
@@ -201,14 +207,20 @@ func TestFullNodeIdentityExpires(t *testing.T) {
 	}
 
 	c.Links().Refuse()
-	scenario.Consistently(t, life+leeway, scenario.Running(1, plain...), scenario.Running(1, vault...))
-	must.NoError(t, clients[1].Restart(ctx, syscall.SIGTERM))
-	scenario.Eventually(t, scenario.Patience, scenario.TasksAre(t, clients[1], structs.StateStale, vault[1]))
-	scenario.Consistently(t, 3*time.Second, scenario.Running(1, plain...), scenario.Running(1, vault...))
+	expired := time.Now().Add(life + leeway)
+	// The wait for quiet must not lengthen the outage. Probes are over 3 s apart by
+	// its end, so the time to be ready depends on when between two the link returns.
+	scenario.Consistently(t, life+leeway-10*time.Second, scenario.Running(1, plain...), scenario.Running(1, vault...))
+	scenario.Quietly(t, func() {
+		scenario.Consistently(t, time.Until(expired), scenario.Running(1, plain...), scenario.Running(1, vault...))
+		must.NoError(t, clients[1].Restart(ctx, syscall.SIGTERM))
+		scenario.Eventually(t, scenario.Patience, scenario.TasksAre(t, clients[1], structs.StateStale, vault[1]))
+		scenario.Consistently(t, 3*time.Second, scenario.Running(1, plain...), scenario.Running(1, vault...))
 
-	c.Links().Flow()
-	scenario.WithinOf(t, time.Now(), 3*time.Second, "ready",
-		scenario.ServersSeeNode(t, clients[0], api.NodeStatusReady), scenario.ServersSeeNode(t, clients[1], api.NodeStatusReady))
+		c.Links().Flow()
+		scenario.WithinOf(t, time.Now(), 3*time.Second, "ready",
+			scenario.ServersSeeNode(t, clients[0], api.NodeStatusReady), scenario.ServersSeeNode(t, clients[1], api.NodeStatusReady))
+	})
 	scenario.Eventually(t, scenario.Patience, scenario.Running(2, vault...), scenario.ServersSeeLatestStart(t, append(plain, vault...)...), scenario.NomadCatalogIs(c, "stays", "restarts"))
 	scenario.Consistently(t, 10*time.Second, scenario.Running(1, plain...), scenario.Running(2, vault...))
 	for _, task := range vault {
@@ -219,6 +231,7 @@ func TestFullNodeIdentityExpires(t *testing.T) {
 // The servers collect a node that has been down for a day, and its allocations.
 func TestFullForgottenNodeReturns(t *testing.T) {
 	scenario.OnBothNomads(t, func(t *testing.T, nomad string) {
+		scenario.StartFirst(t)
 		// A young agent registers again as its fingerprints settle, which would
 		// bring it back by luck. And after a day, an identity has expired too.
 		before, during, life := 45*time.Second, time.Duration(0), time.Duration(0)

@@ -77,6 +77,7 @@ func TestAReconnectDoesNotMakeARunningTaskPending(t *testing.T) {
 
 // Not parallel: other clusters can starve this one of CPU, so that each call of
 // the reconnect takes half a second, and the promised times measure the machine.
+// The GNUmakefile keeps the other packages away too.
 func TestReconnectIsPrompt(t *testing.T) {
 	reconnectIsPrompt(t, programs.Nomad)
 }

@@ -78,9 +78,11 @@ func TestFullRebootWithExpiredCredentials(t *testing.T) {
 		scenario.Consistently(t, life+2*time.Second, scenario.Running(1, tasks...))
 		boot := func(starts int, what string) {
 			t.Helper()
-			booted := time.Now()
-			must.NoError(t, client.Start(ctx))
-			scenario.WithinOf(t, booted, 10*time.Second, what, scenario.Running(starts, tasks...), scenario.Rendered("one", tasks...))
+			scenario.Quietly(t, func() {
+				booted := time.Now()
+				must.NoError(t, client.Start(ctx))
+				scenario.WithinOf(t, booted, 10*time.Second, what, scenario.Running(starts, tasks...), scenario.Rendered("one", tasks...))
+			})
 		}
 		must.NoError(t, client.PowerOff(ctx))
 		boot(2, "started with every link down")
@@ -92,8 +94,10 @@ func TestFullRebootWithExpiredCredentials(t *testing.T) {
 		scenario.Consistently(t, 15*time.Second, scenario.Running(3, tasks...), scenario.Rendered("one", tasks...))
 
 		scenario.Eventually(t, scenario.Patience, scenario.ServersSeeNode(t, client, api.NodeStatusDisconnected))
-		c.Links().Flow()
-		scenario.WithinOf(t, time.Now(), 3*time.Second, "ready", scenario.ServersSeeNode(t, client, api.NodeStatusReady))
+		scenario.Quietly(t, func() {
+			c.Links().Flow()
+			scenario.WithinOf(t, time.Now(), 3*time.Second, "ready", scenario.ServersSeeNode(t, client, api.NodeStatusReady))
+		})
 		scenario.Eventually(t, scenario.Patience, scenario.Running(4, tasks...), scenario.TasksAre(t, client, structs.StateFresh, tasks...))
 		scenario.Consistently(t, 5*time.Second, scenario.Running(4, tasks...))
 		for _, task := range tasks {
@@ -140,6 +144,7 @@ func TestFullPowerCutJustAfterAReconnect(t *testing.T) {
 // counted from the registration, and go on past the servers' last word.
 func TestFullTwentyPowerCutsOverASlowReconnect(t *testing.T) {
 	t.Parallel()
+	scenario.StartFirst(t)
 	const nodes, rounds, step = 5, 4, 350 * time.Millisecond
 	ctx := t.Context()
 	c := scenario.StartCluster(t, cluster.Options{ShortHeartbeats: true})

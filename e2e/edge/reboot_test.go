@@ -109,9 +109,11 @@ func powerCutWithEveryLinkDown(t *testing.T, nomad string) {
 	for _, starts := range []int{2, 3} {
 		must.NoError(t, client.PowerOff(ctx))
 		must.Eq(t, "", app.Rendered(0))
-		booted := time.Now()
-		must.NoError(t, client.Start(ctx))
-		scenario.WithinOf(t, booted, 10*time.Second, "tasks started", scenario.Running(starts, app, meanwhile, late), scenario.FilesAre(files))
+		scenario.Quietly(t, func() {
+			booted := time.Now()
+			must.NoError(t, client.Start(ctx))
+			scenario.WithinOf(t, booted, 10*time.Second, "tasks started", scenario.Running(starts, app, meanwhile, late), scenario.FilesAre(files))
+		})
 		scenario.Consistently(t, 2*time.Second, scenario.Running(starts, app, meanwhile, late), scenario.Dead(stopped, collected), scenario.NeverStarted(waiting), intact)
 	}
 	scenario.Eventually(t, scenario.Patience, scenario.TasksAre(t, client, structs.StateStale, app))

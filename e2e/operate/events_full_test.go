@@ -25,6 +25,7 @@ func TestFullStockStatusShowsAServerOutageOnNomad19(t *testing.T) {
 
 func TestFullEventsAreDampedAndBounded(t *testing.T) {
 	t.Parallel()
+	scenario.StartFirst(t)
 	c := scenario.StartCluster(t, cluster.Options{Consul: true})
 	must.NoError(t, c.Consul.Put(t.Context(), "app", "one"))
 	client := scenario.StartHoldover(t, c, cluster.ClientOptions{})

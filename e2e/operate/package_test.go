@@ -27,7 +27,7 @@ func TestFullUnpackedDebRidesOutOutage(t *testing.T) {
 		must.NoError(t, err, must.Sprintf("%v: %s", args, out))
 		return string(out)
 	}
-	run("../..", "make", "package")
+	run("../..", "nice", "make", "package") // other scenarios are running
 	run(dist, "sha256sum", "--check", "holdover_1.2.3_SHA256SUMS")
 	run(dist, "dpkg-deb", "--extract", "holdover_1.2.3_linux_"+runtime.GOARCH+".deb", root)
 

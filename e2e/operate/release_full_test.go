@@ -34,7 +34,7 @@ func buildRelease(t *testing.T) (binary string) {
 		{"git", "-C", root, "archive", "-o", filepath.Join(dir, "release.tar"), releasedCommit},
 		{"tar", "-xf", "release.tar"},
 		{"cp", filepath.Join(root, "go.mod"), filepath.Join(root, "go.sum"), "."},
-		{"go", "build", "-buildvcs=false", "-o", "holdover", "."},
+		{"nice", "go", "build", "-buildvcs=false", "-o", "holdover", "."}, // other scenarios are running
 	} {
 		cmd := exec.CommandContext(t.Context(), args[0], args[1:]...)
 		cmd.Dir, cmd.Env = dir, append(os.Environ(), "GOPROXY=off")

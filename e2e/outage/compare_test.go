@@ -38,6 +38,7 @@ type fates [3]fate
 // endless retries, lost_after, and no restart for a new Vault token.
 func TestFullComparison(t *testing.T) {
 	t.Parallel()
+	scenario.StartFirst(t)
 	c := scenario.StartCluster(t, cluster.Options{Vault: true, Consul: true})
 	scenario.PutEverywhere(t, c, "app", "one")
 	r := &comparison{t: t, cluster: c, clients: [3]*cluster.Client{

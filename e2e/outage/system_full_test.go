@@ -18,6 +18,7 @@ import (
 // The servers return first, and check each system job against the node's attributes.
 func TestFullSystemJobsSurviveARestartWithoutVaultAndConsul(t *testing.T) {
 	t.Parallel()
+	scenario.StartFirst(t)
 	ctx := t.Context()
 	c := scenario.StartCluster(t, cluster.Options{Vault: true, Consul: true, ShortHeartbeats: true})
 	scenario.PutEverywhere(t, c, "app", "one")

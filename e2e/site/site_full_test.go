@@ -114,14 +114,16 @@ func (s *lanSite) peersAre(node int, want string) scenario.Condition {
 func TestFullASiteFollowsItsTasksAndNodesWithoutServers(t *testing.T) {
 	onSite(t, func(t *testing.T, s *lanSite) {
 		s.cut()
-		crashed := time.Now()
-		scenario.Crash(t, s.backends[0])
-		scenario.WithinOf(t, crashed, 2*time.Second, "a crash showed", lists(0, "127.0.1.2 127.0.1.3", s.balancers...), lists(1, "127.0.1.2", s.balancers...))
-		scenario.Eventually(t, scenario.Patience, scenario.Running(2, s.backends[0]))
-		scenario.WithinOf(t, time.Now(), 2*time.Second, "a restart showed", lists(0, allThree, s.balancers...))
-		crashed = time.Now()
-		scenario.Crash(t, s.backends[0])
-		scenario.WithinOf(t, crashed, 2*time.Second, "a failure showed", lists(0, "127.0.1.2 127.0.1.3", s.balancers...))
+		scenario.Quietly(t, func() {
+			crashed := time.Now()
+			scenario.Crash(t, s.backends[0])
+			scenario.WithinOf(t, crashed, 2*time.Second, "a crash showed", lists(0, "127.0.1.2 127.0.1.3", s.balancers...), lists(1, "127.0.1.2", s.balancers...))
+			scenario.Eventually(t, scenario.Patience, scenario.Running(2, s.backends[0]))
+			scenario.WithinOf(t, time.Now(), 2*time.Second, "a restart showed", lists(0, allThree, s.balancers...))
+			crashed = time.Now()
+			scenario.Crash(t, s.backends[0])
+			scenario.WithinOf(t, crashed, 2*time.Second, "a failure showed", lists(0, "127.0.1.2 127.0.1.3", s.balancers...))
+		})
 
 		// A reboot that its service returns from changes no list.
 		others := s.balancers[:2]
@@ -214,8 +216,10 @@ func TestFullASiteHidesNothingWithoutProof(t *testing.T) {
 		// Two that reach each other only by way of the third.
 		s.drop("-s 127.0.1.1 -d 127.0.1.3", "-s 127.0.1.3 -d 127.0.1.1")
 		scenario.Consistently(t, pastSilence, still)
-		scenario.Crash(t, s.backends[0])
-		scenario.Eventually(t, 3*time.Second, lists(0, "127.0.1.2 127.0.1.3", s.balancers...))
+		scenario.Quietly(t, func() {
+			scenario.Crash(t, s.backends[0])
+			scenario.Eventually(t, 3*time.Second, lists(0, "127.0.1.2 127.0.1.3", s.balancers...))
+		})
 	})
 }
 
@@ -247,8 +251,10 @@ func TestFullASiteKeepsToItsKeyAndOutlivesADeadNode(t *testing.T) {
 		}
 		must.NoError(t, s.nodes[2].Restart(t.Context(), syscall.SIGKILL)) // it has only the new key
 		scenario.Eventually(t, scenario.Patience, s.peersAre(2, "live live"))
-		scenario.Crash(t, s.backends[0])
-		scenario.Eventually(t, 3*time.Second, lists(0, "127.0.1.2 127.0.1.3", s.balancers...))
+		scenario.Quietly(t, func() {
+			scenario.Crash(t, s.backends[0])
+			scenario.Eventually(t, 3*time.Second, lists(0, "127.0.1.2 127.0.1.3", s.balancers...))
+		})
 		scenario.Eventually(t, scenario.Patience, lists(0, allThree, s.balancers...))
 
 		// The servers go on listing a dead node until lost_after.

@@ -18,6 +18,7 @@ import (
 // Reported as nomad#10152: an agent restart mints every lease again.
 func TestFullAnAgentRestartKeepsLiveLeases(t *testing.T) {
 	t.Parallel()
+	scenario.StartFirst(t)
 	const ttl = 30 * time.Second
 	ctx := t.Context()
 	c := scenario.StartCluster(t, cluster.Options{Vault: true, VaultLeaseTTL: ttl})

@@ -22,6 +22,7 @@ import (
 
 func TestFullVaultStalledWithLiveCredentials(t *testing.T) {
 	t.Parallel()
+	scenario.StartFirst(t)
 	rideOutWithLiveCredentials(t, vaultStalled, false)
 }
 

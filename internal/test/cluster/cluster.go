@@ -32,7 +32,8 @@ type Options struct {
 	TLS  bool // mutual, on every port, under a CA of the cluster's own
 
 	// Race runs the agents of BuildHoldover's binary under the race detector,
-	// and makes Close fail if it reported a race.
+	// and makes Close fail if it reported a race. $TESTCLUSTER_HOLDOVER_RACE may
+	// name that build.
 	Race bool
 
 	// ShortHeartbeats makes the servers miss a node after about 6 s, not 25 s.

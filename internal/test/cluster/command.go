@@ -71,10 +71,12 @@ var build struct {
 // BuildHoldover builds the module's main package, once per process, and
 // returns the binary's path. If $TESTCLUSTER_HOLDOVER is set, it names a
 // binary to use instead.
-func BuildHoldover(ctx context.Context) (string, error) { return buildHoldover(ctx, "plain") }
+func BuildHoldover(ctx context.Context) (string, error) {
+	return buildHoldover(ctx, "plain", "TESTCLUSTER_HOLDOVER")
+}
 
-func buildHoldover(ctx context.Context, kind string, flags ...string) (string, error) {
-	if path := os.Getenv("TESTCLUSTER_HOLDOVER"); path != "" {
+func buildHoldover(ctx context.Context, kind, variable string, flags ...string) (string, error) {
+	if path := os.Getenv(variable); path != "" {
 		return filepath.Abs(path)
 	}
 	build.Lock()

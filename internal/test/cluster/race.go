@@ -15,7 +15,7 @@ type raceBuild struct{ plain, race string }
 
 func newRaceBuild(ctx context.Context) (b raceBuild, err error) {
 	if b.plain, err = BuildHoldover(ctx); err == nil {
-		b.race, err = buildHoldover(ctx, "race", "-race")
+		b.race, err = buildHoldover(ctx, "race", "TESTCLUSTER_HOLDOVER_RACE", "-race")
 	}
 	return b, err
 }

@@ -9,4 +9,8 @@
 // scenarios are named TestFull… and live in files with the build tag "full". A
 // failed test prints the end of each agent's log; `go test -artifacts` keeps all
 // of it.
+//
+// All packages run side by side, and a test waits for its turn in [TakeSlot]. A
+// long test calls [StartFirst], and a step with a tight time limit runs in
+// [Quietly].
 package scenario

@@ -19,9 +19,10 @@ const QuickProbes = `stale_probe_interval = "1s"`
 
 const StaleRebootOn = "stale_reboot = true"
 
-// StartCluster starts a cluster that ends with the test.
+// StartCluster waits for a slot, and starts a cluster that ends with the test.
 func StartCluster(t *testing.T, options cluster.Options) *cluster.Cluster {
 	t.Helper()
+	TakeSlot(t)
 	options.Race = *raceAgent
 	c, err := cluster.Start(t.Context(), options)
 	must.NoError(t, err)
