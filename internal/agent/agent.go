@@ -14,9 +14,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/hashicorp/go-hclog"
-
 	"github.com/nomad-holdover/holdover/internal/agent/child"
+	"github.com/nomad-holdover/holdover/internal/agent/logging"
 	"github.com/nomad-holdover/holdover/internal/agent/secretdirs"
 	"github.com/nomad-holdover/holdover/internal/nomadconfig"
 	"github.com/nomad-holdover/holdover/internal/relay/nomad/allocs"
@@ -51,7 +50,7 @@ func Run(opts Options) (exitCode int, err error) {
 		return 1, err
 	}
 
-	log := newLogger(config)
+	log := logging.New(config, os.Stdout)
 	for _, warning := range config.Warnings {
 		log.Warn(warning)
 	}
@@ -143,18 +142,4 @@ func tuneRuntime() {
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(25)
 	}
-}
-
-// newLogger logs where and how Nomad does.
-func newLogger(config *nomadconfig.Config) hclog.Logger {
-	return hclog.New(&hclog.LoggerOptions{
-		Name:       "holdover",
-		Output:     os.Stdout,
-		Level:      logLevel(config),
-		JSONFormat: config.LogJSON,
-	})
-}
-
-func logLevel(config *nomadconfig.Config) hclog.Level {
-	return cmp.Or(hclog.LevelFromString(config.LogLevel), hclog.Info)
 }

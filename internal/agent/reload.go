@@ -7,6 +7,7 @@ import (
 	"os"
 	"reflect"
 
+	"github.com/nomad-holdover/holdover/internal/agent/logging"
 	"github.com/nomad-holdover/holdover/internal/nomadconfig"
 	"github.com/nomad-holdover/holdover/internal/upstream"
 	"github.com/nomad-holdover/holdover/internal/upstream/nodetls"
@@ -106,7 +107,7 @@ func (n *node) reload(args []string, nomad string) error {
 			n.log.Warn("Consul auto-join keeps its old certificates", "error", err)
 		}
 	}
-	n.log.SetLevel(logLevel(config))
+	n.log.SetLevel(logging.Level(config))
 	was, now := n.config.Site, config.Site
 	if now.Name != "" && now.Name == was.Name {
 		n.site.SetSecrets(now.Secrets)

@@ -23,6 +23,9 @@ type Config struct {
 	Region   string
 	LogLevel string
 	LogJSON  bool
+	LogFile  string // with the file's name; empty if Nomad writes none
+	// SyslogFacility is empty unless enable_syslog is on.
+	SyslogFacility string
 
 	Settings Settings
 	Site     Site

@@ -12,6 +12,8 @@ type layer struct {
 	dataDir, allocDir, stateDir text
 	region, logLevel            text
 	logJSON, client             *bool
+	logFile, syslogFacility     text
+	syslog                      *bool
 	serverAt                    string // where the server was enabled
 
 	servers, retryJoin, startJoin []string
@@ -43,6 +45,9 @@ func decodeFile(path string, src []byte) (*file, error) {
 	d.text(root, "region", &l.region)
 	d.text(root, "log_level", &l.logLevel)
 	d.boolean(root, "log_json", &l.logJSON)
+	d.text(root, "log_file", &l.logFile)
+	d.boolean(root, "enable_syslog", &l.syslog)
+	d.text(root, "syslog_facility", &l.syslogFacility)
 	for _, server := range d.blocks(root, "server") {
 		for _, it := range server.named("enabled") {
 			var enabled *bool
@@ -115,6 +120,10 @@ func merge(a, b layer, env environment) layer {
 		logJSON:  nonZero(b.logJSON, a.logJSON),
 		client:   nonZero(b.client, a.client),
 		serverAt: cmp.Or(b.serverAt, a.serverAt),
+
+		logFile:        b.logFile.or(a.logFile),
+		syslog:         nonZero(b.syslog, a.syslog),
+		syslogFacility: b.syslogFacility.or(a.syslogFacility),
 
 		servers:       slices.Concat(a.servers, b.servers),
 		retryJoin:     nonEmpty(b.retryJoin, a.retryJoin),

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/nomad-holdover/holdover/internal/plaintext"
@@ -40,6 +41,12 @@ func load(args, environ []string, checkRole func(*Config) error) (*Config, error
 	c.Region = cmp.Or(l.region.value, "global")
 	c.LogLevel = cmp.Or(l.logLevel.value, "INFO")
 	c.LogJSON = valueOr(l.logJSON, false)
+	if c.LogFile = l.logFile.value; strings.HasSuffix(c.LogFile, "/") {
+		c.LogFile += "nomad.log"
+	}
+	if valueOr(l.syslog, false) {
+		c.SyslogFacility = cmp.Or(l.syslogFacility.value, "LOCAL0")
+	}
 	c.Settings, c.RPC = l.settings.resolve(), l.rpc
 	if c.isOff() {
 		return c, nil

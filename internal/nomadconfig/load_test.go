@@ -241,3 +241,15 @@ func TestOnlyHoldoversOwnSettingsTakeDays(t *testing.T) {
 	_, err := files(base, `client { template { max_stale = "1d" } }`).tryLoad(t)
 	must.ErrorContains(t, err, "max_stale must be")
 }
+
+func TestWhereNomadLogs(t *testing.T) {
+	t.Parallel()
+	for want, later := range map[[2]string][]string{
+		{"", ""}:                     {`syslog_facility = "DAEMON"`},
+		{"/log/nomad.log", "LOCAL0"}: {`log_file = "/log/" enable_syslog = true`, `enable_syslog = false`},
+		{"/log/b.txt", "DAEMON"}:     {`log_file = "/log/a" syslog_facility = "DAEMON"`, `log_file = "/log/b.txt" enable_syslog = true`},
+	} {
+		c := files(append([]string{base}, later...)...).load(t)
+		must.Eq(t, want, [2]string{c.LogFile, c.SyslogFacility})
+	}
+}
