@@ -2,11 +2,14 @@ package command
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/posener/complete"
 
+	"github.com/nomad-holdover/holdover/internal/api"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
@@ -17,12 +20,15 @@ func (*allocStatusCommand) Synopsis() string {
 }
 
 func (*allocStatusCommand) Help() string {
-	return `Usage: holdover alloc status [options] <allocation>
+	return `Usage: holdover alloc status [options] <allocation or job>
 
   Shows what each task of an allocation asks for, in template terms, with the
   state and age of the answer, the time left to the limit, and when a
   credential really expires. It never shows a value. Any unique prefix of the
   ID will do.
+
+  Given a job's full name, it shows each of that job's allocations on this
+  node, and -json prints a list of them.
 
 Options:
 ` + remoteOptions
@@ -35,22 +41,56 @@ func (c *allocStatusCommand) AutocompleteArgs() complete.Predictor {
 }
 
 func (c *allocStatusCommand) Run(args []string) int {
-	prefix, err := c.parseAllocID(c.flagSet("alloc status"), args)
+	flags := c.flagSet("alloc status")
+	args, err := c.parse(flags, args)
 	if err != nil {
 		return c.fail(err)
 	}
-	alloc, err := c.client.Allocation(context.Background(), prefix)
+	if len(args) != 1 || args[0] == "" {
+		return c.fail(usageError(flags, `give one allocation ID or job, as "holdover status" lists them`))
+	}
+	if err := c.connect(); err != nil {
+		return c.fail(err)
+	}
+	// The ID comes first, so that a new job cannot change what a script gets for one.
+	alloc, err := c.client.Allocation(context.Background(), args[0])
+	if refusal, ok := errors.AsType[*api.Error](err); ok {
+		return c.showJob(args[0], refusal)
+	}
 	if err != nil {
 		return c.fail(err)
 	}
-	return c.show(alloc, exitOK, func() {
-		c.printAllocation(alloc)
-		for _, task := range alloc.Tasks {
-			c.printTask(task)
-			c.printQueries(task)
+	return c.show(alloc, exitOK, func() { c.print(alloc) })
+}
+
+// showJob shows a job's allocations, in any namespace. notAnID says why the
+// name was not taken for an allocation.
+func (c *allocStatusCommand) showJob(name string, notAnID error) int {
+	allocs, err := c.client.Allocations(context.Background(), "")
+	if err != nil {
+		return c.fail(err)
+	}
+	allocs = slices.DeleteFunc(allocs, func(a structs.Allocation) bool { return a.JobID != name })
+	if len(allocs) == 0 {
+		return c.fail(fmt.Errorf("no job on this node is named %q, and %w", name, notAnID))
+	}
+	return c.show(allocs, exitOK, func() {
+		for i, alloc := range allocs {
+			if i > 0 {
+				c.out().line()
+			}
+			c.print(alloc)
 		}
-		c.printWarnings(alloc.Tasks, alloc.Warnings)
 	})
+}
+
+func (c *allocStatusCommand) print(alloc structs.Allocation) {
+	c.printAllocation(alloc)
+	for _, task := range alloc.Tasks {
+		c.printTask(task)
+		c.printQueries(task)
+	}
+	c.printWarnings(alloc.Tasks, alloc.Warnings)
 }
 
 func (c *allocStatusCommand) printAllocation(alloc structs.Allocation) {
