@@ -40,7 +40,9 @@ func TestCommandsFollowAnOutage(t *testing.T) {
 	port, err := c.ReservePort()
 	must.NoError(t, err)
 	metrics := fmt.Sprint("127.0.0.1:", port)
-	client := scenario.StartHoldover(t, c, cluster.ClientOptions{Args: []string{"-metrics-address=" + metrics}})
+	logs := t.TempDir()
+	logging := fmt.Sprintf("log_file = %q\nlog_rotate_bytes = 2000\n", logs+"/")
+	client := scenario.StartHoldover(t, c, cluster.ClientOptions{Args: []string{"-metrics-address=" + metrics}, HCL: logging})
 	jobs := scenario.Readers("app", "app")
 	jobs[1].NoDisconnect = true
 	tasks := scenario.RunJobs(t, client, jobs[1], jobs[2], scenario.Readers("purged", "app")[2])
@@ -58,6 +60,7 @@ func TestCommandsFollowAnOutage(t *testing.T) {
 	shown := scenario.Holdover(t, client, "alloc", "status", vault.AllocID)
 	scenario.MustPrint(t, shown, 0, `^vault secret "kv1/app" stale \d+s (71h59m|72h)`, `^vault \(token\) stale \d+s - expires in`)
 	must.StrNotContains(t, shown.String(), "hunter2")
+	scenario.MustPrint(t, scenario.Holdover(t, client, "alloc", "status", "app-vault"), 0, "^ID = "+vault.AllocID)
 
 	// What is purged stays gone through a restart, and only that.
 	scenario.MustPrint(t, scenario.Holdover(t, client, "cache", "purge", purged.AllocID[:8]), 0, "Dropped 2 answers")
@@ -91,6 +94,41 @@ func TestCommandsFollowAnOutage(t *testing.T) {
 		`Z consul \w+ 1 app-consul 1 survived`, `Z vault \w+ 1 app-vault, purged-vault 1 restarted, 1 survived`,
 		"purged-vault app blocked restarted", `^vault \.*#+\.+$`)
 	scenario.MustPrint(t, scenario.Holdover(t, client, "cache", "purge", "-all"), 0, `Dropped [1-9]`)
+
+	// An outage ends when its upstream is taken out of the configuration.
+	c.Vault.Link.Refuse()
+	scenario.Eventually(t, scenario.Patience, scenario.VaultIs(t, client, structs.UpstreamDown), func() error {
+		if outages := scenario.ReadHistory(t, client); len(outages) != 3 {
+			return fmt.Errorf("the history is %v", outages)
+		}
+		return nil
+	})
+	scenario.MustPrint(t, scenario.Holdover(t, client, "history"), 0, "ongoing")
+	client.Options.HCL += "vault { enabled = false }"
+	must.NoError(t, client.Restart(ctx, syscall.SIGKILL))
+	history := scenario.Holdover(t, client, "history")
+	scenario.MustPrint(t, history, 0, "Z vault .* removed from the configuration")
+	must.StrNotContains(t, history.Stdout, "ongoing")
+
+	must.NoError(t, client.Stop(ctx, syscall.SIGKILL))
+	mustHaveEachLineOnce(t, logs, client.Log())
+}
+
+// mustHaveEachLineOnce looks for Holdover's lines in the files that Nomad has rotated.
+func mustHaveEachLineOnce(t *testing.T, dir, stdout string) {
+	t.Helper()
+	files, err := filepath.Glob(filepath.Join(dir, "nomad*.log"))
+	must.NoError(t, err)
+	must.Greater(t, 2, len(files))
+	var rotated []byte
+	for _, file := range files {
+		text, err := os.ReadFile(file)
+		must.NoError(t, err)
+		rotated = append(rotated, text...)
+	}
+	ours := regexp.MustCompile(`(?m)^\S+ \[\w+\] +holdover[.:].*$`)
+	must.SliceNotEmpty(t, ours.FindAllString(stdout, -1))
+	must.SliceContainsAll(t, ours.FindAllString(stdout, -1), ours.FindAllString(string(rotated), -1))
 }
 
 func TestCommandsCopeWithBadInput(t *testing.T) {

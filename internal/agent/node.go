@@ -110,6 +110,7 @@ func openNode(stopping context.Context, config *nomadconfig.Config, log hclog.Lo
 		u.Peers = n.reader.Monitors
 	}
 	n.forgetUnrelayed()
+	n.journal.EndRemoved(n.reader.Monitors)
 	presence := allocs.NewPresence(allocs.PresenceConfig{
 		File: d.cache, StateDir: config.StateDir, SparePath: rundir.Spare(config.DataDir) + "-missed-writes", Forget: n.forgetAnswers, Log: log,
 	})

@@ -80,6 +80,26 @@ func NewJournal(log *durable.Log[Record], clk *clock.Clock, tasks *allocrunner.R
 	return j
 }
 
+// EndRemoved ends the outages of upstreams that are no longer among monitors,
+// since nothing will ever see those upstreams return.
+func (j *Journal) EndRemoved(monitors []*upstream.Monitor) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	for id, e := range j.last {
+		if e.Record.Closed || slices.ContainsFunc(monitors, func(m *upstream.Monitor) bool { return m.ID == id }) {
+			continue
+		}
+		if e.Record.Back == 0 {
+			e.Record.Back = j.clock.Now()
+			e.Record.Cause += "; ended when it was removed from the configuration"
+		}
+		e.Record.Ended = e.Record.Back
+		e.Record = j.closed(e.Record)
+		j.log.Replace(e.Position, e.Record)
+		j.last[id] = e
+	}
+}
+
 // movedTo returns the same outage with another beginning.
 func (r Record) movedTo(began clock.Instant) Record {
 	by := began.Sub(r.Began)

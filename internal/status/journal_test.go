@@ -214,3 +214,26 @@ func TestTokensAreRecordedApartFromOutages(t *testing.T) {
 	must.Eq(t, []structs.LocalToken{token}, d.Tokens())
 	must.SliceLen(t, 1, d.History())
 }
+
+func TestAnOutageEndsWhenItsUpstreamIsRemoved(t *testing.T) {
+	d := newDiary(t)
+	d.tasks.Learn(&allocrunner.Alloc{ID: "a", Tasks: []allocrunner.Task{{Name: "app"}}})
+	d.spend(structs.UpstreamUp, time.Hour)
+	d.spend(structs.UpstreamDown, time.Minute, affected("a", structs.StateStale))
+	d.EndRemoved([]*upstream.Monitor{{ID: vaultID}})
+	must.True(t, d.History()[0].End.IsZero())
+
+	for range 2 {
+		d.EndRemoved([]*upstream.Monitor{{ID: upstream.Servers}})
+		d.uptime += time.Hour
+		d.restart()
+		outage := d.History()[0]
+		must.Eq(t, boot.Add(61*time.Minute), outage.End)
+		must.Eq(t, "refused; ended when it was removed from the configuration", outage.Cause)
+		must.Eq(t, structs.OutcomeSurvived, outage.Tasks[0].Outcome)
+	}
+
+	// If it is put back, and is still away, that is another outage.
+	d.spend(structs.UpstreamDown, time.Minute)
+	must.Len(t, 2, d.History())
+}
