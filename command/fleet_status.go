@@ -5,7 +5,9 @@ import (
 	"context"
 	"flag"
 	"fmt"
+	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/hashicorp/nomad/api"
@@ -32,7 +34,8 @@ func (*fleetStatusCommand) Help() string {
 
   Lists the region's nodes, worst first, from what the Nomad servers know. Each
   is disconnected, blocked, expired, stale, unprotected (no Holdover) or fresh,
-  with since when, the cause, and what runs out first.
+  with since when, the cause, and what runs out first. Below the table, it warns
+  of each group that has no disconnect.lost_after.
 
   Exits 0 when every node listed is fresh or unprotected, 2 when one is not, and
   1 on error.
@@ -116,6 +119,30 @@ func (c *fleetStatusCommand) print(nodes []structs.Node) {
 	c.out().pairs([]row{{"Nodes", tally(states, fleet.States...)}})
 	c.out().line()
 	c.out().table(rows)
+	c.printNodeWarnings(nodes)
+}
+
+// printNodeWarnings prints each warning once, however many nodes have it.
+func (c *fleetStatusCommand) printNodeWarnings(nodes []structs.Node) {
+	const mostNames = 5
+	names := map[string][]string{}
+	for _, n := range nodes {
+		for _, w := range n.Warnings {
+			text := fmt.Sprintf("WARNING (%s): %s", w.Code, w.Message)
+			names[text] = append(names[text], n.Name)
+		}
+	}
+	if len(names) > 0 {
+		c.out().heading("Warnings")
+	}
+	for _, text := range slices.Sorted(maps.Keys(names)) {
+		on := names[text]
+		if more := len(on) - mostNames; more > 0 && !c.verbose {
+			on = append(on[:mostNames], fmt.Sprintf("and %d more (-verbose names all)", more))
+		}
+		c.out().line(styled{yellow, text})
+		c.out().line("  On ", strings.Join(on, ", "))
+	}
 }
 
 func nodeStateCell(state structs.NodeState) styled {

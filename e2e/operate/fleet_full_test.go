@@ -4,6 +4,7 @@ package operate
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"os/exec"
@@ -18,6 +19,7 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/nomad-holdover/holdover/internal/test/cluster"
+	"github.com/nomad-holdover/holdover/internal/test/programs"
 	"github.com/nomad-holdover/holdover/internal/test/scenario"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
@@ -42,6 +44,17 @@ func TestFullFleetStatus(t *testing.T) {
 	_, _, err := c.API().Jobs().Register(spec, nil)
 	must.NoError(t, err)
 	scenario.Eventually(t, scenario.Patience, runsOnlyOn(c, "protected", stale.Name, away.Name))
+
+	// That job has no lost_after, which shows while every link is up.
+	scenario.MustPrint(t, reader.run(), 0, `^WARNING \(no-lost-after\): Group "group" of job "protected"`, `On c1, c2$`)
+	_, _, err = c.API().Jobs().Deregister("protected", false, nil)
+	must.NoError(t, err)
+	scenario.Eventually(t, scenario.Patience, func() error {
+		if fleet, _ := reader.read("-filter", "Warnings is not empty"); len(fleet.Nodes) > 0 {
+			return fmt.Errorf("a stopped job is warned of: %v", fleet.Nodes)
+		}
+		return nil
+	})
 
 	secretJob := func(name string) cluster.Job { return scenario.Readers(name, "app")[2] }
 	task := scenario.RunJob(t, stale, secretJob("shop"))
@@ -85,6 +98,7 @@ func TestFullFleetStatus(t *testing.T) {
 	node = reader.node(away)
 	must.Eq(t, structs.LimitLostAfter, node.RunsOut)
 	must.Eq(t, time.Hour, node.RunsOutAt.Sub(node.Since))
+	must.SliceEmpty(t, node.Warnings)
 
 	table := reader.run()
 	t.Log(table)
@@ -99,6 +113,43 @@ func TestFullFleetStatus(t *testing.T) {
 	anonymous := fleetOperator{t, c, ""}.run()
 	must.Eq(t, 1, anonymous.ExitCode)
 	must.StrContains(t, anonymous.Stderr, "Set NOMAD_TOKEN")
+}
+
+// Only Nomad 1.9 has max_client_disconnect, so the other version gets lost_after.
+func TestFullFleetJudgesNodesThatStayAway(t *testing.T) {
+	scenario.OnBothNomads(t, func(t *testing.T, nomad string) {
+		c := scenario.StartCluster(t, cluster.Options{Nomad: nomad, ServerHCL: `server { heartbeat_grace = "3s" min_heartbeat_ttl = "2s" }`})
+		kept, fragile := scenario.StartHoldover(t, c, cluster.ClientOptions{}), scenario.StartHoldover(t, c, cluster.ClientOptions{})
+		oldKey := func(job *api.Job) { job.TaskGroups[0].MaxClientDisconnect = new(time.Hour) } //nolint:staticcheck // the point
+		keptJob, fragileJob := cluster.Job{Name: "kept"}, cluster.Job{Name: "fragile", NoDisconnect: true}
+		if nomad == programs.Nomad19 {
+			keptJob.NoDisconnect, keptJob.Edit = true, oldKey
+		} else {
+			fragileJob.Edit = oldKey
+		}
+		keptTask, fragileTask := scenario.RunJob(t, kept, keptJob), scenario.RunJob(t, fragile, fragileJob)
+		reader := fleetOperator{t: t, c: c}
+		scenario.MustPrint(t, reader.run(), 0, "2 fresh", `job "fragile"`, "On c2$")
+
+		c.Links().Refuse()
+		scenario.Eventually(t, scenario.Patience,
+			scenario.ServersSayAlloc(t, api.AllocClientStatusUnknown, keptTask), scenario.ServersSayAlloc(t, api.AllocClientStatusLost, fragileTask))
+		first, lost := reader.node(kept), reader.node(fragile)
+		must.Eq(t, time.Hour, first.RunsOutAt.Sub(first.Since))
+		must.SliceEmpty(t, first.Warnings)
+		must.Len(t, 1, lost.Warnings)
+		must.Eq(t, fragileTask.AllocID, lost.Warnings[0].AllocID)
+		scenario.MustPrint(t, reader.run(), 2, `c1 disconnected \S+ lost_after in (59m|1h)`, `c2 disconnected \S+ lost_after passed`)
+
+		scenario.Eventually(t, scenario.Patience, func() error {
+			node, _, err := c.API().Nodes().Info(kept.NodeID(), nil)
+			if err == nil && node.Events[len(node.Events)-1].Timestamp.Sub(first.Since) < 3*time.Second {
+				return errors.New("the servers have not repeated their event")
+			}
+			return err
+		})
+		must.Eq(t, []structs.Node{first, lost}, []structs.Node{reader.node(kept), reader.node(fragile)})
+	})
 }
 
 // A fleetOperator runs `holdover fleet status` away from any node.

@@ -41,7 +41,7 @@ func Read(ctx context.Context, client *api.Client, filter string) (structs.Fleet
 		fleet.Warnings = append(fleet.Warnings, someNamespaces)
 	}
 	for _, n := range known.nodes {
-		judged := judge(n, known.allocs[n.ID], known.jobs)
+		judged := judge(n, known)
 		if match, err := matches(judged); err != nil {
 			return structs.Fleet{}, err
 		} else if match {

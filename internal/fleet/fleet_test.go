@@ -75,7 +75,7 @@ func TestWhatRunsOutFirstOnANodeThatIsAway(t *testing.T) {
 		"opted out":        {job: jobWith(3*time.Hour, map[string]string{structs.MetaStaleOK: "false"}), runsOut: ", lost_after at 15:30:00"},
 		"stale before":     {job: jobWith(time.Hour, nil), events: []*api.TaskEvent{event(structs.EventStale, 1)}, runsOut: ", stale_limit at 13:01:00"},
 		"stock":            {job: jobWith(3*time.Hour, nil), edit: func(n *api.Node) { n.Meta = nil }, runsOut: ", lost_after at 15:30:00"},
-		"no limit":         {job: jobWith(0, nil), edit: func(n *api.Node) { n.Meta[structs.NodeMetaStaleLimit] = structs.NoStaleLimit }},
+		"no limit":         {job: jobWith(9*time.Hour, nil), edit: func(n *api.Node) { n.Meta[structs.NodeMetaStaleLimit] = structs.NoStaleLimit }, runsOut: ", lost_after at 21:30:00"},
 		"given up":         {status: "down", runsOut: ", stale_limit at 14:30:00"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -153,7 +153,7 @@ func BenchmarkThousandNodes(b *testing.B) {
 		node.Attributes = attributes
 		for j := range 10 {
 			a := s.addAlloc(node, event("Received", 0), event("Task Setup", 0), event("Driver", 0), event("Started", 0), event(structs.EventStale, 1))
-			a.JobID = fmt.Sprint("job", i%20, "-", j)
+			a.JobID, a.ClientStatus = fmt.Sprint("job", i%20, "-", j), []string{"running", "unknown"}[i%2]
 		}
 	}
 	client := s.serve(b)

@@ -14,9 +14,6 @@ import (
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
-// heartbeatMissed is the node event that the servers add when they lose a node.
-const heartbeatMissed = "Node heartbeat missed"
-
 var eventStates = map[string]structs.NodeState{
 	structs.EventFresh:   structs.NodeFresh,
 	structs.EventStale:   structs.NodeStale,
@@ -33,7 +30,8 @@ var awayCauses = map[string]string{
 // A verdict is a node, as far as it has been judged.
 type verdict struct{ structs.Node }
 
-func judge(node *api.Node, allocs []alloc, jobs map[jobVersion]*api.Job) structs.Node {
+func judge(node *api.Node, k knowledge) structs.Node {
+	allocs := k.allocs[node.ID]
 	v := verdict{structs.Node{
 		ID: node.ID, Name: node.Name, State: structs.NodeFresh, Version: node.Meta[structs.NodeMetaVersion],
 		Status: node.Status, Datacenter: node.Datacenter, NodePool: node.NodePool, NodeClass: node.NodeClass, Meta: node.Meta,
@@ -49,8 +47,9 @@ func judge(node *api.Node, allocs []alloc, jobs map[jobVersion]*api.Job) structs
 		v.hearTasks(node, allocs)
 	}
 	if node.Status != api.NodeStatusReady {
-		v.away(node, allocs, jobs)
+		v.away(node, allocs, k)
 	}
+	v.warnOfLostAfter(allocs, k)
 	return v.Node
 }
 
@@ -116,8 +115,8 @@ func (e taskEvent) detail(key string) time.Time {
 
 // away judges a node that can tell the servers nothing. Its limits are counted
 // from when they missed it.
-func (v *verdict) away(node *api.Node, allocs []alloc, jobs map[jobVersion]*api.Job) {
-	v.State, v.Since, v.AllocID, v.Task = structs.NodeDisconnected, missedAt(node), "", ""
+func (v *verdict) away(node *api.Node, allocs []alloc, k knowledge) {
+	v.State, v.Since, v.AllocID, v.Task = structs.NodeDisconnected, missedAt(node, k.states[node.ID]), "", ""
 	v.Cause = cmp.Or(awayCauses[node.Status], "Its status is "+node.Status)
 	if v.Version == "" {
 		v.Cause += "; no Holdover"
@@ -133,19 +132,15 @@ func (v *verdict) away(node *api.Node, allocs []alloc, jobs map[jobVersion]*api.
 	}
 	nodePolicy := policyOf(node)
 	if len(allocs) == 0 {
-		limitBy(nodePolicy) // lost allocations may well be running still
+		limitBy(nodePolicy) // allocations that the servers have collected may well be running still
 	}
 	for _, a := range allocs {
-		job := jobs[a.job()]
-		if job == nil {
-			continue
-		}
-		group := job.LookupTaskGroup(a.TaskGroup)
+		job, group := k.groupOf(a)
 		if group == nil {
 			continue
 		}
-		if d := group.Disconnect; d != nil && d.LostAfter != nil && *d.LostAfter > 0 && a.DesiredStatus == api.AllocDesiredStatusRun {
-			v.limit(structs.LimitLostAfter, v.Since.Add(*d.LostAfter))
+		if a.wanted() {
+			v.limit(structs.LimitLostAfter, v.Since.Add(lostAfter(group)))
 		}
 		for _, task := range group.Tasks {
 			if a.TaskStates[task.Name].State != "dead" && (len(task.Templates) > 0 || task.Vault != nil) {
@@ -158,17 +153,6 @@ func (v *verdict) away(node *api.Node, allocs []alloc, jobs map[jobVersion]*api.
 			}
 		}
 	}
-}
-
-// missedAt prefers the event, since a drain or a change of eligibility also
-// moves the time of the status.
-func missedAt(node *api.Node) time.Time {
-	for _, e := range slices.Backward(node.Events) {
-		if e.Message == heartbeatMissed && node.Status != api.NodeStatusInit {
-			return e.Timestamp.UTC().Truncate(time.Second)
-		}
-	}
-	return time.Unix(node.StatusUpdatedAt, 0).UTC()
 }
 
 func policyOf(node *api.Node) policy.Policy {

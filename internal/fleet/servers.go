@@ -19,7 +19,8 @@ const (
 	// parallel stays well below the 100 connections that Nomad allows one address.
 	parallel = 32
 
-	liveAllocs = `ClientStatus == "pending" or ClientStatus == "running" or ClientStatus == "unknown"`
+	// A lost allocation runs on until its node returns.
+	liveAllocs = `ClientStatus == "pending" or ClientStatus == "running" or ClientStatus == "unknown" or ClientStatus == "lost"`
 
 	// unusedNamespace is one that only a rule for every namespace would cover.
 	unusedNamespace = "any-other-namespace"
@@ -30,7 +31,8 @@ type alloc struct {
 	ID, NodeID                  string
 	Namespace, JobID, TaskGroup string
 	JobVersion                  uint64
-	DesiredStatus               string
+	DesiredStatus, ClientStatus string
+	ModifyTime                  int64 // Unix nanoseconds
 	TaskStates                  map[string]taskState
 }
 
@@ -52,12 +54,27 @@ type jobVersion struct {
 
 func (a alloc) job() jobVersion { return jobVersion{a.Namespace, a.JobID, a.JobVersion} }
 
+// wanted is false for an allocation that was stopped on purpose.
+func (a alloc) wanted() bool {
+	return a.DesiredStatus == api.AllocDesiredStatusRun || a.ClientStatus == api.AllocClientStatusLost
+}
+
 // knowledge is what the servers said.
 type knowledge struct {
 	nodes          []*api.Node
-	allocs         map[string][]alloc      // by node, and only those that have not ended
-	jobs           map[jobVersion]*api.Job // only those on nodes that are away
+	allocs         map[string][]alloc // by node, and only those that have not ended
+	jobs           map[jobVersion]*api.Job
+	states         map[string][]allocState // by missing node: those of its witness
 	everyNamespace bool
+}
+
+// groupOf returns no group if the servers have collected the allocation since they listed it.
+func (k knowledge) groupOf(a alloc) (*api.Job, *api.TaskGroup) {
+	job := k.jobs[a.job()]
+	if job == nil {
+		return nil, nil
+	}
+	return job, job.LookupTaskGroup(a.TaskGroup)
 }
 
 type servers struct{ *api.Client }
@@ -66,7 +83,7 @@ func (s servers) read(ctx context.Context) (k knowledge, err error) {
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.Go(func() (err error) {
 		k.nodes, err = s.nodes(groupCtx)
-		return explain("reading the nodes", `node { policy = "read" }`, err)
+		return explain("reading the nodes", readNodes, err)
 	})
 	group.Go(func() (err error) {
 		if k.allocs, err = s.allocs(groupCtx); err == nil {
@@ -77,11 +94,19 @@ func (s servers) read(ctx context.Context) (k knowledge, err error) {
 	if err := group.Wait(); err != nil {
 		return k, err
 	}
-	k.jobs, err = s.jobsAway(ctx, k)
-	return k, explain("reading the jobs of disconnected nodes", readJobs, err)
+	for _, node := range k.nodes {
+		k.allocs[node.ID] = present(node, k.allocs[node.ID])
+	}
+	if err := s.readDetails(ctx, &k); err != nil {
+		return k, explain("reading the allocations' jobs", readJobs, err)
+	}
+	return k, explain("reading the servers' versions", readNodes, s.applyOldKey(ctx, k.jobs))
 }
 
-const readJobs = `namespace "*" { capabilities = ["read-job"] }`
+const (
+	readNodes = `node { policy = "read" }`
+	readJobs  = `namespace "*" { capabilities = ["read-job"] }`
+)
 
 // nodes reads each node, since the list has neither meta nor times.
 func (s servers) nodes(ctx context.Context) ([]*api.Node, error) {
@@ -116,34 +141,48 @@ func (s servers) readsEveryNamespace(ctx context.Context) (bool, error) {
 	return true, err
 }
 
-// jobsAway reads each version of a job once, by way of one of its allocations.
-// No list has lost_after, and the job's latest version may have another.
-func (s servers) jobsAway(ctx context.Context, k knowledge) (map[jobVersion]*api.Job, error) {
-	samples := map[jobVersion]alloc{}
+// readDetails reads what no list has, from as few allocations as will do: the
+// witness of each missing node, and one for each version of a job. A job's latest
+// version may have another lost_after.
+func (s servers) readDetails(ctx context.Context, k *knowledge) error {
+	var samples []alloc
+	witnesses, covered := map[string]bool{}, map[jobVersion]bool{}
 	for _, node := range k.nodes {
-		if node.Status != api.NodeStatusReady {
-			for _, a := range k.allocs[node.ID] {
-				samples[a.job()] = a
+		if a, found := witness(k.allocs[node.ID]); found && missing(node) {
+			samples, witnesses[a.ID], covered[a.job()] = append(samples, a), true, true
+		}
+	}
+	for _, node := range k.nodes {
+		for _, a := range k.allocs[node.ID] {
+			if !covered[a.job()] {
+				samples, covered[a.job()] = append(samples, a), true
 			}
 		}
 	}
-	type found struct {
-		key jobVersion
-		job *api.Job
+
+	type details struct {
+		of          alloc
+		Job         *api.Job
+		AllocStates []allocState
 	}
-	read, err := readEach(ctx, slices.Collect(maps.Values(samples)), func(a alloc, q *api.QueryOptions) (*found, error) {
+	read, err := readEach(ctx, samples, func(a alloc, q *api.QueryOptions) (*details, error) {
+		d := &details{of: a}
 		q.Namespace = a.Namespace
-		full, _, err := s.Allocations().Info(url.PathEscape(a.ID), q)
-		if err != nil {
+		if _, err := s.Raw().Query("/v1/allocation/"+url.PathEscape(a.ID), d, q); err != nil {
 			return nil, err
 		}
-		return &found{a.job(), full.Job}, nil
+		return d, nil
 	})
-	jobs := map[jobVersion]*api.Job{}
-	for _, f := range read {
-		jobs[f.key] = f.job
+	k.jobs, k.states = map[jobVersion]*api.Job{}, map[string][]allocState{}
+	for _, d := range read {
+		if d.Job != nil {
+			k.jobs[d.of.job()] = d.Job
+		}
+		if witnesses[d.of.ID] {
+			k.states[d.of.NodeID] = d.AllocStates
+		}
 	}
-	return jobs, err
+	return err
 }
 
 // list returns every page of a list, with each ID once.

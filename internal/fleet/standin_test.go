@@ -22,9 +22,11 @@ var noon = time.Date(2026, 3, 1, 12, 0, 0, 0, time.UTC)
 
 // standIn is Nomad's API for fleets that are too large or too odd to run.
 type standIn struct {
-	nodes  []*api.Node
-	allocs []*api.AllocationListStub
-	job    *api.Job // of every allocation
+	nodes   []*api.Node
+	allocs  []*api.AllocationListStub
+	job     *api.Job     // of every allocation
+	states  []allocState // likewise
+	members []*api.AgentMember
 
 	roundTrip time.Duration
 	circles   bool   // the second page is the first again
@@ -113,7 +115,9 @@ func (s *standIn) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case kind == "allocations" && r.FormValue("namespace") == "*":
 		reply = page(w, r, s.allocs, s.circles)
 	case kind == "allocation":
-		reply = api.Allocation{ID: id, Job: s.job}
+		reply = map[string]any{"ID": id, "Job": s.job, "AllocStates": s.states}
+	case kind == "agent":
+		reply = api.ServerMembers{Members: s.members}
 	}
 	_ = json.NewEncoder(w).Encode(reply)
 }

@@ -58,6 +58,9 @@ type Node struct {
 	RunsOut   Limit     `json:",omitempty"`
 	RunsOutAt time.Time `json:",omitzero"`
 
+	// Warnings are what an outage would cost, whatever the State.
+	Warnings []Warning `json:",omitempty"`
+
 	Version string `json:",omitempty"` // Holdover's; absent without it
 
 	// These are Nomad's.
