@@ -1,7 +1,6 @@
 package command
 
 import (
-	"cmp"
 	"context"
 	"flag"
 	"fmt"
@@ -11,7 +10,6 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 	"github.com/posener/complete"
-	"github.com/rivo/uniseg"
 
 	"github.com/nomad-holdover/holdover/internal/jobcheck"
 	"github.com/nomad-holdover/holdover/internal/plaintext"
@@ -28,13 +26,16 @@ type jobCheckCommand struct{ meta }
 func (*jobCheckCommand) Synopsis() string { return "Say what a job would lose in an outage" }
 
 func (*jobCheckCommand) Help() string {
-	return `Usage: holdover job check [options] <file or job ID>
+	return `Usage: holdover job check [options] <file, folder or job ID>...
 
   Lists what each task asks of Nomad, Consul and Vault, and says what an outage
   would cost the job and how to prevent it. The job is an HCL or JSON file ("-"
-  for standard input), or else the ID or ID prefix of a registered job.
+  for standard input), or else the ID or ID prefix of a registered job. A folder
+  stands for the job files in it and below it. For a folder or several jobs,
+  -json prints a list.
 
-  Exits 0 when nothing is at risk, 2 when something is, and 1 on error.
+  Exits 0 when nothing is at risk, 2 when something is, and 1 if any job could
+  not be checked.
 
   NOMAD_ADDR, NOMAD_TOKEN, NOMAD_CACERT and the other NOMAD_* variables mean
   what they mean to Nomad.
@@ -60,15 +61,23 @@ Options:
   -outage=<duration>
     The length of outage to judge by, such as 12h or 14d. The default is 72h.
 
+  -stale-reschedule
+    Assume that the job's nodes have stale_reschedule = true.
+
+  -fix
+    Write the missing disconnect block into each group of an HCL file, with
+    lost_after set to -outage. Comments and layout stay as they are.
+
   -ignore=<code,...>
     Leave out findings that you accept. May be repeated.
 ` + outputOptions
 }
 
 type jobCheckOptions struct {
-	loader jobcheck.Loader
-	ignore []string
-	outage time.Duration
+	loader  jobcheck.Loader
+	ignore  []string
+	assumed jobcheck.Assumptions
+	fix     bool
 }
 
 func (c *jobCheckCommand) flags() (*flag.FlagSet, *jobCheckOptions) {
@@ -79,7 +88,9 @@ func (c *jobCheckCommand) flags() (*flag.FlagSet, *jobCheckOptions) {
 	flags.StringVar(&config.Namespace, "namespace", config.Namespace, "")
 	flags.StringVar(&config.Region, "region", config.Region, "")
 	flags.StringVar(&o.loader.NomadBin, "nomad-bin", "", "")
-	durationVar(flags, &o.outage, "outage", jobcheck.DefaultOutage)
+	durationVar(flags, &o.assumed.Outage, "outage", jobcheck.DefaultOutage)
+	flags.BoolVar(&o.assumed.Reschedule, "stale-reschedule", false, "")
+	flags.BoolVar(&o.fix, "fix", false, "")
 	for name, list := range map[string]*[]string{"var": &o.loader.Vars, "var-file": &o.loader.VarFiles, "ignore": &o.ignore} {
 		flags.Func(name, "", func(value string) error {
 			*list = append(*list, value)
@@ -115,10 +126,10 @@ func (c *jobCheckCommand) Run(args []string) int {
 	if err != nil {
 		return c.fail(err)
 	}
-	if len(args) != 1 {
-		return c.fail(usageError(flags, "give one job file or job ID"))
+	if len(args) == 0 {
+		return c.fail(usageError(flags, "give a job file, a folder or a job ID"))
 	}
-	if options.outage < time.Second || options.outage > longestOutage {
+	if outage := options.assumed.Outage; outage < time.Second || outage > longestOutage {
 		return c.fail(usageError(flags, "-outage: give a length from 1s to %s", plaintext.Duration(longestOutage)))
 	}
 	var ignored []jobcheck.Code
@@ -129,81 +140,62 @@ func (c *jobCheckCommand) Run(args []string) int {
 		ignored = append(ignored, jobcheck.Code(name))
 	}
 
-	ctx, cancel := context.WithTimeout(context.Background(), jobCheckTimeout)
-	defer cancel()
-	job, err := options.loader.Load(ctx, args[0])
+	inputs, err := jobcheck.Find(args)
 	if err != nil {
-		// Nomad's parser reports one problem per line.
-		lines := strings.Split(err.Error(), "\n")
-		c.errorStream().line(styled{red, "Error: " + lines[0]})
-		for _, line := range lines[1:] {
-			c.errorStream().line("  ", strings.TrimSpace(line))
+		return c.fail(err)
+	}
+	// The arguments decide the shape of the JSON, not how many jobs a folder has today.
+	several := len(args) > 1 || inputs[0].InFolder
+	if options.loader.Several = several; several {
+		if err := options.loader.CheckVars(inputs); err != nil {
+			return c.fail(err)
 		}
-		return exitError
 	}
 
-	report := jobcheck.Check(job, options.outage)
-	report.Ignore(ignored...)
+	var reports []*jobcheck.Report
+	var failed []string
+	for _, input := range inputs {
+		if report, err := c.check(input, options, ignored); err != nil {
+			c.printError(err)
+			failed = append(failed, input.Name)
+		} else {
+			reports = append(reports, report)
+		}
+	}
 	code := exitOK
-	if report.Count(jobcheck.Risk) > 0 {
+	if len(failed) > 0 {
+		code = exitError
+	} else if slices.ContainsFunc(reports, func(r *jobcheck.Report) bool { return r.Count(jobcheck.Risk) > 0 }) {
 		code = exitAttention
 	}
-	return c.show(report, code, func() { c.print(report) })
+	switch {
+	case several:
+		return c.show(reports, code, func() { c.printSeveral(reports, failed) })
+	case code == exitError:
+		return code
+	}
+	return c.show(reports[0], code, func() { c.print(reports[0]) })
 }
 
-func (c *jobCheckCommand) print(report *jobcheck.Report) {
-	out := c.out()
-	verdict := styled{green, "nothing at risk"}
-	if risks := report.Count(jobcheck.Risk); risks > 0 {
-		verdict = styled{red, countOf(risks, "risk")}
+// check reports on one job, as it is after any fix.
+func (c *jobCheckCommand) check(input jobcheck.Input, options *jobCheckOptions, ignored []jobcheck.Code) (*jobcheck.Report, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), jobCheckTimeout)
+	defer cancel()
+	job, err := options.loader.Load(ctx, input)
+	if err != nil {
+		return nil, err
 	}
-	outage := plaintext.Duration(time.Duration(report.OutageSeconds) * time.Second)
-	out.pairs([]row{{"Job", report.JobID}, {"Namespace", report.Namespace}, {"Outage", outage}, {"Result", verdict}})
-
-	out.heading("Queries")
-	rows := []row{{"Group", "Task", "Template", "Upstream", "Query"}}
-	for _, task := range report.Tasks {
-		if len(task.Queries) == 0 {
-			rows = append(rows, row{task.Group, task.Task, "", "", ""})
-		}
-		for _, query := range task.Queries {
-			text := query.Query
-			if query.Resolved {
-				text = "resolved: " + text
-			}
-			rows = append(rows, row{task.Group, task.Task, query.Template, query.Kind, text})
+	fixed := jobcheck.Fixed{Job: job}
+	if options.fix && !slices.Contains(ignored, jobcheck.NoLostAfter) {
+		if fixed, err = options.loader.Fix(ctx, job, options.assumed.Outage); err != nil {
+			return nil, err
 		}
 	}
-	out.table(rows)
-
-	for _, finding := range report.Findings {
-		label := styled{yellow, "Note"}
-		if finding.Severity == jobcheck.Risk {
-			label = styled{red, "Risk"}
-		}
-		where := "the job"
-		if finding.Task != "" {
-			where = fmt.Sprintf("task %q of group %q", finding.Task, finding.Group)
-		} else if finding.Group != "" {
-			where = fmt.Sprintf("group %q", finding.Group)
-		}
-		out.line()
-		out.line(label, " ", styled{bold, string(finding.Code)}, " in ", where)
-		printFindingText(out, finding.Message)
-		printFindingText(out, "Fix: "+finding.Fix)
+	for _, why := range fixed.Left {
+		c.errorStream().line(styled{yellow, fmt.Sprintf("WARNING: %s: %v", input.Name, why)})
 	}
-}
-
-// printFindingText indents a paragraph and wraps it for 80 columns.
-func printFindingText(out printer, text string) {
-	const width = 80
-	line := ""
-	for word := range strings.FieldsSeq(plaintext.Clean(text)) {
-		if line != "" && uniseg.StringWidth(line+" "+word) > width {
-			out.line(line)
-			line = ""
-		}
-		line = cmp.Or(line, " ") + " " + word
-	}
-	out.line(line)
+	report := jobcheck.Check(fixed.Job, options.assumed)
+	report.Fixed = fixed.Groups
+	report.Ignore(ignored...)
+	return report, nil
 }

@@ -3,6 +3,7 @@ package command
 import (
 	"encoding/json"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -36,6 +37,8 @@ func TestJobCheckExitCodes(t *testing.T) {
 		{jobAtRisk, "-", 2, "= 2 risks"},
 		{jobAtRisk, "- -ignore=no-lost-after", 2, "= 1 risk\n"},
 		{jobAtRisk, "-ignore=no-lost-after,restart-runs-out -no-color -", 0, "nothing at risk"},
+		{jobAtRisk, "-ignore=no-lost-after -stale-reschedule -", 0, "Note restart-runs-out"},
+		{jobAtRisk, "-fix -", 2, "-fix writes only to HCL files"},
 		{jobAtRisk, "-t={{.JobID}} -", 2, "web\n"},
 		{jobWithANote, "-", 0, `Note replaced in group "g"`},
 		{jobWithANote, "-outage=73h -", 2, `Risk short-lost-after in group "g"`},
@@ -45,7 +48,7 @@ func TestJobCheckExitCodes(t *testing.T) {
 		{jobWithANote, "-outage=3d -", 0, "= 72h\n"},
 		{jobWithANote, "-outage=2w -", 1, "write a length such as"},
 		{jobAtRisk, "-ignore=typo -", 1, `"typo" is not one of no-lost-after`},
-		{"", "", 1, "give one job file or job ID"},
+		{"", "", 1, "give a job file, a folder or a job ID"},
 		{"", "missing.nomad", 1, "no such file"},
 		{"", "web", 1, "\n  Set -address or NOMAD_ADDR"},
 	} {
@@ -86,4 +89,41 @@ func TestJobCheckManualIsCurrent(t *testing.T) {
 	for _, code := range jobCheckCodes() {
 		must.StrContains(t, string(manual), "| `"+code+"` |")
 	}
+}
+
+func TestJobCheckGoesThroughAFolder(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	write := func(name, text string) { must.NoError(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600)) }
+	write("b.json", jobWithANote)
+	code, stdout, _ := runJobCheck(t, "", "-json", dir)
+	var reports []jobcheck.Report
+	must.NoError(t, json.Unmarshal([]byte(stdout), &reports))
+	must.Eq(t, filepath.Join(dir, "b.json"), reports[0].File)
+	must.Zero(t, code)
+
+	code, _, _ = runJobCheck(t, jobAtRisk, "-", dir)
+	must.Eq(t, 2, code)
+
+	// A bad file fails the run, and hides no other.
+	write("a.nomad.json", "{")
+	code, stdout, stderr := runJobCheck(t, jobAtRisk, dir, "-")
+	must.Eq(t, 1, code)
+	must.StrContains(t, stderr, "a.nomad.json: line 1")
+	for _, line := range []string{dir + "/a.nomad.json - error", dir + "/b.json web nothing at risk", "- web 2 risks"} {
+		hasLine(t, stdout, line)
+	}
+}
+
+func TestJobCheckFixesOnceAndOnlyWhatIsNotIgnored(t *testing.T) {
+	t.Parallel()
+	path := filepath.Join(t.TempDir(), "web.nomad")
+	must.NoError(t, os.WriteFile(path, []byte("job \"web\" {\n  group \"g\" {\n    task \"t\" {}\n  }\n}\n"), 0o600))
+	for _, step := range []struct{ args, want string }{{"-ignore=no-lost-after", "[]\n"}, {"-outage=14d", "[g]\n"}, {"", "[]\n"}} {
+		args := append(strings.Fields(step.args), "-fix", "-stale-reschedule", "-t={{.Fixed}}", "-nomad-bin", programs.Path(t, programs.Nomad), path)
+		code, stdout, stderr := runJobCheck(t, "", args...)
+		must.Eq(t, step.want, stdout+stderr)
+		must.Zero(t, code)
+	}
+	must.FileContains(t, path, `lost_after = "336h"`)
 }

@@ -182,9 +182,9 @@ func testAdvisedFixes(t *testing.T, c *cluster.Cluster) {
 		}
 		_, _, err = c.API().Jobs().Register(wrapped.Job, nil)
 		must.NoError(t, err, must.Sprint(text))
-		job, err := jobcheck.Loader{API: &api.Config{}, Stdin: bytes.NewReader(encoded)}.Load(t.Context(), "-")
+		job, err := jobcheck.Loader{API: &api.Config{}, Stdin: bytes.NewReader(encoded)}.Load(t.Context(), jobcheck.Input{Name: "-"})
 		must.NoError(t, err)
-		return jobcheck.Check(job, outage).Findings
+		return jobcheck.Check(job, jobcheck.Assumptions{Outage: outage}).Findings
 	}
 
 	for i, tc := range fixCases {

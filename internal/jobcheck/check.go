@@ -6,18 +6,28 @@ import (
 	"time"
 
 	"github.com/hashicorp/nomad/api"
+
+	"github.com/nomad-holdover/holdover/internal/policy"
 )
 
 // DefaultOutage is the default stale_limit of a node.
 const DefaultOutage = 72 * time.Hour
 
-// Check reports what an outage of that length would cost a job that a Loader returned.
-func Check(job *Job, outage time.Duration) *Report {
+// Assumptions are what a job is judged by.
+type Assumptions struct {
+	Outage     time.Duration
+	Reschedule bool // its nodes have stale_reschedule
+}
+
+// Check reports what an outage would cost a job that a Loader returned.
+func Check(job *Job, assumed Assumptions) *Report {
 	report := &Report{
-		JobID: *job.spec.ID, Namespace: *job.spec.Namespace, OutageSeconds: int64(outage.Seconds()),
+		JobID: *job.spec.ID, Namespace: *job.spec.Namespace, File: job.file, OutageSeconds: int64(assumed.Outage.Seconds()),
 		Tasks: []Task{}, Findings: []Finding{},
 	}
-	top := scope{report: report, job: job, outage: outage}
+	top := scope{report: report, job: job, outage: assumed.Outage}
+	// The node has no limit, so that any limit in a job counts as shorter.
+	top.node = policy.Policy{StaleOK: true, Reschedule: assumed.Reschedule}
 	top.checkMeta(job.spec.Meta)
 	top.checkPeriodic()
 	for _, group := range job.spec.TaskGroups {
@@ -46,6 +56,7 @@ type scope struct {
 	report *Report
 	job    *Job
 	outage time.Duration
+	node   policy.Policy
 	group  *api.TaskGroup // nil for the job
 	task   *api.Task      // nil for the job or a group
 }

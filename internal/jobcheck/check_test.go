@@ -1,6 +1,7 @@
 package jobcheck
 
 import (
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -8,6 +9,8 @@ import (
 	"github.com/hashicorp/nomad/api"
 	"github.com/shoenig/test/must"
 )
+
+var byDefault = Assumptions{Outage: DefaultOutage}
 
 // fixture is a job with no findings, for a test to spoil.
 type fixture struct {
@@ -43,7 +46,7 @@ func check(t *testing.T, edit func(*fixture)) *Report {
 	edit(f)
 	job, err := newJob(f.job, f.registered)
 	must.NoError(t, err)
-	return Check(job, DefaultOutage)
+	return Check(job, byDefault)
 }
 
 func summary(report *Report) string {
@@ -105,8 +108,11 @@ func TestFindings(t *testing.T) {
 		"transit":        {func(f *fixture) { f.vault(`{{ secret "transit/sign/a" "input=a" }}`) }, "risk vault-write"},
 		"no vault block": {func(f *fixture) { f.template(`{{ secret "a" }}`) }, "risk vault-no-block"},
 		"default vault":  {func(f *fixture) { f.task.Vault = &api.Vault{} }, "note vault-token-restart"},
-		"expiring token": {func(f *fixture) { f.task.Vault = &api.Vault{AllowTokenExpiration: new(true)} }, "risk allow-token-expiration"},
-		"secret block":   {func(f *fixture) { f.task.Secrets = []*api.Secret{{Name: "a", Provider: "aws"}} }, "risk secret-block"},
+		"expiring token": {func(f *fixture) { f.task.Vault = &api.Vault{AllowTokenExpiration: new(true)} }, "note allow-token-expiration"},
+		"expiring token, to fail": {func(f *fixture) {
+			f.task.Vault, f.task.Meta = &api.Vault{AllowTokenExpiration: new(true)}, map[string]string{"holdover_exit_on_retry_failure": "true"}
+		}, "risk allow-token-expiration, note exit-on-retry-failure"},
+		"secret block": {func(f *fixture) { f.task.Secrets = []*api.Secret{{Name: "a", Provider: "aws"}} }, "risk secret-block"},
 
 		"one request, two certificates": {func(f *fixture) {
 			f.vault(`{{ pkiCert "pki/issue/a" "common_name=a" "ttl=1h" }}`)
@@ -205,5 +211,37 @@ func TestFindings(t *testing.T) {
 				must.SliceContains(t, Codes(), finding.Code)
 			}
 		})
+	}
+}
+
+func TestStaleRescheduleSavesATaskThatRunsOutOfRestarts(t *testing.T) {
+	t.Parallel()
+	for want, tc := range map[string]struct {
+		edit     func(*fixture)
+		severity Severity
+	}{
+		"again after 30s, or later": {func(*fixture) {}, Note},
+		"waits up to 1h":            {func(f *fixture) { f.job.Type = new("system") }, Note},
+		"stale_reschedule off":      {func(f *fixture) { f.task.Meta = map[string]string{"holdover_stale_reschedule": "false"} }, Risk},
+		"attempts to 2 within 1h": {func(f *fixture) {
+			f.group.ReschedulePolicy = &api.ReschedulePolicy{Unlimited: new(false), Attempts: new(2), Interval: new(time.Hour)}
+		}, Risk},
+		"attempts to 1 within 24h": {func(f *fixture) { f.job.Type = new("sysbatch") }, Note},
+		"allows no attempt":        {func(f *fixture) { f.group.ReschedulePolicy = &api.ReschedulePolicy{Unlimited: new(false)} }, Risk},
+		"has a CSI volume":         {func(f *fixture) { f.group.Volumes = map[string]*api.VolumeRequest{"a": {Type: "csi"}} }, Risk},
+		"has stop_on_client_after": {func(f *fixture) {
+			f.group.Disconnect = &api.DisconnectStrategy{StopOnClientAfter: new(time.Hour)}
+		}, Risk},
+		`task "other" of its group`: {func(f *fixture) {
+			f.group.Tasks = append(f.group.Tasks, &api.Task{Name: "other", Meta: map[string]string{"holdover_stale_ok": "false"}})
+		}, Risk},
+	} {
+		report := check(t, func(f *fixture) {
+			f.group.RestartPolicy, f.job.Meta = nil, map[string]string{"holdover_stale_reschedule": "true"}
+			tc.edit(f)
+		})
+		finding := report.Findings[slices.IndexFunc(report.Findings, func(f Finding) bool { return f.Code == RestartRunsOut })]
+		must.StrContains(t, finding.Message, want)
+		must.Eq(t, tc.severity, finding.Severity, must.Sprint(want))
 	}
 }

@@ -22,13 +22,18 @@ import (
 
 // parseHCL leaves the work to Nomad, whose parser is not a library that we may
 // import. The program comes first: it needs no cluster, and supports file().
-func (l Loader) parseHCL(ctx context.Context, name string, text []byte) (*api.Job, error) {
+func (l Loader) parseHCL(ctx context.Context, input Input, text []byte) (*api.Job, error) {
+	if l.Several {
+		l.Vars = slices.DeleteFunc(slices.Clone(l.Vars), func(pair string) bool { return !declares(text, pair) })
+	}
 	program, err := exec.LookPath(cmp.Or(l.NomadBin, "nomad"))
 	switch {
 	case err == nil:
-		return l.parseWithProgram(ctx, program, name, text)
+		return l.parseWithProgram(ctx, program, input.Name, text)
 	case l.NomadBin != "":
 		return nil, fmt.Errorf("-nomad-bin: %w", err)
+	case input.InFolder:
+		return nil, errors.New("there is no nomad on PATH to parse it, and a folder's jobs are never sent to the API; give -nomad-bin, or name the file itself")
 	}
 	return l.parseWithAPI(ctx, text)
 }
@@ -36,6 +41,9 @@ func (l Loader) parseHCL(ctx context.Context, name string, text []byte) (*api.Jo
 func (l Loader) parseWithProgram(ctx context.Context, program, name string, text []byte) (*api.Job, error) {
 	// With -output, Nomad prints the job and does not submit it.
 	args := []string{"job", "run", "-output", "-no-color"}
+	if l.Several {
+		args = append(args, "-hcl2-strict=false") // a file may set other jobs' variables too
+	}
 	for _, file := range l.VarFiles {
 		args = append(args, "-var-file="+file)
 	}

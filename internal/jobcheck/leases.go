@@ -25,7 +25,7 @@ func (s scope) checkCertificate(call templates.Found) {
 	case call.Func == "pkiCert":
 		s.add(PKICert, Risk,
 			fmt.Sprintf("%s refuses a certificate past about 90%% of its life, cached or not. "+
-				"The template then waits for Vault, and an agent restart leaves the task unsupervised.", call), fix)
+				"The template then waits for Vault, and the task keeps running on a certificate that soon expires.", call), fix)
 	case known:
 		s.add(LeasedSecret, Risk,
 			fmt.Sprintf("The certificate from %s lives for %s, and a tenth of that may be left when an outage of %s begins.",

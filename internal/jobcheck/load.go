@@ -20,6 +20,10 @@ import (
 type Job struct {
 	spec       *api.Job
 	registered bool // it came from the servers, so implied identities are explicit
+
+	input Input
+	file  string // empty unless it came from a regular file
+	text  []byte // as it was read
 }
 
 // Loader reads jobs.
@@ -32,32 +36,41 @@ type Loader struct {
 	Vars     []string // name=value
 	VarFiles []string
 	Stdin    io.Reader
+	// Several has each job take only those of the variables that it declares.
+	Several bool
 }
 
-// Load reads the job file at arg, or standard input for "-". If there is no
-// such file, arg is the ID of a registered job, or the start of one.
-func (l Loader) Load(ctx context.Context, arg string) (*Job, error) {
-	if arg == "" {
+const stdinName = "-"
+
+// Load reads a job file, or standard input for "-". If there is no such file,
+// the name is the ID of a registered job, or the start of one.
+func (l Loader) Load(ctx context.Context, input Input) (*Job, error) {
+	switch input.Name {
+	case "":
 		return nil, errors.New("the job's name is empty: give a job file or a job ID")
-	}
-	if arg == "-" {
+	case stdinName:
 		text, err := io.ReadAll(l.Stdin)
 		if err != nil {
 			return nil, fmt.Errorf("reading standard input: %w", err)
 		}
-		return l.parse(ctx, "stdin", text)
+		return l.parse(ctx, Input{Name: "stdin"}, text)
 	}
 
-	// A directory is often named after its job.
-	info, err := os.Stat(arg)
-	if (errors.Is(err, fs.ErrNotExist) || err == nil && info.IsDir()) && !looksLikePath(arg) {
-		return l.fetch(ctx, arg)
+	text, err := os.ReadFile(input.Name)
+	if errors.Is(err, fs.ErrNotExist) && !looksLikePath(input.Name) {
+		return l.fetch(ctx, input.Name)
 	}
-	text, err := os.ReadFile(arg)
 	if err != nil {
 		return nil, fmt.Errorf("reading the job file: %w", err)
 	}
-	return l.parse(ctx, arg, text)
+	job, err := l.parse(ctx, input, text)
+	if err != nil {
+		return nil, err
+	}
+	if info, err := os.Stat(input.Name); err == nil && info.Mode().IsRegular() { // not a pipe
+		job.file = input.Name
+	}
+	return job, nil
 }
 
 // looksLikePath cannot go by a slash alone, which dispatched jobs' IDs have.

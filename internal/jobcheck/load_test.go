@@ -28,9 +28,9 @@ func TestJSONInEveryForm(t *testing.T) {
 	for _, text := range []string{bare, `{"Job": ` + bare + `}`, "\uFEFF" + strings.ReplaceAll(bare, "\n", "\r\n"), string(wide)} {
 		loader := offline(t, text)
 		loader.API.Namespace = "edge"
-		job, err := loader.Load(t.Context(), "-")
+		job, err := loader.Load(t.Context(), Input{Name: "-"})
 		must.NoError(t, err)
-		report := Check(job, DefaultOutage)
+		report := Check(job, byDefault)
 		must.Eq(t, "wéb", report.JobID)
 		must.Eq(t, "edge", report.Namespace)
 		must.Eq(t, "risk no-lost-after, risk restart-runs-out", summary(report))
@@ -48,7 +48,7 @@ func TestBadJSONNamesTheCause(t *testing.T) {
 		`{"ID": "a", "TaskGroups": [{"Name": "g"}]}`:            `group "g" has no tasks`,
 		`{"TaskGroups": [{"Disconnect": {"LostAfter": "1h"}}]}`: "LostAfter must be a whole number of nanoseconds",
 	} {
-		_, err := offline(t, text).Load(t.Context(), "-")
+		_, err := offline(t, text).Load(t.Context(), Input{Name: "-"})
 		must.ErrorContains(t, err, want)
 	}
 }
@@ -65,9 +65,9 @@ func TestHCLThroughTheProgram(t *testing.T) {
 		loader := offline(t, "")
 		loader.NomadBin = programs.Path(t, programs.Nomad)
 		edit(&loader)
-		job, err := loader.Load(t.Context(), "testdata/web.nomad.hcl")
+		job, err := loader.Load(t.Context(), Input{Name: "testdata/web.nomad.hcl"})
 		must.NoError(t, err)
-		must.SliceContains(t, queries(Check(job, DefaultOutage)), want)
+		must.SliceContains(t, queries(Check(job, byDefault)), want)
 	}
 }
 
@@ -77,11 +77,11 @@ func TestHCLErrorsNameTheFileAndLine(t *testing.T) {
 	must.NoError(t, os.WriteFile(path, []byte("job \"a\" {\n  typo = 1\n}\n"), 0o600))
 	loader := offline(t, "")
 	loader.NomadBin = programs.Path(t, programs.Nomad)
-	_, err := loader.Load(t.Context(), path)
+	_, err := loader.Load(t.Context(), Input{Name: path})
 	must.ErrorContains(t, err, path+":2,")
 
 	loader.NomadBin = path + ".missing"
-	_, err = loader.Load(t.Context(), path)
+	_, err = loader.Load(t.Context(), Input{Name: path})
 	must.ErrorContains(t, err, "-nomad-bin")
 }
 

@@ -11,11 +11,8 @@ import (
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
-// assumedNode has no limit, so that any limit in a job counts as shorter.
-var assumedNode = policy.Policy{StaleOK: true}
-
 func (s scope) checkMeta(meta map[string]string) {
-	_, complaints := assumedNode.Override(meta)
+	_, complaints := s.node.Override(meta)
 	for _, complaint := range complaints {
 		s.add(BadMeta, Risk, "The node's setting applies, since "+complaint+".", "Correct the value, or remove the key.")
 	}
@@ -37,11 +34,17 @@ func (s scope) meta() map[string]string {
 	return merged
 }
 
+// policy returns the task's.
+func (s scope) policy() policy.Policy {
+	effective, _ := s.node.Override(s.meta()) // checkMeta reports bad values
+	return effective
+}
+
 func (s scope) checkPolicy() {
 	remove := func(key string) string {
 		return "Unless that is the intent, remove " + key + " from the meta of the task, its group and the job."
 	}
-	effective, _ := assumedNode.Override(s.meta())
+	effective := s.policy()
 	if !effective.StaleOK {
 		s.add(OptedOut, Risk,
 			"The task is opted out, so nothing is cached for it. As on stock Nomad, it is killed when its templates run out of retries.",
@@ -52,7 +55,7 @@ func (s scope) checkPolicy() {
 	if effective.Exit {
 		severity, cost = Risk, "fails"
 		s.add(ExitOnRetryFailure, Note,
-			"Once its answers are past the stale limit the task fails, where others keep their last render.",
+			"The task fails once its answers are past the stale limit, or are denied, where others keep their last render.",
 			remove(structs.MetaExitOnRetryFailure))
 	}
 	if !effective.Allows(s.outage) {

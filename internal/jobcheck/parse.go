@@ -16,8 +16,9 @@ import (
 	"github.com/nomad-holdover/holdover/internal/plaintext"
 )
 
-func (l Loader) parse(ctx context.Context, name string, text []byte) (*Job, error) {
-	spec, err := l.decode(ctx, name, plaintext.Decode(text))
+func (l Loader) parse(ctx context.Context, input Input, text []byte) (*Job, error) {
+	name := input.Name
+	spec, err := l.decode(ctx, input, plaintext.Decode(text))
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
@@ -31,17 +32,21 @@ func (l Loader) parse(ctx context.Context, name string, text []byte) (*Job, erro
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
+	job.input, job.text = input, text
 	return job, nil
 }
 
-func (l Loader) decode(ctx context.Context, name string, text []byte) (*api.Job, error) {
-	start := bytes.TrimSpace(text)
+func isJSON(name string, text []byte) bool {
+	return bytes.HasPrefix(bytes.TrimSpace(text), []byte("{")) || strings.EqualFold(filepath.Ext(name), ".json")
+}
+
+func (l Loader) decode(ctx context.Context, input Input, text []byte) (*api.Job, error) {
 	switch {
-	case len(start) == 0:
+	case len(bytes.TrimSpace(text)) == 0:
 		return nil, errors.New("the job file is empty")
-	case start[0] != '{' && !strings.EqualFold(filepath.Ext(name), ".json"):
-		return l.parseHCL(ctx, name, text)
-	case len(l.Vars)+len(l.VarFiles) > 0:
+	case !isJSON(input.Name, text):
+		return l.parseHCL(ctx, input, text)
+	case len(l.Vars)+len(l.VarFiles) > 0 && !l.Several:
 		return nil, errors.New("-var and -var-file apply to HCL, and this is JSON")
 	}
 	return parseJSON(text)

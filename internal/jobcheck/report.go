@@ -2,7 +2,8 @@
 // how to prevent it.
 //
 // A [Loader] reads a job from a file or from the servers, and [Check] turns it
-// into a [Report]. The check assumes nodes with stale_ok = true, since it sees
+// into a [Report]. Only [Loader.Fix] writes anything. The
+// check assumes nodes with stale_ok = true, since it sees
 // only the job. It asks nothing of Consul or Vault, and templates cannot use
 // it to read, write or run anything on this machine.
 package jobcheck
@@ -17,9 +18,11 @@ import (
 type Report struct {
 	JobID         string
 	Namespace     string
-	OutageSeconds int64 // the length that was judged by
+	File          string `json:",omitempty"` // absent unless the job came from one
+	OutageSeconds int64  // the length that was judged by
 	Tasks         []Task
 	Findings      []Finding // risks first, then in the job's order
+	Fixed         []string  `json:",omitempty"` // the groups to which -fix has added a lost_after
 }
 
 // Task is what one task asks of its upstreams.

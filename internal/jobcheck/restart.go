@@ -19,18 +19,22 @@ func (s scope) checkRestart() {
 	if s.jobIs(api.JobTypeBatch, api.JobTypeSysbatch) || s.task.Lifecycle != nil && !s.task.Lifecycle.Sidecar {
 		severity = Note
 	}
-	const cost = "With the servers away nothing reschedules it, so it stays dead until they return."
+	cost, alwaysStarted := s.afterFailure()
+	runningOut := severity
+	if alwaysStarted {
+		runningOut = Note
+	}
 	attempts, interval, delay := *policy.Attempts, *policy.Interval, *policy.Delay
 	fix := restartFix(delay)
 
 	if attempts == 0 { // Nomad then never looks at the rest.
-		s.add(RestartRunsOut, severity, "The task is not restarted after a crash. "+cost, fix)
+		s.add(RestartRunsOut, runningOut, "The task is not restarted after a crash. "+cost, fix)
 		return
 	}
 	fails := *policy.Mode == api.RestartPolicyModeFail
 	if fails {
-		s.add(RestartRunsOut, severity,
-			fmt.Sprintf("The task fails for good on crash %d within %s. %s", attempts+1, plaintext.Duration(interval), cost), fix)
+		s.add(RestartRunsOut, runningOut,
+			fmt.Sprintf("The task fails on crash %d within %s. %s", attempts+1, plaintext.Duration(interval), cost), fix)
 	}
 	// Out of attempts, Nomad waits for the end of the interval.
 	switch rest := interval - time.Duration(attempts)*delay; {

@@ -12,9 +12,12 @@ func (s scope) checkVaultToken() {
 	switch {
 	case vault == nil:
 	case *vault.AllowTokenExpiration:
-		s.add(AllowTokenExpiration, Risk,
-			"Nomad never renews this task's Vault token, so nothing replaces it once it expires. "+
-				"When Vault returns and refuses it, the task's Vault templates run out of retries and the task fails.",
+		severity, cost := Note, "keeps running on its last render, is shown as denied, and gets no new secrets."
+		if p := s.policy(); p.Exit || !p.StaleOK {
+			severity, cost = Risk, "fails when its Vault templates run out of retries, since its meta lets errors through."
+		}
+		s.add(AllowTokenExpiration, severity,
+			"Nomad never renews this task's Vault token, so nothing replaces it once it expires. When Vault refuses the token, the task "+cost,
 			"Remove allow_token_expiration from the vault block.")
 	case *vault.ChangeMode == changeModeRestart:
 		s.add(VaultTokenRestart, Note,
@@ -35,7 +38,7 @@ func (s scope) checkVaultCall(call templates.Found) {
 	case call.Write():
 		s.add(VaultWrite, Risk,
 			fmt.Sprintf("%s is a write, and of writes only certificate requests are answered from the cache. "+
-				"The template waits for Vault, and an agent restart leaves the task unsupervised.", call),
+				"The task keeps running on its last render, but its template waits for Vault, so it could not start again after a reboot.", call),
 			"Read a stored secret instead, or let the application make the call.")
 	}
 }

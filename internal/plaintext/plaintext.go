@@ -3,12 +3,14 @@
 package plaintext
 
 import (
+	"bytes"
 	"fmt"
 	"strconv"
 	"strings"
 	"unicode/utf16"
 	"unicode/utf8"
 
+	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
@@ -52,6 +54,21 @@ func CleanJSON(encoded []byte) []byte {
 func Decode(text []byte) []byte {
 	decoded, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), text) // bad input becomes U+FFFD
 	return decoded
+}
+
+// EncodeLike undoes Decode: it gives text the byte order mark of original, and
+// the encoding which that stands for.
+func EncodeLike(original, text []byte) []byte {
+	for mark, as := range map[string]encoding.Encoding{
+		"\xef\xbb\xbf": unicode.UTF8BOM,
+		"\xff\xfe":     unicode.UTF16(unicode.LittleEndian, unicode.UseBOM),
+		"\xfe\xff":     unicode.UTF16(unicode.BigEndian, unicode.UseBOM),
+	} {
+		if bytes.HasPrefix(original, []byte(mark)) {
+			text, _ = as.NewEncoder().Bytes(text) // these can encode any text
+		}
+	}
+	return text
 }
 
 func hidden(r rune) bool {
