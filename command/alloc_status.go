@@ -139,6 +139,12 @@ func (c *allocStatusCommand) printQueries(task structs.Task) {
 		if q.Shared {
 			query += " (shared)"
 		}
+		if q.Filtered {
+			query += " (ACLs have left something out)"
+		}
+		if q.Cause != "" {
+			query += " (" + q.Cause + ")"
+		}
 		if q.SiteChanged+q.SiteHidden > 0 {
 			query += fmt.Sprintf(": %d changed, %d hidden by the site", q.SiteChanged, q.SiteHidden)
 		}

@@ -72,7 +72,7 @@ const (
 )
 
 // stateRank orders states from best to worst.
-var stateRank = map[structs.State]int{structs.StateStale: 1, structs.StateExpired: 2, structs.StateBlocked: 3, shownFailing: 4, shownFailed: 5}
+var stateRank = map[structs.State]int{structs.StateStale: 1, structs.StateExpired: 2, structs.StateBlocked: 3, structs.StateDenied: 4, shownFailing: 5, shownFailed: 6}
 
 func shownState(task structs.Task) structs.State {
 	switch {
@@ -164,5 +164,5 @@ func countStates(tasks []structs.Task) string {
 	for _, task := range tasks {
 		states = append(states, shownState(task))
 	}
-	return tally(states, shownFailed, shownFailing, structs.StateBlocked, structs.StateExpired, structs.StateStale, structs.StateFresh)
+	return tally(states, shownFailed, shownFailing, structs.StateDenied, structs.StateBlocked, structs.StateExpired, structs.StateStale, structs.StateFresh)
 }

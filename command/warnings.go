@@ -26,6 +26,10 @@ func (m *meta) printWarnings(tasks []structs.Task, warnings []structs.Warning) {
 		if task.State == structs.StateBlocked {
 			lines = append(lines, styled{red, m.blockedNotice(task)})
 		}
+		if task.State == structs.StateDenied {
+			lines = append(lines, styled{red, fmt.Sprintf("DENIED: task %q of allocation %s: %s. It catches up by itself once it has access again.",
+				task.Task, m.id(task.AllocID), task.Reason)})
+		}
 	}
 	if len(lines) > 0 {
 		m.out().heading("Warnings")

@@ -56,6 +56,15 @@ groups:
           summary: "{{ $value }} tasks on {{ $labels.instance }} wait with no answer"
           description: "A new task cannot start, and after an agent restart Nomad does not supervise a running one. `holdover alloc status` names the query."
 
+      - alert: HoldoverTasksDenied
+        expr: holdover_tasks{state="denied"} > 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $value }} tasks on {{ $labels.instance }} are denied something that they read"
+          description: "They keep their last render, but could not start again after a reboot. `holdover alloc status` names the query and the cause."
+
       # With the servers there, a failure is theirs within a second.
       - alert: HoldoverTasksFailed
         expr: holdover_failed_tasks > 0

@@ -1,5 +1,4 @@
-// Package packaging_test tries what the packages ship: the maintainer script, the
-// alerts and the dashboard.
+// Package packaging_test runs the packages' maintainer script against a scratch root.
 package packaging_test
 
 import (

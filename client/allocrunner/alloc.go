@@ -40,6 +40,11 @@ type Task struct {
 	Poststop  bool   // it starts only when the others have ended
 	Progress
 
+	// Fate is what the last reboot or revival has left of it. Marked is set once its
+	// private directory has the mark by which the next reboot is noticed.
+	Fate   Fate `codec:",omitempty"`
+	Marked bool `codec:",omitempty"`
+
 	// Policy and Complaints follow from Meta and the node's settings.
 	Policy     policy.Policy `codec:"-"`
 	Complaints []string      `codec:"-"`
@@ -51,6 +56,10 @@ type Task struct {
 type Vault struct {
 	Cluster              string
 	AllowTokenExpiration bool
+
+	Role, Namespace, ChangeMode string `codec:"-"`
+	// GivesToken says that the task's process is given the token.
+	GivesToken bool `codec:"-"`
 }
 
 // Progress is what the Nomad client has said of a task.
@@ -63,6 +72,8 @@ type Progress struct {
 	// though Restarts stays. Problem is Nomad's reason why it does not run.
 	StartedAt int64
 	Problem   string
+	// Starting says that its next process is about to start, and so would miss a change.
+	Starting bool `codec:"-"`
 }
 
 // Credential is the hash of a token that names a task.
@@ -101,13 +112,18 @@ func (a *Alloc) Failing() bool {
 	return a != nil && slices.ContainsFunc(a.Tasks, func(t Task) bool { return t.Failed })
 }
 
+// Runs reports whether the task has a process, by the client's last word.
+func (t *Task) Runs() bool { return t.State == "running" && t.Fate == Lives }
+
 // Dead reports whether the task will not run again.
 func (t *Task) Dead() bool { return t.State == "dead" }
 
 // Shares reports whether the task's Consul queries, if it has any, carry no
 // token of its own, and so belong to the node.
-func (t *Task) Shares() bool {
-	return !t.Dead() && !slices.ContainsFunc(t.Credentials, func(c Credential) bool {
+func (t *Task) Shares() bool { return !t.Dead() && !t.hasConsulToken() }
+
+func (t *Task) hasConsulToken() bool {
+	return slices.ContainsFunc(t.Credentials, func(c Credential) bool {
 		return c.Kind == structs.KindConsul && !c.Service
 	})
 }

@@ -27,12 +27,12 @@ import (
 
 // Registry is safe for concurrent use.
 type Registry struct {
-	node     policy.Policy
-	allocDir string
-	table    *durable.Table[*Alloc]
-	log      hclog.Logger
-	changed  wait.Signal
-	pruners  []func()
+	node       policy.Policy
+	allocDir   string
+	table      *durable.Table[*Alloc]
+	log        hclog.Logger
+	changed    wait.Signal
+	forgetters []Forgetter
 
 	mu      sync.RWMutex
 	allocs  map[string]*Alloc
@@ -42,6 +42,13 @@ type Registry struct {
 	// leaving have just ended, and are as they were before that.
 	leaving   map[string]*Alloc
 	replaying bool
+	// restartsOffline is stale_reboot.
+	restartsOffline bool
+
+	// sharers has the tasks that could ask each of the node's queries, as far as
+	// that has been worked out since the last change.
+	sharersMu sync.Mutex
+	sharers   map[servicecache.Label][]Sharer
 }
 
 // Open returns the Registry that file holds, for a client that keeps its
@@ -65,13 +72,6 @@ func Open(file *durable.File, allocDir string, node policy.Policy, log hclog.Log
 		r.install(r.withPolicy(a.clone()))
 	}
 	return r
-}
-
-// OnRetire calls prune now, and whenever an allocation ends or a policy may
-// have changed. It is for wiring, and must not be called once in use.
-func (r *Registry) OnRetire(prune func()) {
-	r.pruners = append(r.pruners, prune)
-	prune()
 }
 
 // Changed returns a channel that is closed at the next change.
@@ -136,7 +136,7 @@ func (r *Registry) Learn(a *Alloc) {
 				continue
 			}
 			started, given := t.Started || was.Started, t.Credentials
-			t.Progress, t.Credentials = was.Progress, was.Credentials
+			t.Progress, t.Credentials, t.Fate, t.Marked = was.Progress, was.Credentials, was.Fate, was.Marked
 			t.Started = started
 			for _, c := range given {
 				t.grant(c)
@@ -144,6 +144,21 @@ func (r *Registry) Learn(a *Alloc) {
 		}
 		return a
 	})
+}
+
+// Restate takes what is not stored of an allocation from its stored body, at the start.
+func (r *Registry) Restate(from *Alloc) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if old := r.allocs[from.ID]; old != nil {
+		a := old.clone()
+		for _, stated := range from.Tasks {
+			if t := a.Task(stated.Name); t != nil {
+				t.Templates, t.Vault = stated.Templates, stated.Vault
+			}
+		}
+		r.install(a)
+	}
 }
 
 // Report records what the client says of an allocation's tasks.
@@ -157,6 +172,9 @@ func (r *Registry) Report(id string, tasks map[string]Progress) {
 			if t := a.Task(name); t != nil {
 				p.Started = p.Started || t.Started
 				changed = changed || p != t.Progress
+				if p.State == "running" && p.StartedAt != t.StartedAt {
+					t.Fate = Lives
+				}
 				t.Progress = p
 			}
 		}
@@ -188,25 +206,27 @@ func (r *Registry) Assign(listed map[string]uint64) {
 
 	forgot := false
 	for _, id := range known {
-		if _, ok := listed[id]; ok {
+		if index, ok := listed[id]; ok {
+			r.Confirm(id, index)
 			continue
 		}
 		r.End(id, false)
 		if _, err := os.Stat(filepath.Join(r.allocDir, id)); os.IsNotExist(err) {
 			r.mu.Lock()
 			delete(r.allocs, id)
+			r.sharers = nil
 			r.table.Delete(id)
 			r.mu.Unlock()
 			forgot = true
 		}
 	}
 	if forgot {
-		r.prune()
+		r.Forget("", Ended)
 	}
 }
 
 // update replaces one record by what change returns, unless that is nil.
-func (r *Registry) update(id string, prune bool, change func(old *Alloc) *Alloc) {
+func (r *Registry) update(id string, forget bool, change func(old *Alloc) *Alloc) {
 	r.mu.Lock()
 	a := change(r.allocs[id])
 	if a != nil {
@@ -217,20 +237,14 @@ func (r *Registry) update(id string, prune bool, change func(old *Alloc) *Alloc)
 	if a == nil {
 		return
 	}
-	if prune {
-		r.prune()
+	if forget {
+		r.Forget("", Ended)
 	}
 	r.changed.Broadcast()
 }
 
 // Sync waits a bounded time for what has been recorded to reach the disk.
 func (r *Registry) Sync() { r.table.Sync() }
-
-func (r *Registry) prune() {
-	for _, prune := range r.pruners {
-		prune()
-	}
-}
 
 func (r *Registry) install(a *Alloc) {
 	if old := r.allocs[a.ID]; old != nil {
@@ -245,7 +259,7 @@ func (r *Registry) install(a *Alloc) {
 			r.holders[c.Hash] = holder{servicecache.Owner{AllocID: a.ID, Task: t.Name}, c.Service}
 		}
 	}
-	r.allocs[a.ID] = a
+	r.allocs[a.ID], r.sharers = a, nil
 	delete(r.strangers, a.ID)
 }
 

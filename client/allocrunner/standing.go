@@ -1,73 +1,191 @@
 package allocrunner
 
 import (
+	"cmp"
+	"os"
+	"path/filepath"
 	"slices"
 	"time"
 
+	"github.com/nomad-holdover/holdover/client/privatedir"
 	"github.com/nomad-holdover/holdover/client/servicecache"
-	"github.com/nomad-holdover/holdover/internal/policy"
+	"github.com/nomad-holdover/holdover/internal/query"
+	"github.com/nomad-holdover/holdover/internal/templates"
 )
 
-// Standing is what an asker may expect when its upstream fails.
-type Standing struct {
-	policy.Policy
-	// Started is set when the asker is known not to be at its first render.
-	Started bool
-	// Doubtful is set when it may or may not be. It must then get neither an
-	// old answer nor an error.
-	Doubtful bool
-}
-
-// Standing returns the standing of owner for one query. A task that is gone
-// has none, so it is treated as on stock Nomad.
-func (r *Registry) Standing(owner servicecache.Owner, label servicecache.Label) Standing {
+// Standing returns what owner may expect for one query. A task that is gone has no
+// standing, so it is treated as on stock Nomad.
+func (r *Registry) Standing(owner servicecache.Owner, label servicecache.Label) query.Asker {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	if owner == (servicecache.Owner{}) {
-		doubtful := r.node.StaleOK && r.firstRenderMayAsk(label)
-		return Standing{Policy: r.node, Started: !doubtful, Doubtful: doubtful}
+		return r.sharedStanding(label)
 	}
-	if r.strangers[owner.AllocID] {
-		return Standing{Doubtful: r.node.StaleOK}
+	if r.strangers[owner.AllocID] && r.node.StaleOK {
+		return query.Asker{Stage: query.Unknown, Started: true, Idle: true}
 	}
 	t := r.allocs[owner.AllocID].Task(owner.Task)
 	if t == nil {
-		return Standing{}
+		return query.Asker{}
 	}
+	asker := query.Asker{
+		Policy: t.Policy, Started: t.Started, Died: t.Fate != Lives, Unconfirmed: t.Policy.StaleOK && r.unconfirmed(t),
+		Idle: !t.Runs(), Use: useOf(t, label),
+	}
+	switch {
 	// Stock Nomad would not have tried to start this task, so do not fail it.
-	return Standing{Policy: t.Policy, Started: t.Started, Doubtful: r.replaying && !t.Policy.StaleOK}
+	case asker.Unconfirmed || r.replaying && !t.Policy.StaleOK:
+		asker.Stage = query.Unknown
+	case t.Started:
+		asker.Stage = query.Running
+	}
+	return asker
 }
 
-func (r *Registry) firstRenderMayAsk(label servicecache.Label) bool {
+// useOf counts all that a finished task has asked as needed only at its next start.
+func useOf(t *Task, label servicecache.Label) query.Use {
+	prelude := label.Func == ""
+	if prelude {
+		label.Func = "secret" // that of a preflight; a token check has no argument
+	}
+	switch always := t.Templates.AlwaysAsks(label); {
+	case t.Dead() || t.Templates.AsksOnce(label) || prelude && (always || label.Arg == ""):
+		return query.Once
+	case always:
+		return query.Static
+	}
+	return query.Dynamic
+}
+
+// Sharer is a task that could ask one of the node's Consul queries.
+type Sharer struct {
+	servicecache.Owner
+	*Task
+	use query.Use
+}
+
+// Sharers returns the tasks that could ask one of the node's queries, now or at
+// their next start.
+func (r *Registry) Sharers(label servicecache.Label) []Sharer {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return r.sharersOf(label)
+}
+
+func (r *Registry) sharersOf(label servicecache.Label) []Sharer {
+	r.sharersMu.Lock()
+	defer r.sharersMu.Unlock()
+	sharers, known := r.sharers[label]
+	if known {
+		return sharers
+	}
 	for _, allocs := range []map[string]*Alloc{r.allocs, r.leaving} {
 		for _, a := range allocs {
 			for i := range a.Tasks {
-				if t := &a.Tasks[i]; t.sharesAtFirstRender() && t.Templates.MayAsk(label) {
-					return true
+				if t := &a.Tasks[i]; !t.hasConsulToken() && t.Templates.MayAsk(label) && (!t.Started || !r.allocs[a.ID].gone()) {
+					sharers = append(sharers, Sharer{servicecache.Owner{AllocID: a.ID, Task: t.Name}, t, useOf(t, label)})
 				}
 			}
 		}
 	}
-	return len(r.strangers) > 0
+	// The labels are the templates' to choose, so they must not pile up.
+	if r.sharers == nil || len(r.sharers) > 50_000 {
+		r.sharers = map[servicecache.Label][]Sharer{}
+	}
+	r.sharers[label] = sharers
+	return sharers
 }
 
-func (t *Task) sharesAtFirstRender() bool { return !t.Started && t.Shares() }
+func (a *Alloc) gone() bool { return a == nil || a.Ended }
+
+// sharedStanding is that of a query which names no task. It has the node's limit.
+// If no protected task could be asking, it is an application's or an opted-out task's.
+func (r *Registry) sharedStanding(label servicecache.Label) query.Asker {
+	if !r.node.StaleOK {
+		return query.Asker{}
+	}
+	sharers, strangers := r.sharersOf(label), len(r.strangers) > 0
+	asker := query.Asker{Policy: r.node, Stage: query.Running, Started: strangers, Idle: strangers}
+	protected, exit, doubt := strangers, !strangers || r.node.Exit, strangers
+	for _, s := range sharers {
+		if s.Policy.StaleOK {
+			protected, exit, asker.Use = true, exit && s.Policy.Exit, max(asker.Use, s.use)
+			asker.Idle = asker.Idle || s.Started && !s.Runs() && !s.Dead()
+		}
+		if !s.Dead() {
+			asker.Started = asker.Started || s.Started && s.Policy.StaleOK
+			asker.Died = asker.Died || s.Fate != Lives
+			asker.Unconfirmed = asker.Unconfirmed || r.unconfirmed(s.Task)
+			doubt = doubt || r.castsDoubt(s)
+		}
+	}
+	asker.StaleOK, asker.Exit = protected, protected && exit
+	if protected && doubt || !protected && r.replaying && len(sharers) > 0 {
+		asker.Stage = query.Unknown
+	}
+	return asker
+}
+
+// castsDoubt reports whether a task that must get nothing from the cache may be
+// rendering. Nomad builds a task's directory only when its turn to start has come.
+func (r *Registry) castsDoubt(s Sharer) bool {
+	if s.Started {
+		return r.unconfirmed(s.Task)
+	}
+	_, err := os.Lstat(filepath.Join(r.allocDir, s.AllocID, s.Name))
+	return !os.IsNotExist(err)
+}
+
+// Doubters returns the tasks for whose sake one of the node's queries is not served.
+func (r *Registry) Doubters(label servicecache.Label) []Sharer {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	doubters := slices.DeleteFunc(slices.Clone(r.sharersOf(label)), func(s Sharer) bool { return s.Dead() || !r.castsDoubt(s) })
+	slices.SortFunc(doubters, func(a, b Sharer) int { return cmp.Or(cmp.Compare(a.AllocID, b.AllocID), cmp.Compare(a.Name, b.Name)) })
+	return doubters
+}
+
+// Homes is the servicecache.Homes.
+type Homes struct {
+	*Registry
+	*privatedir.Dirs
+}
+
+// HomeOf returns the task in whose private directory an answer is kept.
+func (r *Registry) HomeOf(key servicecache.Key, label servicecache.Label, present servicecache.Owner) (home servicecache.Owner, ok bool) {
+	if key.Owner != (servicecache.Owner{}) {
+		return key.Owner, true
+	}
+	rank := 0
+	for _, s := range r.Sharers(label) {
+		fit := 1
+		if s.Runs() {
+			fit = 2
+		}
+		if s.Policy.StaleOK && r.Protects(s.Owner) && (s.Started || !s.Poststop) && (fit > rank || fit == rank && s.Owner == present) {
+			home, rank = s.Owner, fit
+		}
+	}
+	return home, rank > 0
+}
 
 // lingerFor is far longer than Nomad takes to stop a task that has not started.
 const lingerFor = 10 * time.Second
 
-// lingerLocked keeps the doubt that an ending allocation casts. We hear of the end
-// before Nomad does, and an answer in between could still start its task.
+// lingerLocked holds shared queries for a while after an allocation ends. We hear of
+// the end before Nomad does, and an answer in between could still start its task.
 func (r *Registry) lingerLocked(a *Alloc) {
-	if a == nil || !slices.ContainsFunc(a.Tasks, func(t Task) bool { return t.sharesAtFirstRender() }) {
+	if a == nil || !slices.ContainsFunc(a.Tasks, func(t Task) bool { return !t.Started && t.Shares() }) {
 		return
 	}
 	r.leaving[a.ID] = a
 	time.AfterFunc(lingerFor, func() {
-		defer r.changed.Broadcast()
 		r.mu.Lock()
-		defer r.mu.Unlock()
 		delete(r.leaving, a.ID)
+		r.sharers = nil
+		r.mu.Unlock()
+		r.Forget("", Ended)
+		r.changed.Broadcast()
 	})
 }
 
@@ -90,11 +208,19 @@ func (r *Registry) Replaying() bool {
 	return r.replaying
 }
 
-// Protects reports whether owner's answers are to be kept.
+// Protects reports whether a task's answers are to be kept, or for the node, whether any may be.
 func (r *Registry) Protects(owner servicecache.Owner) bool {
 	if owner == (servicecache.Owner{}) {
 		return r.node.StaleOK
 	}
 	t := r.Alloc(owner.AllocID).Task(owner.Task)
 	return t != nil && t.Policy.StaleOK
+}
+
+// TemplatesOf returns what a task's templates ask for. Those of a stranger could ask anything.
+func (r *Registry) TemplatesOf(owner servicecache.Owner) templates.Use {
+	if t := r.Alloc(owner.AllocID).Task(owner.Task); t != nil {
+		return t.Templates
+	}
+	return templates.Use{Opaque: true}
 }

@@ -1,10 +1,9 @@
-// Package servicecache keeps the last answer to each template query, sealed
-// and durable, and knows how old each one is. It knows no protocol.
+// Package servicecache keeps the last answer to each template query, sealed and
+// durable. It knows no protocol and no rule.
 //
-// An answer belongs to one Owner and is found only under that Owner. It is on
-// disk before Put returns, unless the disk is failing. An unchanged answer is
-// not written again. No owner's answers are ever dropped to make room for
-// another's: past a limit, the new answer is not kept.
+// An answer belongs to one Owner and is found only under that Owner. An unchanged
+// answer is not written again. No owner's answers are ever dropped to make room for
+// another's: past a limit, the new answer is kept only as a private one.
 //
 // The agent builds the Cache from internal parts, so other programs cannot.
 // They read the same facts as the types in nomad/structs.
@@ -12,6 +11,7 @@ package servicecache
 
 import (
 	"maps"
+	"slices"
 	"sync"
 
 	"github.com/nomad-holdover/holdover/internal/clock"
@@ -25,48 +25,51 @@ const (
 	maxNodeEntries = 20_000
 	maxOwnerBytes  = 32 << 20
 	maxTotalBytes  = 512 << 20
+	// Private answers have a count of their own, as large as the cache's.
+	maxPrivateBytes = 256 << 20
 )
 
-// slot is an Entry with its recent use.
-type slot struct {
-	Entry
-	asked clock.Instant
-}
+// usage is a number of entries, and the bytes of their bodies.
+type usage struct{ entries, bytes int }
 
 // shelf is one owner's entries.
 type shelf struct {
-	slots map[Key]*slot
-	bytes int
-	// refused has the answers that a limit keeps out, and when each lapses. The
-	// zero Instant is never.
-	refused map[Key]clock.Instant
+	entries         map[Key]*Entry // which are never changed, since the disk's writer shares them
+	cached, private usage
 }
 
 // Cache is safe for concurrent use.
 type Cache struct {
-	clock   *clock.Clock
 	answers *durable.Table[*Entry]
-	marks   *durable.Table[clock.Instant] // staleSince, apart so that it is cheap to write
+	marks   *durable.Table[clock.Instant]
+	private *privateFiles
 
-	mu      sync.Mutex
-	shelves map[Owner]*shelf
-	bytes   int
+	mu                   sync.Mutex
+	shelves              map[Owner]*shelf
+	cached, privateInUse usage
 }
 
-// Open returns the Cache that file holds.
-func Open(file *durable.File, clk *clock.Clock) *Cache {
+// Open returns the Cache that file and the tasks' private directories hold.
+func Open(file *durable.File, homes Homes) *Cache {
 	c := &Cache{
-		clock:   clk,
 		answers: durable.NewTable[*Entry](file, durable.Answers),
 		marks:   durable.NewTable[clock.Instant](file, durable.StaleMarks),
 		shelves: map[Owner]*shelf{},
 	}
-	now := clk.Now()
-	for row, entry := range c.answers.All() {
-		s := &slot{Entry: *entry, asked: now}
-		s.staleSince, _ = c.marks.Get(row)
-		c.place(s)
+	var private []*Entry
+	c.private, private = openPrivate(homes)
+	rows := map[string]bool{}
+	// After a kill between two writes an answer is in both, and the private one counts.
+	for _, entry := range slices.AppendSeq(private, maps.Values(c.answers.All())) {
+		row := entry.Key.row()
+		if rows[row] {
+			c.answers.Delete(row)
+			continue
+		}
+		rows[row] = true
+		c.place(entry)
 	}
+	c.marks.Keep(func(row string, _ clock.Instant) bool { return rows[row] })
 	return c
 }
 
@@ -74,154 +77,157 @@ func Open(file *durable.File, clk *clock.Clock) *Cache {
 func (c *Cache) Get(key Key) (Entry, bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if s := c.find(key); s != nil {
-		return s.Entry, true
+	if e := c.find(key); e != nil {
+		return *e, true
 	}
 	return Entry{}, false
 }
 
-// Put records a fresh answer. If it is past a limit, the older answer goes too,
-// since that is now known to be wrong.
-func (c *Cache) Put(key Key, label Label, answer Answer) {
-	defer c.answers.Sync()
-	now := c.clock.Now()
+// Fits reports whether an answer of that size can be cached. One that was may grow
+// past its owner's limit: the node's answers are many tasks', and one of those must
+// not crowd the others out.
+func (c *Cache) Fits(key Key, size int) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	old, used := c.find(key), c.shelfOf(key.Owner).cached
+	return size <= maxEntryBytes && c.cached.bytes+size <= maxTotalBytes &&
+		(old != nil && !old.Private || used.entries < mostEntries(key.Owner) && used.bytes+size <= maxOwnerBytes)
+}
 
-	old := c.find(key)
-	if old != nil && !old.Stale() && old.Content == answer.Content && old.Index == answer.Index {
-		old.asked, old.Delivered = now, true
-		return
+func mostEntries(owner Owner) int {
+	if owner == (Owner{}) {
+		return maxNodeEntries
 	}
-	row := key.row()
+	return maxTaskEntries
+}
+
+// Put records an answer in place of the last. Sync waits until that is durable.
+func (c *Cache) Put(e Entry) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	row, old := e.Key.row(), c.find(e.Key)
 	if old != nil {
 		c.unplace(old)
-		c.marks.DeleteLater(row)
 	}
-	if !c.fits(key.Owner, len(answer.Body), old != nil) {
-		c.shelfOf(key.Owner).refuse(key, answer, now)
-		c.answers.Delete(row)
+	same := old != nil && old.Content == e.Content && old.Private == e.Private && old.Denial == e.Denial
+	switch {
+	case !e.Private && same && old.Expires != e.Expires:
+		c.answers.SetLater(row, &e)
+	case !e.Private && same:
+		c.answers.Refresh(row, &e)
+	case !e.Private:
+		c.answers.Set(row, &e)
+		c.private.remove(e.Key)
+	case c.privateInUse.bytes+len(e.Body) > maxPrivateBytes || c.shelfOf(e.Key.Owner).private.entries >= mostEntries(e.Key.Owner):
+		c.delete(e.Key)
 		return
+	case !same:
+		c.answers.Delete(row)
+		c.private.put(&e)
 	}
-	delete(c.shelfOf(key.Owner).refused, key)
-	entry := &Entry{Key: key, Label: label, Answer: answer, Delivered: true}
-	c.place(&slot{Entry: *entry, asked: now})
-	if old != nil && old.Content == answer.Content {
-		c.answers.Refresh(row, entry)
+	c.place(&e)
+}
+
+// MarkStale stores where an entry's age counts from, or with zero that it is fresh.
+func (c *Cache) MarkStale(key Key, since clock.Instant) {
+	if since == 0 {
+		c.marks.DeleteLater(key.row())
 	} else {
-		c.answers.Set(row, entry)
+		c.marks.SetLater(key.row(), since)
 	}
 }
 
 // Evict drops the entry under key for good.
 func (c *Cache) Evict(key Key) {
-	defer c.answers.Sync()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if s := c.find(key); s != nil {
-		c.drop(s)
-	} else if sh := c.shelves[key.Owner]; sh != nil {
-		delete(sh.refused, key)
+	if e := c.find(key); e != nil {
+		c.unplace(e)
 	}
+	c.delete(key)
 }
 
-// Purge drops the entries that unwanted picks, and counts them.
-func (c *Cache) Purge(unwanted func(Key) bool) (dropped int) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for owner, sh := range c.shelves {
-		for key, s := range sh.slots {
-			if unwanted(key) {
-				c.drop(s)
-				dropped++
-			}
-		}
-		maps.DeleteFunc(sh.refused, func(key Key, _ clock.Instant) bool { return unwanted(key) })
-		if len(sh.slots)+len(sh.refused) == 0 {
-			delete(c.shelves, owner)
-		}
-	}
-	return dropped
+// Sync waits a bounded time for the changes made so far to be durable.
+func (c *Cache) Sync() {
+	c.private.sync()
+	c.answers.Sync()
 }
 
-// Each calls visit, which must not use the Cache, with each of owner's entries.
-// It reports whether a limit keeps an answer of that owner out.
-func (c *Cache) Each(owner Owner, visit func(*Entry)) (full bool) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	sh := c.shelves[owner]
-	if sh == nil {
-		return false
-	}
-	for _, s := range sh.slots {
-		visit(&s.Entry)
-	}
-	return len(sh.refused) > 0
-}
+// Rehome has the next Sync move the node's private answers out of tasks that have
+// ended. It reports whether there are any.
+func (c *Cache) Rehome() bool { return c.private.rehome() }
 
-// Size returns the number of entries and the bytes of their bodies.
-func (c *Cache) Size() (entries, bytes int) {
+// All returns every entry, with where its age counts from.
+func (c *Cache) All() (all []Entry) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, sh := range c.shelves {
-		entries += len(sh.slots)
+		for key, e := range sh.entries {
+			entry := *e
+			entry.StaleSince, _ = c.marks.Get(key.row())
+			all = append(all, entry)
+		}
 	}
-	return entries, c.bytes
+	return all
 }
 
-// fits lets an answer that was cached grow past its owner's limit. The node's
-// answers are many tasks', and one of those must not crowd the others out.
-func (c *Cache) fits(owner Owner, size int, replaces bool) bool {
-	sh, most := c.shelfOf(owner), maxTaskEntries
-	if owner == (Owner{}) {
-		most = maxNodeEntries
-	}
-	return size <= maxEntryBytes && c.bytes+size <= maxTotalBytes &&
-		(replaces || len(sh.slots) < most && sh.bytes+size <= maxOwnerBytes)
-}
-
-// refuse notes an answer that does not fit. A blocking query that is still in
-// use comes again, so it lapses if it does not. Others can be read once a month.
-func (sh *shelf) refuse(key Key, answer Answer, now clock.Instant) {
-	if _, again := sh.refused[key]; !again && len(sh.refused) >= maxTaskEntries {
-		return
-	}
-	if sh.refused[key] = 0; answer.Index != 0 {
-		sh.refused[key] = now.Add(refusedFor)
+// Each calls visit, which must not use the Cache, with each of owner's entries.
+func (c *Cache) Each(owner Owner, visit func(Entry)) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, e := range c.shelfOf(owner).entries {
+		visit(*e)
 	}
 }
 
-func (c *Cache) find(key Key) *slot {
-	if sh := c.shelves[key.Owner]; sh != nil {
-		return sh.slots[key]
-	}
-	return nil
+// Size returns the number of entries that are not private, and the bytes of their bodies.
+func (c *Cache) Size() (entries, bytes int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.cached.entries, c.cached.bytes
 }
+
+func (c *Cache) find(key Key) *Entry { return c.shelfOf(key.Owner).entries[key] }
+
+var emptyShelf shelf
 
 func (c *Cache) shelfOf(owner Owner) *shelf {
-	if c.shelves[owner] == nil {
-		c.shelves[owner] = &shelf{slots: map[Key]*slot{}, refused: map[Key]clock.Instant{}}
+	if sh := c.shelves[owner]; sh != nil {
+		return sh
 	}
-	return c.shelves[owner]
+	return &emptyShelf
 }
 
-func (c *Cache) place(s *slot) {
-	sh := c.shelfOf(s.Key.Owner)
-	sh.slots[s.Key] = s
-	sh.bytes += len(s.Body)
-	c.bytes += len(s.Body)
-}
-
-func (c *Cache) unplace(s *slot) {
-	sh := c.shelves[s.Key.Owner]
-	delete(sh.slots, s.Key)
-	sh.bytes -= len(s.Body)
-	c.bytes -= len(s.Body)
-}
-
-func (c *Cache) drop(s *slot) {
-	c.unplace(s)
-	row := s.Key.row()
+func (c *Cache) delete(key Key) {
+	row := key.row()
 	c.marks.DeleteLater(row)
 	c.answers.Delete(row)
+	c.private.remove(key)
+}
+
+func (c *Cache) place(e *Entry) {
+	if c.shelves[e.Key.Owner] == nil {
+		c.shelves[e.Key.Owner] = &shelf{entries: map[Key]*Entry{}}
+	}
+	c.shelves[e.Key.Owner].entries[e.Key] = e
+	c.count(e, 1)
+}
+
+func (c *Cache) unplace(e *Entry) {
+	c.count(e, -1)
+	sh := c.shelves[e.Key.Owner]
+	if delete(sh.entries, e.Key); len(sh.entries) == 0 {
+		delete(c.shelves, e.Key.Owner)
+	}
+}
+
+func (c *Cache) count(e *Entry, sign int) {
+	sh := c.shelves[e.Key.Owner]
+	totals := [2]*usage{&sh.cached, &c.cached}
+	if e.Private {
+		totals = [2]*usage{&sh.private, &c.privateInUse}
+	}
+	for _, u := range totals {
+		u.entries, u.bytes = u.entries+sign, u.bytes+sign*len(e.Body)
+	}
 }

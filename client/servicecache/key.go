@@ -38,8 +38,8 @@ func (k Key) row() string {
 	return string(sum[:])
 }
 
-// Label is a query in template terms. A Label with no Func is a step on the
-// way to a query, such as a token check.
+// Label is a query in template terms. A Label with no Func is a prelude to a
+// query, such as a token check.
 type Label struct {
 	Func string
 	Arg  string
@@ -57,10 +57,18 @@ type Answer struct {
 	Index   uint64 // of a blocking query
 	Empty   bool   // no such key, or an empty list
 
+	// Filtered says that ACLs have left something out of it.
+	Filtered bool `codec:",omitempty"`
+
+	// Poll is the lease by which a template times its next read, if it does not watch.
+	Poll time.Duration `codec:",omitempty"`
 	// Lease names a lease that the answer holds. Expires is when that lease,
-	// or a certificate, ends.
-	Lease   string
-	Expires clock.Instant
+	// or a certificate, ends. Perishable is for what ends at a time that we do not follow.
+	Lease      string
+	Expires    clock.Instant
+	Perishable bool `codec:",omitempty"`
+	// Deleted is when the upstream is set to delete it, if it is.
+	Deleted clock.Instant `codec:",omitempty"`
 }
 
 // Entry is an Answer in the cache.
@@ -69,21 +77,13 @@ type Entry struct {
 	Label Label
 	Answer
 
-	// Delivered is set once Nomad has had this entry since the agent started.
-	Delivered bool `codec:"-"`
+	// Private says that the entry is off the disk, and ends with the machine's
+	// power. It may never be cached, or is TooLarge, or has met a Denial.
+	Private  bool   `codec:",omitempty"`
+	TooLarge bool   `codec:",omitempty"`
+	Denial   string `codec:",omitempty"`
 
-	staleSince clock.Instant
+	// StaleSince is where its age counts from, or zero. It is stored apart, so
+	// that it is cheap to write.
+	StaleSince clock.Instant `codec:"-"`
 }
-
-// Age is how long the entry has gone without a healthy upstream behind it.
-// healthy is when its upstream last was.
-func (e Entry) Age(now, healthy clock.Instant) time.Duration {
-	if e.Stale() {
-		healthy = min(healthy, e.staleSince)
-	}
-	return max(now.Sub(healthy), 0)
-}
-
-// Stale reports whether the entry has stood in for its upstream and has not
-// been confirmed since.
-func (e Entry) Stale() bool { return e.staleSince != 0 }

@@ -40,6 +40,7 @@ type disk struct {
 	runDir, socketDir string
 	spare             string // if it is in use
 
+	sealer    *seal.Sealer // nil without a usable key
 	keySource string
 	problem   string // why nothing is stored at all
 
@@ -74,7 +75,7 @@ func openDisk(config *nomadconfig.Config, log hclog.Logger) (*disk, error) {
 		keys, err = findKeys(config, log)
 	}
 	if err == nil {
-		d.keySource = keys.Source
+		d.sealer, d.keySource = keys.Sealer, keys.Source
 	} else {
 		d.problem = err.Error()
 		log.Error("storage is NOT DURABLE: the cache is in memory only", "error", err)

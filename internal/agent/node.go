@@ -9,12 +9,14 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
+	"github.com/nomad-holdover/holdover/client/privatedir"
 	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/clock"
 	"github.com/nomad-holdover/holdover/internal/durable"
 	"github.com/nomad-holdover/holdover/internal/gate"
 	"github.com/nomad-holdover/holdover/internal/gate/adopt"
 	"github.com/nomad-holdover/holdover/internal/gate/fingerprint"
+	"github.com/nomad-holdover/holdover/internal/migrate"
 	"github.com/nomad-holdover/holdover/internal/nomadconfig"
 	"github.com/nomad-holdover/holdover/internal/policy"
 	"github.com/nomad-holdover/holdover/internal/relay/nomad"
@@ -30,7 +32,7 @@ import (
 	"github.com/nomad-holdover/holdover/internal/wait"
 )
 
-const sweepEvery = 5 * time.Second
+const housekeepEvery = 5 * time.Second
 
 // node is a running Holdover, less its child.
 type node struct {
@@ -63,8 +65,6 @@ type node struct {
 	unstarted    atomic.Pointer[string] // why Nomad is being held back
 
 	upstreams []*relayed
-	// purgers drop what is kept beside the cache, for the allocations picked.
-	purgers   []func(unwanted func(allocID string) bool)
 	addresses nomadconfig.Relays
 	mark      string // see allocs.Presence
 
@@ -92,9 +92,13 @@ func openNode(stopping context.Context, config *nomadconfig.Config, log hclog.Lo
 
 	n := &node{config: config, log: log, stopping: stopping, disk: d, cancel: func() {}}
 	n.clock = clock.Open(d.cache, clock.System())
-	n.cache = servicecache.Open(d.cache, n.clock)
 	n.tasks = allocrunner.Open(d.cache, config.AllocDir, nodePolicy, log)
-	n.gate = gate.New(n.cache, n.tasks, n.clock, log.Named("gate"))
+	dirs := &privatedir.Dirs{AllocDir: config.AllocDir, BootID: clock.System().BootID, Sealer: d.sealer, Log: log}
+	n.tasks.NoteReboot(dirs, n.clock.Rebooted(), settings.StaleReboot)
+	n.run(func(ctx context.Context) { n.tasks.MarkRunning(ctx, dirs) })
+	n.cache = servicecache.Open(d.cache, allocrunner.Homes{Registry: n.tasks, Dirs: dirs})
+	migrate.Records(migrate.Store{File: d.cache, Cache: n.cache, Tasks: n.tasks, Config: config})
+	n.gate = gate.New(gate.Config{Cache: n.cache, Tasks: n.tasks, Clock: n.clock, Log: log.Named("gate"), Stopping: stopping})
 	n.journal = status.NewJournal(d.journal, n.clock, n.tasks)
 	n.reader = &status.Reader{
 		Node: nodePolicy, Tasks: n.tasks, Cache: n.cache, Gate: n.gate, Clock: n.clock, Keepers: map[string]*tokens.Keeper{},
@@ -141,34 +145,34 @@ func (n *node) close() {
 func (n *node) monitor(id upstream.ID) *upstream.Monitor {
 	m := upstream.New(id, n.disk.cache, n.clock, n.log)
 	n.reader.Monitors = append(n.reader.Monitors, m)
+	n.run(n.gate.Add(gate.Upstream{Monitor: m, Retry: n.config.Retries[id.Kind]}))
 	return m
 }
 
 // forgetUnrelayed drops what was stored for upstreams that are now left alone.
 func (n *node) forgetUnrelayed() {
-	relayed := map[string]bool{}
-	for _, u := range n.upstreams {
-		relayed[u.String()] = true
-	}
-	n.cache.Purge(func(key servicecache.Key) bool { return !relayed[key.Upstream] })
+	n.gate.DropUnfollowed()
 	n.disk.cache.DropUnclaimed(durable.VaultTokens, durable.ConsulLogins)
 }
 
 func (n *node) forgetAnswers() {
 	n.replay.Outdate()
-	if dropped := n.cache.Purge(func(servicecache.Key) bool { return true }); dropped > 0 {
+	if dropped := n.counting(n.gate.PurgeAnswers); dropped > 0 {
 		n.log.Warn("Nomad has run without Holdover, so the cache is out of date and was emptied", "answers", dropped)
 	}
 }
 
+// counting returns how many cached answers a purge drops.
+func (n *node) counting(purge func()) int {
+	before, _ := n.cache.Size()
+	purge()
+	after, _ := n.cache.Size()
+	return max(before-after, 0)
+}
+
 func (n *node) housekeep(ctx context.Context) {
 	checkpoint, escaped := n.clock.Now(), false
-	for wait.For(ctx, sweepEvery) {
-		for _, u := range n.upstreams {
-			if view := u.View(); view.Up() {
-				n.cache.Sweep(u.String(), view.Since)
-			}
-		}
+	for wait.For(ctx, housekeepEvery) {
 		if n.clock.Since(checkpoint) >= clock.CheckpointEvery {
 			checkpoint = n.clock.Now()
 			n.clock.Checkpoint()

@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
-	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/api"
 	"github.com/nomad-holdover/holdover/internal/api/metrics"
 	"github.com/nomad-holdover/holdover/internal/status"
@@ -103,7 +102,12 @@ func (n *node) describe(u *relayed) structs.Upstream {
 		Listen: u.listen, Address: u.address(), Cause: view.Cause, StaleAnswers: n.gate.Served(u.ID),
 	}
 	out.BytesSent, out.BytesReceived = u.Bytes()
-	out.RoundTripSeconds, out.FailingQueries = view.RoundTrip.Seconds(), len(n.reader.Failing(u.Monitor))
+	out.RoundTripSeconds = view.RoundTrip.Seconds()
+	for _, outage := range n.reader.Failing(u.Monitor) {
+		if out.FailingQueries++; outage.Denied {
+			out.DeniedQueries++
+		}
+	}
 	if view.Drilling() {
 		out.DrillUntil = n.clock.Wall(view.DrillUntil)
 	}
@@ -133,11 +137,7 @@ func (n *node) History() []structs.Outage { return n.journal.History() }
 
 // Purge implements api.Node.
 func (n *node) Purge(allocID string) (dropped int, durable bool) {
-	unwanted := func(id string) bool { return allocID == "" || id == allocID }
-	for _, purge := range n.purgers {
-		purge(unwanted)
-	}
-	dropped = n.cache.Purge(func(key servicecache.Key) bool { return unwanted(key.Owner.AllocID) })
+	dropped = n.counting(func() { n.tasks.Forget(allocID, allocrunner.Purged) })
 	n.adopter.Wake()
 	n.log.Warn("an operator purged the cache", "alloc_id", cmp.Or(allocID, "all"), "answers", dropped)
 	return dropped, n.disk.cache.Erase()

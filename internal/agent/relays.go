@@ -61,8 +61,6 @@ func (n *node) relayNomad() error {
 		Gate: n.gate, Tasks: n.tasks, Workloads: watch.Workload, File: n.disk.cache, FirstContact: link.Node.FirstContact,
 	})
 	n.signer = identity.New(n.stopping, link, n.tasks, watch, n.gate)
-	n.purgers = append(n.purgers, n.signer.Purge, watch.Purge)
-	watch.Reviver.Rearm = append(watch.Reviver.Rearm, n.signer.Rearm)
 	n.openSite(link, replay)
 	queue := services.New(link, n.tasks, n.disk.queue, n.site)
 	local := allocs.NewOffline(link, watch, n.updates)
@@ -148,8 +146,6 @@ func (n *node) relayConsul() error {
 			n.addresses.GRPCPorts[cluster.Name] = relay.GRPCPort(n.stopping, cluster.Token)
 		}
 		n.run(relay.Run, serve(listener, relay))
-		n.purgers = append(n.purgers, relay.Purge)
-		n.watch.Reviver.Rearm = append(n.watch.Reviver.Rearm, relay.Rearm)
 		n.signer.Admissions = append(n.signer.Admissions, relay.Admit)
 	}
 	return nil
@@ -180,11 +176,11 @@ func (n *node) relayVault() error {
 		relay := vault.New(vault.Config{
 			Link: link, Gate: n.gate, Tasks: n.tasks, Cache: n.cache, Clock: n.clock, Keeper: keeper,
 			Identities: n.signer, Workloads: n.watch.Workload, AllocDir: n.config.AllocDir,
-			Timeout: n.config.VaultClientTimeout, Adopter: n.adopter, Fingerprints: n.fingerprints,
+			Login:        tokens.Login{Namespace: cluster.Namespace, Path: "auth/" + cluster.LoginMount + "/login", Role: cluster.Role},
+			DefaultLease: n.config.VaultDefaultLease,
+			Timeout:      n.config.VaultClientTimeout, Adopter: n.adopter, Fingerprints: n.fingerprints,
 		})
 		n.run(relay.Run, serve(listener, relay))
-		n.purgers = append(n.purgers, relay.Purge)
-		n.watch.Reviver.Rearm = append(n.watch.Reviver.Rearm, relay.Rearm)
 		n.reader.Keepers[cluster.Name] = keeper
 		n.signer.Admissions = append(n.signer.Admissions, keeper.Admit)
 	}

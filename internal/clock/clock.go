@@ -65,19 +65,33 @@ type checkpoint struct {
 	// right may only have gone on from the last time that it saved.
 	Behind bool
 	Booted Instant // the first Instant of this boot
-	Missed []gap   // oldest first
+	Missed Gaps    // oldest first
 }
 
-// gap is time switched off that the timeline lacks.
-type gap struct {
+// Gap is time switched off that the timeline lacks.
+type Gap struct {
 	Before Instant
 	Length time.Duration
 }
 
+// Gaps are in order, oldest first.
+type Gaps []Gap
+
+// After returns the time that the timeline lacks after i.
+func (gaps Gaps) After(i Instant) (missed time.Duration) {
+	for _, g := range gaps {
+		if i < g.Before {
+			missed += g.Length
+		}
+	}
+	return missed
+}
+
 // Clock is the timeline.
 type Clock struct {
-	source Source
-	table  *durable.Table[checkpoint]
+	source   Source
+	table    *durable.Table[checkpoint]
+	rebooted bool
 
 	mu   sync.Mutex
 	base checkpoint
@@ -96,7 +110,7 @@ func Open(file *durable.File, source Source) *Clock {
 		c.base = last
 		c.base.Booted = cmp.Or(last.Booted, last.At) // format 1 lacks it
 	default:
-		if source.BootID == "" {
+		if c.rebooted = source.BootID != ""; !c.rebooted {
 			uptime = 0 // it may be the same boot
 		}
 		off, lag := last.switchedOff(wall, uptime+unrecorded)
@@ -117,17 +131,20 @@ func (c *Clock) Now() Instant {
 
 // Since returns the time that has passed since i.
 func (c *Clock) Since(i Instant) time.Duration {
+	now, gaps := c.Read()
+	return now.Sub(i) + gaps.After(i)
+}
+
+// Read returns the present Instant, and the time that the timeline lacks.
+func (c *Clock) Read() (Instant, Gaps) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	now := c.advance()
-	age := now.At.Sub(i)
-	for _, missed := range now.Missed {
-		if i < missed.Before {
-			age += missed.Length
-		}
-	}
-	return age
+	return now.At, now.Missed
 }
+
+// Rebooted reports whether the machine has booted since the agent last ran.
+func (c *Clock) Rebooted() bool { return c.rebooted }
 
 // Left returns the time until a deadline that was set at an Instant, perhaps in
 // an earlier boot. The deadline alone does not tell which boot it is from.

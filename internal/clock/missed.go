@@ -56,7 +56,7 @@ func (c *checkpoint) stepForward(step time.Duration) {
 	}
 
 	// The stored checkpoint shares the old list.
-	c.Missed = append(slices.Clone(c.Missed), gap{c.Booted, missed})
+	c.Missed = append(slices.Clone(c.Missed), Gap{c.Booted, missed})
 	if len(c.Missed) > maxGaps {
 		c.Missed[1].Length += c.Missed[0].Length
 		c.Missed = c.Missed[1:]

@@ -28,8 +28,10 @@ const (
 	Clock        Name = "clock"
 
 	// There is one of these for each cluster; see Name.Of.
-	VaultTokens  Name = "vault-tokens/"
-	ConsulLogins Name = "consul-logins/"
+	VaultTokens Name = "task-tokens/"
+	// OldVaultTokens is read only by package migrate.
+	OldVaultTokens Name = "vault-tokens/"
+	ConsulLogins   Name = "consul-logins/"
 )
 
 // logTable is the one table of journal.db and of queue.db.

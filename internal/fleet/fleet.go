@@ -16,7 +16,7 @@ import (
 
 // States lists the states, worst first.
 var States = []structs.NodeState{
-	structs.NodeDisconnected, structs.NodeBlocked, structs.NodeExpired, structs.NodeStale, structs.NodeUnprotected, structs.NodeFresh,
+	structs.NodeDisconnected, structs.NodeDenied, structs.NodeBlocked, structs.NodeExpired, structs.NodeStale, structs.NodeUnprotected, structs.NodeFresh,
 }
 
 var someNamespaces = structs.Warning{

@@ -19,6 +19,7 @@ var eventStates = map[string]structs.NodeState{
 	structs.EventStale:   structs.NodeStale,
 	structs.EventExpired: structs.NodeExpired,
 	structs.EventBlocked: structs.NodeBlocked,
+	structs.EventDenied:  structs.NodeDenied,
 }
 
 var awayCauses = map[string]string{

@@ -1,168 +1,246 @@
-// Package gate decides what a template query gets: its upstream's reply, a
-// cached answer, a wait, or an error.
+// Package gate runs template queries: it gives each its upstream's reply, a cached
+// answer, a wait, or an error.
 //
-// A relay names the query and who asks, says how to fetch it, and sends the
-// reply that [Resolve] returns. Everything else happens here, once for Nomad,
-// Consul and Vault: when to believe a reply, when to store or evict, when to try
-// again, and when to serve. Each query stands on its own: it is tried whatever
-// its upstream's health, and stood in for whenever it fails.
+// A relay describes a request, says how to fetch it, and sends the reply that [Ask]
+// returns. The rules are in package query. The gate keeps one record for each query,
+// tells query.Step what happens to it, and does what that says.
 package gate
 
 import (
-	"maps"
-	"slices"
+	"context"
+	"math/rand/v2"
 	"sync"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/clock"
+	"github.com/nomad-holdover/holdover/internal/policy"
+	"github.com/nomad-holdover/holdover/internal/query"
 	"github.com/nomad-holdover/holdover/internal/upstream"
+	"github.com/nomad-holdover/holdover/internal/wait"
 )
 
-// maxHeld bounds the queries that wait at once. Later ones get an error.
-const maxHeld = 50_000
+// Config is what a Gate is made from.
+type Config struct {
+	Cache *servicecache.Cache
+	Tasks *allocrunner.Registry
+	Clock *clock.Clock
+	Log   hclog.Logger
+	// Stopping ends when Nomad has been told to stop, and its templates fall silent.
+	Stopping context.Context
+}
 
 // Gate is safe for concurrent use.
 type Gate struct {
-	cache *servicecache.Cache
-	tasks *allocrunner.Registry
-	clock *clock.Clock
-	log   hclog.Logger
+	Config
+	changes changes
 
-	mu       sync.Mutex
-	held     int
-	blocked  map[*Blocked]struct{}
-	served   map[upstream.ID]uint64
-	troubles map[servicecache.Key]trouble
+	mu      sync.Mutex
+	sources map[string]*source
+	records map[servicecache.Owner]map[servicecache.Key]*record
+	failing map[*record]bool // those in an outage
+	// rollCalls has the owners for which one is about to be made.
+	rollCalls map[servicecache.Owner]clock.Instant
+	waiting   int
+	lastID    query.ID
 }
 
-// Blocked is a query that waits with nothing to go on.
-type Blocked struct {
-	Key   servicecache.Key
-	Label servicecache.Label
+// Upstream is where queries go.
+type Upstream struct {
+	*upstream.Monitor
+	Retry policy.Retry
+}
+
+// source is an Upstream in the Gate.
+type source struct {
+	Upstream
+	token  func(servicecache.Owner) query.Token
+	served uint64
+	closed bool
+}
+
+// record is one query.
+type record struct {
+	query.State
+	key    servicecache.Key
+	label  servicecache.Label
+	source *source
+
+	request   fetcher // the last one
+	lastError any     // the reply to the last try, if that failed
+	waiters   map[query.ID]*waiter
+	cancels   map[query.ID]context.CancelFunc
+	timer     *time.Timer
+
+	// after is its prelude. One counts the records that come after it, and its replies
+	// that no first read has followed yet.
+	after                *record
+	followers, announced int
 }
 
 // New returns a Gate, and has tasks take their answers with them when they go.
-func New(cache *servicecache.Cache, tasks *allocrunner.Registry, clk *clock.Clock, log hclog.Logger) *Gate {
-	tasks.OnRetire(func() {
-		cache.Purge(func(key servicecache.Key) bool { return !tasks.Protects(key.Owner) })
-	})
-	return &Gate{
-		cache: cache, tasks: tasks, clock: clk, log: log,
-		blocked: map[*Blocked]struct{}{}, served: map[upstream.ID]uint64{}, troubles: map[servicecache.Key]trouble{},
+func New(config Config) *Gate {
+	g := &Gate{
+		Config: config, sources: map[string]*source{}, records: map[servicecache.Owner]map[servicecache.Key]*record{},
+		failing: map[*record]bool{}, rollCalls: map[servicecache.Owner]clock.Instant{},
 	}
+	g.Tasks.OnForget(g.forget)
+	return g
 }
 
-// StandsBy reports whether the entry under key would be served, and if so marks
-// it stale. It is for upkeep of an answer that the asker already has.
-func (g *Gate) StandsBy(key servicecache.Key, healthy clock.Instant) bool {
-	entry, cached := g.cache.Get(key)
-	now := g.clock.Now()
-	if g.Decide(key.Owner, "answer", cached, now.Add(-entry.Age(now, healthy))) != Serve {
-		return false
-	}
-	g.cache.MarkStale(key, healthy, true)
-	return true
-}
-
-// Has reports whether an answer is cached under key.
-func (g *Gate) Has(key servicecache.Key) bool {
-	_, cached := g.cache.Get(key)
-	return cached
-}
-
-// Inherit moves an answer, with its age, to the key that its query now has.
-func (g *Gate) Inherit(key, former servicecache.Key, from *upstream.Monitor) {
-	entry, cached := g.cache.Get(former)
-	if !cached || !g.tasks.Protects(key.Owner) {
-		return
-	}
-	if _, newer := g.cache.Get(key); !newer {
-		g.cache.Put(key, entry.Label, entry.Answer)
-		if now := g.clock.Now(); entry.Stale() {
-			g.cache.MarkStale(key, now.Add(-entry.Age(now, from.View().Healthy)), entry.Delivered)
+// Add takes on an upstream and its stored answers, before its Monitor runs. The
+// worker that it returns keeps those queries up to date until its context ends.
+func (g *Gate) Add(u Upstream) (run func(context.Context)) {
+	s, healthy := &source{Upstream: u}, u.View().Healthy
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.sources[u.String()] = s
+	for _, e := range g.Cache.All() {
+		if e.Key.Upstream == u.String() {
+			g.recordOf(e.Key, e.Label).State = query.Load(e, healthy, g.Clock.Now())
 		}
 	}
-	g.cache.Evict(former)
+	return func(ctx context.Context) { g.follow(ctx, s) }
 }
 
-// Decide applies the rule to a credential that a task wants again. stored says
-// that there is one to replay, and healthy is when its upstream last was.
-func (g *Gate) Decide(owner servicecache.Owner, what string, stored bool, healthy clock.Instant) Action {
-	act, reason := decide(g.tasks.Standing(owner, servicecache.Label{}), stored, g.clock.Since(healthy))
-	g.log.Debug(act.String(), "reason", reason, "credential", what, "alloc_id", owner.AllocID, "task", owner.Task)
-	return act
+// SetToken tells the Gate where to learn of the tokens that an upstream's queries
+// are sent with. Their keeper calls Wake when one changes.
+func (g *Gate) SetToken(id upstream.ID, token func(servicecache.Owner) query.Token) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.sources[id.String()].token = token
 }
 
-// ServesAlloc reports whether a stored credential of a whole allocation may be
-// replayed, which it may if it could be for any of its tasks.
-func (g *Gate) ServesAlloc(allocID, what string, healthy clock.Instant) bool {
-	alloc := g.tasks.Alloc(allocID)
-	return alloc != nil && slices.ContainsFunc(alloc.Tasks, func(t allocrunner.Task) bool {
-		return g.Decide(servicecache.Owner{AllocID: allocID, Task: t.Name}, what, true, healthy) == Serve
+// Wake has an owner's queries look at the world again.
+func (g *Gate) Wake(owner servicecache.Owner) {
+	g.update(func(b *batch) {
+		for _, r := range g.records[owner] {
+			b.step(r, query.Tick{})
+		}
 	})
 }
 
-// Held counts the queries that wait.
-func (g *Gate) Held() int {
+// follow passes on the changes of an upstream to all of its queries. Those of tasks
+// matter only to queries in an outage, and are far more frequent.
+func (g *Gate) follow(ctx context.Context, s *source) {
+	var seen <-chan struct{}
+	wait.Loop(ctx, wait.Forever, func(context.Context) bool {
+		changed := s.Changed()
+		g.update(func(b *batch) {
+			for r := range g.all(changed == seen) {
+				if r.source == s {
+					b.step(r, query.Tick{})
+				}
+			}
+		})
+		seen = changed
+		return true
+	}, s.Changed, g.Tasks.Changed)
+
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return g.held
-}
-
-// Blocked returns the queries that wait with nothing to go on. The other held
-// ones have an answer, and would wait for a change anyway.
-func (g *Gate) Blocked() (blocked []Blocked) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	for b := range maps.Keys(g.blocked) {
-		blocked = append(blocked, *b)
-	}
-	return blocked
-}
-
-// Served counts an upstream's answers from the cache.
-func (g *Gate) Served(id upstream.ID) uint64 {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	return g.served[id]
-}
-
-func (g *Gate) count(id upstream.ID) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.served[id]++
-}
-
-// seat is one query's place among those that wait.
-type seat struct {
-	Blocked
-	taken bool
-}
-
-// hold seats a query, unless too many wait already.
-func (g *Gate) hold(s *seat, blocked bool) (ok bool) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if !s.taken {
-		if g.held >= maxHeld {
-			return false
+	s.closed = true
+	for r := range g.all(false) {
+		if r.source == s && r.timer != nil {
+			r.timer.Stop()
 		}
-		g.held, s.taken = g.held+1, true
 	}
-	if delete(g.blocked, &s.Blocked); blocked {
-		g.blocked[&s.Blocked] = struct{}{}
-	}
-	return true
 }
 
-func (g *Gate) release(s *seat) {
-	if s.taken {
-		g.mu.Lock()
-		defer g.mu.Unlock()
-		g.held, s.taken = g.held-1, false
-		delete(g.blocked, &s.Blocked)
+// all yields every record, or only those in an outage.
+func (g *Gate) all(failing bool) func(yield func(*record) bool) {
+	return func(yield func(*record) bool) {
+		if failing {
+			for r := range g.failing {
+				if !yield(r) {
+					return
+				}
+			}
+			return
+		}
+		for _, records := range g.records {
+			for _, r := range records {
+				if !yield(r) {
+					return
+				}
+			}
+		}
 	}
 }
+
+func (g *Gate) find(key servicecache.Key) *record { return g.records[key.Owner][key] }
+
+func (g *Gate) recordOf(key servicecache.Key, label servicecache.Label) *record {
+	r := g.find(key)
+	if r == nil {
+		if g.records[key.Owner] == nil {
+			g.records[key.Owner] = map[servicecache.Key]*record{}
+		}
+		r = &record{key: key, source: g.sources[key.Upstream]}
+		g.records[key.Owner][key] = r
+	}
+	r.label = label
+	return r
+}
+
+// world gathers what a query depends on.
+func (g *Gate) world(r *record) query.World {
+	view := r.source.View()
+	w := query.World{
+		Asker: g.Tasks.Standing(r.key.Owner, r.label), Retry: r.source.Retry, Jitter: rand.Float64(),
+		Upstream: query.Health{
+			Down: view.Down(), Up: view.Up(), Healthy: view.Healthy, Epoch: view.Epoch, Grace: view.Grace(), Patience: view.Patience(),
+			Doubted: len(r.Tries) > 0 && r.Tries[0].Under.Epoch < view.Epoch && r.source.Doubts(r.Tries[0].Under.Epoch),
+		},
+	}
+	if w.Now, w.Gaps = g.Clock.Read(); r.followers > 0 {
+		w.Asker.Use = query.Once
+	}
+	w.Asker.Idle = w.Asker.Idle || g.Stopping.Err() != nil
+	if r.source.token != nil {
+		w.Token = r.source.token(r.key.Owner)
+	}
+	return w
+}
+
+// forget is the Gate's allocrunner.Forgetter.
+func (g *Gate) forget(allocID string, why allocrunner.Why) {
+	g.changes.forget(g.Tasks)
+	g.update(func(b *batch) {
+		for r := range g.all(false) {
+			switch picked := allocrunner.Picks(allocID, r.key.Owner.AllocID); {
+			case why == allocrunner.Ended && !g.keeps(r),
+				why == allocrunner.Purged && picked,
+				why == allocrunner.Revived && picked && r.Answer != nil && r.Answer.Private:
+				b.step(r, query.Purged{})
+			case why == allocrunner.Revived && picked:
+				r.PollFrom = 0 // all that it asks next is a first read
+			}
+		}
+		b.sync = g.Cache.Rehome() || b.sync
+	})
+}
+
+func (g *Gate) keeps(r *record) bool {
+	if r.key.Owner != (servicecache.Owner{}) {
+		return g.Tasks.Protects(r.key.Owner)
+	}
+	return g.Tasks.Standing(r.key.Owner, r.label).StaleOK
+}
+
+// DropUnfollowed drops what was stored for upstreams that have not been added, and
+// for tasks that are gone.
+func (g *Gate) DropUnfollowed() {
+	for _, e := range g.Cache.All() {
+		if g.sources[e.Key.Upstream] == nil {
+			g.Cache.Evict(e.Key)
+		}
+	}
+	g.forget("", allocrunner.Ended)
+}
+
+// PurgeAnswers drops every answer, and nothing else that is kept for allocations.
+func (g *Gate) PurgeAnswers() { g.forget("", allocrunner.Purged) }

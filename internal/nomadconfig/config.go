@@ -12,6 +12,9 @@ package nomadconfig
 import (
 	"net/url"
 	"time"
+
+	"github.com/nomad-holdover/holdover/internal/policy"
+	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
 // Config is what Holdover needs from Nomad's files, flags and environment,
@@ -39,6 +42,9 @@ type Config struct {
 	// VaultRetryWindow is how long client.template.vault_retry lets a template
 	// fail before Nomad gives up. Zero means for ever.
 	VaultRetryWindow time.Duration
+	Retries          map[structs.Kind]policy.Retry
+	// VaultDefaultLease is how often a template reads a secret that has no lease.
+	VaultDefaultLease time.Duration
 
 	// VaultClientTimeout is the limit that stock Nomad puts on one Vault call.
 	// Derive lifts it so that calls can be held; the relay applies it to the rest.
@@ -113,6 +119,9 @@ type Consul struct {
 
 // Vault is one enabled Vault cluster.
 type Vault struct {
+	// Role, LoginMount and Namespace are what Nomad logs in with, unless a job says otherwise.
+	Role, LoginMount, Namespace string
+
 	Name string
 	Endpoint
 	Proxy *url.URL // VAULT_PROXY_ADDR, which replaces HTTPS_PROXY and the like; usually nil

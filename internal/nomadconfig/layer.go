@@ -20,15 +20,16 @@ type layer struct {
 	retryInterval                 *time.Duration
 	retryMax                      *int
 
-	denylist, blacklist *string // client.options; unlike other strings, an empty one counts
-	maxStale            *time.Duration
-	vaultRetry          retryBlock
-	settings            settingsBlock
-	tls                 tlsBlock
-	rpc                 RPC
-	docker              *dockerBlock
-	consuls             []consulBlock
-	vaults              []vaultBlock
+	denylist, blacklist                 *string // client.options; unlike other strings, an empty one counts
+	maxStale                            *time.Duration
+	vaultRetry, consulRetry, nomadRetry retryBlock
+	defaultLease                        *time.Duration
+	settings                            settingsBlock
+	tls                                 tlsBlock
+	rpc                                 RPC
+	docker                              *dockerBlock
+	consuls                             []consulBlock
+	vaults                              []vaultBlock
 }
 
 func decodeFile(path string, src []byte) (*file, error) {
@@ -103,9 +104,10 @@ func (f *file) decodeClient(d *decoder, client block) {
 	for _, template := range d.blocks(client, "template") {
 		l.settings.decode(d, template)
 		d.duration(template, "max_stale", &l.maxStale)
-		for _, retry := range d.blocks(template, "vault_retry") {
-			l.vaultRetry.decode(d, retry)
-		}
+		d.duration(template, "vault_default_lease_duration", &l.defaultLease)
+		l.vaultRetry.decode(d, template, "vault_retry")
+		l.consulRetry.decode(d, template, "consul_retry")
+		l.nomadRetry.decode(d, template, "nomad_retry")
 	}
 }
 
@@ -131,14 +133,17 @@ func merge(a, b layer, env environment) layer {
 		retryInterval: nonZero(b.retryInterval, a.retryInterval),
 		retryMax:      nonZero(b.retryMax, a.retryMax),
 
-		denylist:   cmp.Or(b.denylist, a.denylist),
-		blacklist:  cmp.Or(b.blacklist, a.blacklist),
-		maxStale:   cmp.Or(b.maxStale, a.maxStale),
-		vaultRetry: b.vaultRetry.over(a.vaultRetry),
-		settings:   b.settings.over(a.settings),
-		tls:        b.tls.over(a.tls),
-		rpc:        b.rpc.over(a.rpc),
-		docker:     cmp.Or(b.docker, a.docker),
+		denylist:     cmp.Or(b.denylist, a.denylist),
+		blacklist:    cmp.Or(b.blacklist, a.blacklist),
+		maxStale:     cmp.Or(b.maxStale, a.maxStale),
+		vaultRetry:   b.vaultRetry.over(a.vaultRetry),
+		consulRetry:  b.consulRetry.over(a.consulRetry),
+		nomadRetry:   b.nomadRetry.over(a.nomadRetry),
+		defaultLease: cmp.Or(b.defaultLease, a.defaultLease),
+		settings:     b.settings.over(a.settings),
+		tls:          b.tls.over(a.tls),
+		rpc:          b.rpc.over(a.rpc),
+		docker:       cmp.Or(b.docker, a.docker),
 	}
 
 	// Nomad fills in a cluster's defaults when it merges two files of a

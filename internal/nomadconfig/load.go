@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/nomad-holdover/holdover/internal/plaintext"
+	"github.com/nomad-holdover/holdover/internal/policy"
+	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
 const credentialsVariable = "CREDENTIALS_DIRECTORY"
@@ -63,7 +65,10 @@ func load(args, environ []string, checkRole func(*Config) error) (*Config, error
 		c.warn("client.template.max_stale is 0, so templates allow no stale reads, and nothing from Nomad or Consul is cached; remove it, or give it a duration")
 	}
 	c.noteCredentials()
-	c.VaultRetryWindow = l.vaultRetry.window()
+	c.VaultRetryWindow, c.VaultDefaultLease = l.vaultRetry.window(), cmp.Or(max(valueOr(l.defaultLease, 0), 0), 5*time.Minute)
+	c.Retries = map[structs.Kind]policy.Retry{
+		structs.KindNomad: l.nomadRetry.resolve(), structs.KindConsul: l.consulRetry.resolve(), structs.KindVault: l.vaultRetry.resolve(),
+	}
 	if err := checkRole(c); err != nil {
 		return nil, err
 	}

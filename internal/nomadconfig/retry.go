@@ -4,18 +4,30 @@ import (
 	"cmp"
 	"math"
 	"time"
+
+	"github.com/nomad-holdover/holdover/internal/policy"
 )
 
-// retryBlock is client.template.vault_retry.
+// retryBlock is client.template.vault_retry, consul_retry or nomad_retry.
 type retryBlock struct {
 	attempts            *int
 	backoff, maxBackoff *time.Duration
 }
 
-func (r *retryBlock) decode(d *decoder, b block) {
-	d.integer(b, "attempts", &r.attempts)
-	d.duration(b, "backoff", &r.backoff)
-	d.duration(b, "max_backoff", &r.maxBackoff)
+func (r *retryBlock) decode(d *decoder, template block, name string) {
+	for _, b := range d.blocks(template, name) {
+		d.integer(b, "attempts", &r.attempts)
+		d.duration(b, "backoff", &r.backoff)
+		d.duration(b, "max_backoff", &r.maxBackoff)
+	}
+}
+
+func (r retryBlock) resolve() policy.Retry {
+	stock := policy.DefaultRetry
+	return policy.Retry{
+		Attempts: max(valueOr(r.attempts, stock.Attempts), 0),
+		Backoff:  valueOr(r.backoff, stock.Backoff), MaxBackoff: valueOr(r.maxBackoff, stock.MaxBackoff),
+	}
 }
 
 func (r retryBlock) over(earlier retryBlock) retryBlock {
@@ -33,12 +45,11 @@ const failedAttempt = 3600 * time.Millisecond
 // window adds up the attempts and the pauses between them, which double up to max_backoff.
 // It is zero when the attempts never run out.
 func (r retryBlock) window() time.Duration {
-	attempts := valueOr(r.attempts, 12)
-	if attempts <= 0 {
+	retry := r.resolve()
+	attempts, pause, ceiling := retry.Attempts, float64(retry.Backoff), float64(retry.MaxBackoff)
+	if attempts == 0 {
 		return 0
 	}
-	pause := float64(valueOr(r.backoff, 250*time.Millisecond))
-	ceiling := float64(valueOr(r.maxBackoff, time.Minute))
 	if ceiling <= 0 {
 		ceiling = math.MaxInt64
 	}

@@ -22,11 +22,12 @@ const (
 var vaultBypasses = []string{"VAULT_AGENT_ADDR", "VAULT_PROXY_ADDR", "VAULT_HTTP_PROXY", "VAULT_SRV_LOOKUP"}
 
 type vaultBlock struct {
-	name                string
-	address, serverName text
-	caFile, caPath      text
-	certFile, keyFile   text
-	enabled, skipVerify *bool
+	name                        string
+	address, serverName         text
+	caFile, caPath              text
+	certFile, keyFile           text
+	role, loginMount, namespace text
+	enabled, skipVerify         *bool
 }
 
 // defaultVault always has an address, so VAULT_ADDR never counts.
@@ -42,6 +43,9 @@ func decodeVault(d *decoder, b block) vaultBlock {
 	d.text(b, "ca_path", &v.caPath)
 	d.text(b, "cert_file", &v.certFile)
 	d.text(b, "key_file", &v.keyFile)
+	d.text(b, "create_from_role", &v.role)
+	d.text(b, "jwt_auth_backend_path", &v.loginMount)
+	d.text(b, "namespace", &v.namespace)
 	d.weakBoolean(b, "enabled", &v.enabled)
 	d.weakBoolean(b, "tls_skip_verify", &v.skipVerify)
 	d.text(b, "token", new(text)) // Nomad's complaint about a wrong type would quote it
@@ -59,6 +63,9 @@ func (b vaultBlock) over(earlier vaultBlock) vaultBlock {
 		caPath:     b.caPath.or(earlier.caPath),
 		certFile:   b.certFile.or(earlier.certFile),
 		keyFile:    b.keyFile.or(earlier.keyFile),
+		role:       b.role.or(earlier.role),
+		loginMount: b.loginMount.or(earlier.loginMount),
+		namespace:  b.namespace.or(earlier.namespace),
 		enabled:    cmp.Or(b.enabled, earlier.enabled),
 		skipVerify: cmp.Or(b.skipVerify, earlier.skipVerify),
 	}
@@ -80,7 +87,9 @@ func (c *Config) resolveVaults() error {
 		if endpoint.URL.Scheme == "https" {
 			endpoint.TLS = b.resolveTLS(c.env)
 		}
-		c.Vaults = append(c.Vaults, Vault{Name: b.name, Endpoint: endpoint})
+		c.Vaults = append(c.Vaults, Vault{
+			Name: b.name, Endpoint: endpoint, Role: b.role.value, LoginMount: cmp.Or(b.loginMount.value, "jwt-nomad"), Namespace: b.namespace.value,
+		})
 	}
 	if len(c.Vaults) == 0 || !c.Settings.StaleVault {
 		return nil

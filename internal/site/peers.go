@@ -60,7 +60,7 @@ func (s *Site) judge(members, answered map[string]bool, serversDown bool) {
 		switch {
 		case p.Live:
 			p.Heard, p.Unreachable, p.Gone, p.Lapsed = now, 0, false, false
-		case !serversDown && s.Limit != 0 && now.Sub(p.Heard) > s.Limit && silent > lapseTime:
+		case !serversDown && s.Limit != 0 && s.Clock.Since(p.Heard) > s.Limit && silent > lapseTime:
 			s.peers.Delete(id)
 			s.changed.Broadcast()
 			continue

@@ -123,7 +123,7 @@ func (s *Site) Run(ctx context.Context) {
 // View returns the records of one namespace, for an asker with that stale limit.
 // With a name it may leave out those of other services.
 func (s *Site) View(namespace, name string, limit time.Duration) catalog.View {
-	view, now := catalog.View{Gone: map[string]bool{}}, s.Clock.Now()
+	view := catalog.View{Gone: map[string]bool{}}
 	concerns := func(r catalog.Record) bool {
 		return r.Namespace == namespace && (name == "" || r.ServiceName == name || r.ServiceName == "")
 	}
@@ -133,7 +133,7 @@ func (s *Site) View(namespace, name string, limit time.Duration) catalog.View {
 		}
 	}
 	for id, p := range s.peers.All() {
-		if view.Gone[id] = p.Gone; p.Said.Region != s.Region || limit != 0 && now.Sub(p.Heard) > limit {
+		if view.Gone[id] = p.Gone; p.Said.Region != s.Region || limit != 0 && s.Clock.Since(p.Heard) > limit {
 			continue
 		}
 		for _, r := range p.Said.Records {

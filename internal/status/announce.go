@@ -37,6 +37,7 @@ var eventTypes = map[structs.State]string{
 	structs.StateStale:   structs.EventStale,
 	structs.StateExpired: structs.EventExpired,
 	structs.StateBlocked: structs.EventBlocked,
+	structs.StateDenied:  structs.EventDenied,
 }
 
 // Events delivers events to the servers.
@@ -188,7 +189,7 @@ func (a *Announcer) observeTask(t Task, h *heard) {
 		}
 	}
 
-	if !quiet || now.Sub(h.since) >= blip {
+	if !quiet || now.Sub(h.since) >= blip || t.State == structs.StateDenied {
 		for _, change := range h.waiting {
 			a.announce(change, a.Log.Warn)
 		}

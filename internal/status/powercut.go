@@ -36,6 +36,8 @@ func (r *Reader) CannotStart(task Task) string {
 	switch {
 	case slices.ContainsFunc(task.Causes, unprotected):
 		reasons = append(reasons, "it is not protected, so it gets nothing from the cache")
+	case task.State == structs.StateDenied:
+		reasons = append(reasons, "it is denied an answer, which a reboot would take away")
 	case task.State == structs.StateExpired:
 		reasons = append(reasons, "its answers are past the stale limit")
 	case len(gaps) > 0:

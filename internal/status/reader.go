@@ -3,7 +3,6 @@ package status
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -12,6 +11,7 @@ import (
 	"github.com/nomad-holdover/holdover/internal/clock"
 	"github.com/nomad-holdover/holdover/internal/gate"
 	"github.com/nomad-holdover/holdover/internal/policy"
+	"github.com/nomad-holdover/holdover/internal/query"
 	"github.com/nomad-holdover/holdover/internal/relay/vault/tokens"
 	"github.com/nomad-holdover/holdover/internal/upstream"
 	"github.com/nomad-holdover/holdover/internal/workload"
@@ -54,7 +54,7 @@ type Task struct {
 	readAt time.Time // set by the Announcer, whose events may wait
 }
 
-var severity = []structs.State{structs.StateFresh, structs.StateStale, structs.StateExpired, structs.StateBlocked}
+var severity = []structs.State{structs.StateFresh, structs.StateStale, structs.StateExpired, structs.StateBlocked, structs.StateDenied}
 
 // Worse returns the worse of two states.
 func Worse(a, b structs.State) structs.State {
@@ -85,8 +85,6 @@ type snapshot struct {
 	withQueries bool
 	now         clock.Instant
 	sources     map[string]*source
-	blocked     map[servicecache.Owner]map[servicecache.Key]servicecache.Label
-	troubles    map[servicecache.Key]gate.Trouble
 	shared      shared
 }
 
@@ -94,45 +92,42 @@ func (r *Reader) snapshot(withQueries bool) *snapshot {
 	s := &snapshot{
 		Reader: r, withQueries: withQueries, now: r.Clock.Now(),
 		sources: map[string]*source{},
-		blocked: map[servicecache.Owner]map[servicecache.Key]servicecache.Label{},
 	}
 	for _, m := range r.Monitors {
 		s.sources[m.String()] = &source{m.ID, m.View()}
-	}
-	s.troubles = r.Gate.Troubles(s.unexplained)
-	for _, held := range r.Gate.Blocked() {
-		if s.blocked[held.Key.Owner] == nil {
-			s.blocked[held.Key.Owner] = map[servicecache.Key]servicecache.Label{}
-		}
-		s.blocked[held.Key.Owner][held.Key] = held.Label
 	}
 	s.shared = s.readShared()
 	return s
 }
 
 // Failing returns the outages of single queries, of an upstream that is up.
-func (r *Reader) Failing(m *upstream.Monitor) []gate.Trouble {
-	view, name := m.View(), m.String()
-	if view.State != structs.UpstreamUp {
+func (r *Reader) Failing(m *upstream.Monitor) (failing []query.Outage) {
+	from := source{m.ID, m.View()}
+	if from.State != structs.UpstreamUp {
 		return nil
 	}
-	failing := r.Gate.Troubles(func(key servicecache.Key, t gate.Trouble) bool {
-		return key.Upstream == name && t.Last >= view.Since && t.Label.Func != ""
-	})
-	return slices.SortedFunc(maps.Values(failing), func(a, b gate.Trouble) int {
+	for _, q := range r.Gate.Failing(m.ID) {
+		if q.Outage.Cause != "" && (q.Label.Func != "" || q.Held) && (q.Outage.Denied || from.explains(q.Outage)) {
+			failing = append(failing, q.Outage)
+		}
+	}
+	slices.SortFunc(failing, func(a, b query.Outage) int {
 		return cmp.Or(cmp.Compare(a.Since, b.Since), cmp.Compare(a.Cause, b.Cause))
 	})
+	return failing
 }
 
 // since is the start of a source's outage in words, or that of one query's.
-func (s *snapshot) since(from *source, t gate.Trouble) string {
+func (s *snapshot) since(from *source, t query.Outage) string {
 	at := func(i clock.Instant) string {
-		if s.now.Sub(i) > 12*time.Hour {
+		if s.Clock.Since(i) > 12*time.Hour {
 			return s.Clock.Wall(i).Format(time.RFC3339)
 		}
 		return s.Clock.Wall(i).Format(timeOfDay)
 	}
 	switch {
+	case t.Denied:
+		return fmt.Sprintf("%s denying access since %s (%s)", from.Title(), at(t.Since), t.Cause)
 	case from.Down():
 		return fmt.Sprintf("%s unreachable since %s", from.Title(), at(from.Since))
 	case t.Cause != "":

@@ -83,6 +83,10 @@ func (r *Reader) oldCNI(w workload.Workload, task workload.Task) *version.Versio
 }
 
 func (r *Reader) labels(owner servicecache.Owner) (labels []servicecache.Label) {
-	r.Cache.Each(owner, func(e *servicecache.Entry) { labels = append(labels, e.Label) })
+	r.Cache.Each(owner, func(e servicecache.Entry) {
+		if !e.Private {
+			labels = append(labels, e.Label)
+		}
+	})
 	return labels
 }

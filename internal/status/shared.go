@@ -10,24 +10,20 @@ import (
 
 // shared holds the node's Consul queries under each label by which a template
 // could name them: exactly, by function alone, and not at all.
-type shared map[servicecache.Label][]query
+type shared map[servicecache.Label][]need
 
 func (s *snapshot) readShared() shared {
-	var node servicecache.Owner
-	queries, _ := s.queriesOf(node, s.Node, nil)
+	queries := s.needsOf(servicecache.Owner{})
 	index := make(shared, len(queries))
 	for _, q := range queries {
 		q.shared = true
 		// What a never-started task is waiting for says nothing of the others.
-		if q.state == structs.StateBlocked && s.Tasks.Standing(node, q.label).Doubtful {
-			if !q.cached {
+		if q.Held && q.InDoubt && (q.Given || !q.Answered) && q.State == structs.StateBlocked {
+			if q.State, q.Held = structs.StateStale, false; !q.Answered {
 				continue
 			}
-			if q.delivered {
-				q.state = structs.StateStale
-			}
 		}
-		for _, label := range slices.Compact([]servicecache.Label{q.label, {Func: q.label.Func}, {}}) {
+		for _, label := range slices.Compact([]servicecache.Label{q.Label, {Func: q.Label.Func}, {}}) {
 			index.add(label, q, !s.withQueries)
 		}
 	}
@@ -37,14 +33,14 @@ func (s *snapshot) readShared() shared {
 // add files a query. With fold, the oldest stands for all in the same state:
 // every task with a template from a file has all of the node's queries, so
 // the work would otherwise grow with the square of the tasks.
-func (index shared) add(label servicecache.Label, q query, fold bool) {
+func (index shared) add(label servicecache.Label, q need, fold bool) {
 	if !fold || !foldInto(index[label], q) {
 		index[label] = append(index[label], q)
 	}
 }
 
 // of returns the queries that could be the task's, each once.
-func (index shared) of(t *allocrunner.Task) (queries []query) {
+func (index shared) of(t *allocrunner.Task) (queries []need) {
 	if !t.Started || !t.Shares() || len(index) == 0 {
 		return nil
 	}

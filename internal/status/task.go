@@ -9,6 +9,7 @@ import (
 	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/gate"
+	"github.com/nomad-holdover/holdover/internal/query"
 	"github.com/nomad-holdover/holdover/internal/relay/vault/tokens"
 	"github.com/nomad-holdover/holdover/internal/upstream"
 	"github.com/nomad-holdover/holdover/nomad/structs"
@@ -39,11 +40,10 @@ func (s *snapshot) task(a *allocrunner.Alloc, t *allocrunner.Task) Task {
 		return out
 	}
 
-	token := s.tokenOf(owner, t)
-	queries, full := s.queriesOf(owner, t.Policy, token)
-	queries = append(queries, s.shared.of(t)...)
-	if token != nil {
-		queries = append(queries, s.tokenQuery(token))
+	queries := append(s.needsOf(owner), s.shared.of(t)...)
+	token, tokenNeed, hasToken := s.tokenOf(owner, t)
+	if hasToken {
+		queries = append(queries, tokenNeed)
 	}
 	queries = append(queries, s.implied(a, t, queries)...)
 	for _, q := range queries {
@@ -61,31 +61,27 @@ func (s *snapshot) task(a *allocrunner.Alloc, t *allocrunner.Task) Task {
 
 	// Nomad calls a task pending again when it finds it dead after a reboot.
 	if why, unstarted := s.Withheld(); why != "" && t.Started && (unstarted || t.State == "pending") && servers.Down() {
-		out.State, out.Reason = structs.StateBlocked, s.since(servers, gate.Trouble{})+"; not started again after a reboot, since "+why
+		out.State, out.Reason = structs.StateBlocked, s.since(servers, query.Outage{})+"; not started again after a reboot, since "+why
 		if !slices.Contains(out.Causes, servers.ID) {
 			out.Causes = append(out.Causes, servers.ID)
 		}
 		out.warn(rebootWithheld, why)
 	}
-	if t.Started && slices.ContainsFunc(queries, func(q query) bool { return s.neverDelivered(owner, q) }) {
-		out.warn(unsupervised)
+	if s.Tasks.Standing(owner, servicecache.Label{}).Unconfirmed && servers.Down() && !slices.Contains(out.Causes, servers.ID) {
+		out.State, out.Causes = structs.StateBlocked, append(out.Causes, servers.ID)
+		out.Reason = s.since(servers, query.Outage{}) + "; not started again after a reboot, since " + notConfirmed
+		out.warn(rebootWithheld, notConfirmed)
 	}
-	s.warnings(&out, t, token, full)
+	s.warnings(&out, t, token, queries)
 	return out
 }
 
-// neverDelivered reports whether a restored template waits for an answer that is
-// past the limit. What is held may be a step before the query, such as a token check.
-func (s *snapshot) neverDelivered(owner servicecache.Owner, q query) bool {
-	if q.shared {
-		owner = servicecache.Owner{}
-	}
-	return q.state == structs.StateExpired && !q.delivered && len(s.blocked[owner]) > 0
-}
+// notConfirmed is why a task gets nothing from the cache, however often the agent has started since.
+const notConfirmed = "stale_reboot is not set"
 
 // implied returns what a task depends on without our having an answer for it:
 // it is at its first render, or it is not protected, or the cache was emptied.
-func (s *snapshot) implied(a *allocrunner.Alloc, t *allocrunner.Task, known []query) (queries []query) {
+func (s *snapshot) implied(a *allocrunner.Alloc, t *allocrunner.Task, known []need) (queries []need) {
 	for _, from := range s.sources {
 		uses := from.Name == "default" && t.Templates.Asks(from.Kind)
 		if from.Kind == structs.KindConsul && !t.Started {
@@ -95,62 +91,73 @@ func (s *snapshot) implied(a *allocrunner.Alloc, t *allocrunner.Task, known []qu
 			uses = t.Vault != nil && t.Vault.Cluster == from.Name
 		}
 		switch {
-		case !uses || !from.Down() || slices.ContainsFunc(known, func(q query) bool { return q.source == from }):
+		case !uses || !from.Down() || slices.ContainsFunc(known, func(q need) bool { return q.source == from }):
 		case t.Started:
-			queries = append(queries, query{source: from, state: structs.StateStale, age: s.now.Sub(from.Healthy)})
-		case !t.Poststop || a.Stopping:
-			queries = append(queries, query{source: from, state: structs.StateBlocked})
+			queries = append(queries, need{source: from, Query: gate.Query{Status: query.Status{State: structs.StateStale, Age: s.Clock.Since(from.Healthy)}}})
+		case !t.Poststop || a.Stopping || !slices.ContainsFunc(a.Tasks, func(main allocrunner.Task) bool { return !main.Poststop && !main.Dead() }):
+			queries = append(queries, need{source: from, Query: gate.Query{Status: query.Status{State: structs.StateBlocked}}})
 		}
 	}
 	return queries
 }
 
-func (s *snapshot) include(out *Task, t *allocrunner.Task, q query) {
-	out.State = Worse(out.State, q.state)
-	out.AgeSeconds = max(out.AgeSeconds, seconds(q.age))
+func (s *snapshot) include(out *Task, t *allocrunner.Task, q need) {
+	out.State = Worse(out.State, q.State)
+	out.AgeSeconds = max(out.AgeSeconds, seconds(q.Age))
 	if left := q.remaining(); left != nil && (out.RemainingSeconds == nil || *left < *out.RemainingSeconds) {
 		out.RemainingSeconds = left
 	}
-	if q.state != structs.StateFresh && !slices.Contains(out.Causes, q.source.ID) {
+	if q.State != structs.StateFresh && !slices.Contains(out.Causes, q.source.ID) {
 		out.Causes = append(out.Causes, q.source.ID)
 	}
 
-	if q.expires != 0 {
-		left, name := seconds(max(q.expires.Sub(s.now), 0)), t.Templates.Describe(q.label)
+	if q.Expires != 0 {
+		left, name := seconds(max(q.Expires.Sub(s.now), 0)), t.Templates.Describe(q.Label)
 		if first := out.CredentialSeconds; first == nil || left < *first || left == *first && name < out.Credential {
-			out.CredentialSeconds, out.Credential, out.CredentialAtRisk = &left, name, q.state != structs.StateFresh
+			out.CredentialSeconds, out.Credential, out.CredentialAtRisk = &left, name, q.State != structs.StateFresh
 		}
 	}
-	expired := q.expires != 0 && q.expires <= s.now
-	if expired && q.label == tokenLabel {
+	expired := q.Expires != 0 && q.Expires <= s.now
+	if expired && q.Label == tokenLabel {
 		out.warn(tokenExpired)
 	} else if expired {
-		out.warn(leaseExpired, t.Templates.Describe(q.label))
+		out.warn(leaseExpired, t.Templates.Describe(q.Label))
 	}
-	if !s.withQueries || q.label.Func == "" {
+	if !s.withQueries || q.Label.Func == "" {
 		return
 	}
 	shown := structs.Query{
-		Kind: q.source.Kind, Name: q.source.Name, Query: t.Templates.Describe(q.label), Shared: q.shared, Cause: q.trouble.Cause,
-		State: q.state, AgeSeconds: seconds(q.age), RemainingSeconds: q.remaining(), CredentialExpired: expired,
-		SiteChanged: q.changed, SiteHidden: q.hidden,
+		Kind: q.source.Kind, Name: q.source.Name, Query: t.Templates.Describe(q.Label), Shared: q.shared, Cause: q.Outage.Cause,
+		State: q.State, AgeSeconds: seconds(q.Age), RemainingSeconds: q.remaining(), CredentialExpired: expired,
 	}
-	if q.expires != 0 {
-		shown.ExpiresAt = s.Clock.Wall(q.expires)
+	entry, _ := s.Cache.Get(q.Key)
+	shown.SiteChanged, shown.SiteHidden = s.Merged(q.Key)
+	shown.Filtered = entry.Filtered
+	if q.Expires != 0 {
+		shown.ExpiresAt = s.Clock.Wall(q.Expires)
 	}
 	out.Queries = append(out.Queries, shown)
 }
 
 // reason says, for each cause, since when and with what effect.
-func (s *snapshot) reason(out *Task, t *allocrunner.Task, queries []query) string {
+func (s *snapshot) reason(out *Task, t *allocrunner.Task, queries []need) string {
 	var sentences []string
 	for _, id := range out.Causes {
 		from, worst, served := s.sources[id.String()], structs.StateFresh, 0
-		var trouble gate.Trouble
+		var outage query.Outage
+		var denied []string
 		for _, q := range queries {
 			if q.source == from {
-				worst, trouble = Worse(worst, q.state), earlier(trouble, q.trouble)
-				if q.cached && q.state == structs.StateStale {
+				if worst = Worse(worst, q.State); q.Outage.Denied && !outage.Denied {
+					outage = query.Outage{}
+				}
+				if q.Outage.Denied == outage.Denied || outage.Cause == "" {
+					outage = earlier(outage, q.Outage)
+				}
+				if q.Outage.Denied && q.Label.Func != "" && q.Label != tokenLabel {
+					denied = append(denied, t.Templates.Describe(q.Label))
+				}
+				if q.Cached && q.State == structs.StateStale {
 					served += 1 + q.alike
 				}
 			}
@@ -159,6 +166,9 @@ func (s *snapshot) reason(out *Task, t *allocrunner.Task, queries []query) strin
 		switch {
 		case !t.Started:
 			effect = "waiting to start"
+		case worst == structs.StateDenied && len(denied) > 0:
+			effect = "keeping its last render of " + list(denied)
+		case worst == structs.StateDenied:
 		case worst == structs.StateBlocked:
 			effect = "waiting, with no usable answer in the cache"
 		case worst == structs.StateExpired:
@@ -170,9 +180,18 @@ func (s *snapshot) reason(out *Task, t *allocrunner.Task, queries []query) strin
 		case id.Kind == structs.KindVault:
 			effect = "token renewed locally"
 		}
-		sentences = append(sentences, s.since(from, trouble)+"; "+effect)
+		sentences = append(sentences, s.since(from, outage)+"; "+effect)
 	}
 	return strings.Join(sentences, ". ")
+}
+
+// list names the first few.
+func list(names []string) string {
+	const most = 3
+	if slices.Sort(names); len(names) > most {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
+	}
+	return strings.Join(names, ", ")
 }
 
 func count(n int, kind structs.Kind) string {
@@ -186,17 +205,40 @@ func count(n int, kind structs.Kind) string {
 	return fmt.Sprintf("%d %s", n, noun)
 }
 
-func (s *snapshot) warnings(out *Task, t *allocrunner.Task, token *tokenState, full bool) {
+func (s *snapshot) warnings(out *Task, t *allocrunner.Task, token tokens.Token, needs []need) {
+	// A restored template that waits keeps Nomad from noticing its task's exit.
+	if i := slices.IndexFunc(needs, func(q need) bool { return q.Held && q.Answered && !q.Given }); i >= 0 && t.Runs() {
+		out.warn(unsupervised, s.whyHeld(t, needs[i]))
+	}
 	for _, complaint := range t.Complaints {
 		out.warn(badMeta, complaint)
 	}
-	if full {
+	if s.overLimit(ownerOf(*out)) {
 		out.warn(taskLimit)
 	}
-	if token != nil && token.State == tokens.Stranded {
+	if token.Phase == tokens.Dead && t.Vault.GivesToken && s.Keepers[t.Vault.Cluster].Habits().Kills {
 		out.warn(tokenStranded)
 	}
 	if t.Policy.StaleOK && !s.Node.StaleOK && t.Shares() && t.Templates.Asks(structs.KindConsul) {
 		out.warn(consulUnprotected)
 	}
+}
+
+// whyHeld names the tasks for whose sake a shared query is not served.
+func (s *snapshot) whyHeld(t *allocrunner.Task, q need) string {
+	var others []string
+	if q.shared {
+		for _, other := range s.Tasks.Doubters(q.Label) {
+			others = append(others, fmt.Sprintf("task %q of allocation %.8s", other.Name, other.AllocID))
+		}
+	}
+	if len(others) > 0 {
+		return fmt.Sprintf("%s, which %s could be asking for its start", t.Templates.Describe(q.Label), list(others))
+	}
+	return t.Templates.Describe(q.Label)
+}
+
+func (r *Reader) overLimit(owner servicecache.Owner) (over bool) {
+	r.Cache.Each(owner, func(e servicecache.Entry) { over = over || e.TooLarge })
+	return over
 }

@@ -33,7 +33,7 @@ var (
 	taskFailed        = Warning{"task-failed", "has %s"}
 	notRunning        = Warning{"not-running", "is not running, and Nomad will try it again: %s"}
 	rebootWithheld    = Warning{"reboot-withheld", "is not started again after the reboot, since %s"}
-	unsupervised      = Warning{"unsupervised", "has been past its limit since the agent started, so Nomad does not supervise it until it gets an answer"}
+	unsupervised      = Warning{"unsupervised", "is not supervised by Nomad until it gets an answer for %s"}
 	tokenExpired      = Warning{"credential-expired", "runs on a Vault token that has expired"}
 	leaseExpired      = Warning{"credential-expired", "runs on a lease or certificate that has expired: %s"}
 	notCached         = Warning{"not-cached", "could not start again in an outage, since nothing is cached for %s"}
@@ -42,7 +42,7 @@ var (
 	cniTooOld         = Warning{"cni-too-old", "would have no network after a reboot, since Nomad takes the CNI plugins for version %s; install 1.3 or later"}
 	badMeta           = Warning{"bad-meta", "follows the node's setting, since %s"}
 	taskLimit         = Warning{"cache-limit", "has answers that are too many or too large to cache"}
-	tokenStranded     = Warning{"token-stranded", "needs a new Vault token, which Nomad 2.0.5 and later cannot get; replace it with `nomad alloc stop`"}
+	tokenStranded     = Warning{"token-stranded", "has a dead VAULT_TOKEN, which Nomad 2.0.5 and later cannot replace; if the process itself uses Vault, run `nomad alloc stop`"}
 	consulUnprotected = Warning{"consul-unprotected", "opts in, but its Consul queries have no token of their own and follow the node; set stale_ok there"}
 )
 
@@ -65,7 +65,7 @@ func (r *Reader) NodeWarnings() (warnings []structs.Warning) {
 	if !r.Node.StaleOK {
 		warnings = append(warnings, staleOKUnset.With())
 	}
-	if r.Cache.Each(servicecache.Owner{}, func(*servicecache.Entry) {}) {
+	if r.overLimit(servicecache.Owner{}) {
 		warnings = append(warnings, nodeLimit.With())
 	}
 	return warnings

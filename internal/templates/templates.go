@@ -23,6 +23,17 @@ type Use struct {
 	// ShowsLease is set when a template may print a lease's duration, so that
 	// changing it in a reply would change the rendered file.
 	ShowsLease bool
+
+	// OpaqueOnce is set when such a template is rendered only as its task starts.
+	// Restarts is set when a change restarts the task, and Reacts when it has any effect.
+	OpaqueOnce, Restarts, Reacts bool `codec:"-"`
+}
+
+// Template is one template block.
+type Template struct {
+	Text, LeftDelim, RightDelim string // Text is empty if it comes from a file
+	ChangeMode                  string
+	Once                        bool
 }
 
 // Call is one call of a template function.
@@ -36,6 +47,7 @@ type Call struct {
 	// Always is set if every render makes the call. Write stands for the
 	// arguments of one that sends data to Vault, and is zero for any other.
 	Always bool                `codec:"-"`
+	Once   bool                `codec:"-"` // its template is rendered only as the task starts
 	Write  servicecache.Digest `codec:"-"`
 }
 
@@ -49,13 +61,24 @@ var sameRequest = map[string]string{
 	"pkiCert": "secret",
 }
 
-// Add takes in one template. Its text is empty if it comes from a file.
+// Add takes in a template with that text. It is empty for one that comes from a file.
 func (u *Use) Add(text, leftDelim, rightDelim string) {
-	calls, err := Scan(text, leftDelim, rightDelim)
-	u.Opaque = u.Opaque || text == "" || err != nil
-	u.ShowsLease = u.ShowsLease || strings.Contains(text, ".LeaseDuration")
+	u.AddTemplate(Template{Text: text, LeftDelim: leftDelim, RightDelim: rightDelim})
+}
+
+// ShowsLease reports whether a template's text may print a lease's duration.
+func ShowsLease(text string) bool { return strings.Contains(text, ".LeaseDuration") }
+
+// AddTemplate takes in one template.
+func (u *Use) AddTemplate(t Template) {
+	calls, err := Scan(t.Text, t.LeftDelim, t.RightDelim)
+	opaque := t.Text == "" || err != nil
+	u.Opaque, u.OpaqueOnce = u.Opaque || opaque, u.OpaqueOnce || opaque && t.Once
+	u.ShowsLease = u.ShowsLease || ShowsLease(t.Text)
+	u.Restarts = u.Restarts || !t.Once && t.ChangeMode == "restart"
+	u.Reacts = u.Reacts || !t.Once && t.ChangeMode != "noop" && t.ChangeMode != ""
 	for _, c := range calls {
-		call := Call{Kind: c.Kind, Func: cmp.Or(sameRequest[c.Func], c.Func), Text: c.String(), Computed: c.Computed, Always: !c.conditional}
+		call := Call{Kind: c.Kind, Func: cmp.Or(sameRequest[c.Func], c.Func), Text: c.String(), Computed: c.Computed, Always: !c.conditional, Once: t.Once}
 		if c.Write() {
 			call.Write = servicecache.Sum(slices.Sorted(slices.Values(c.written))...)
 		}
@@ -71,12 +94,24 @@ func (u Use) Asks(kind structs.Kind) bool {
 	return slices.ContainsFunc(u.Calls, func(c Call) bool { return c.Kind == kind })
 }
 
-// MayAsk reports whether a Consul query could come from these templates. In
-// doubt it says yes.
+// MayAsk reports whether a query could come from these templates. In doubt it says yes.
 func (u Use) MayAsk(label servicecache.Label) bool {
-	return u.Opaque || slices.ContainsFunc(u.Calls, func(c Call) bool {
-		return c.Func == label.Func && (c.Arg == "" || label.Arg == "" || c.Arg == label.Arg)
-	})
+	return u.Opaque || slices.ContainsFunc(u.Calls, func(c Call) bool { return c.maySend(label) })
+}
+
+func (c Call) maySend(label servicecache.Label) bool {
+	return c.Func == label.Func && (c.Arg == "" || label.Arg == "" || c.Arg == label.Arg) || c.sends(label)
+}
+
+// AsksOnce reports whether a query may be one that is not asked again while its
+// task runs. pkiCert asks nothing while its file is good.
+func (u Use) AsksOnce(label servicecache.Label) bool {
+	return u.OpaqueOnce || slices.ContainsFunc(u.Calls, func(c Call) bool { return (c.Once || c.IsPKICert()) && c.maySend(label) })
+}
+
+// AlwaysAsks reports whether every render makes a query. What is written to Vault may be computed.
+func (u Use) AlwaysAsks(label servicecache.Label) bool {
+	return slices.ContainsFunc(u.Calls, func(c Call) bool { return c.Always && c.Write == servicecache.Digest{} && c.sends(label) })
 }
 
 // Tags returns the tags by which templates are known to filter a Nomad service.

@@ -55,6 +55,8 @@ type Task struct {
 	// Pulls is its Docker image, if that is pulled at every start.
 	Pulls     string
 	Templates templates.Use
+	// Sources are the files that templates come from, as the job has them.
+	Sources []string
 	// Certificates are the files of the templates that call pkiCert.
 	Certificates []Certificate
 }

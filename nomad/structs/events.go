@@ -8,6 +8,7 @@ const (
 	EventFresh   = "Template Fresh"
 	EventExpired = "Template Expired"
 	EventBlocked = "Template Blocked"
+	EventDenied  = "Template Denied"
 	EventRevived = "Revived"
 )
 

@@ -28,6 +28,7 @@ type NodeState string
 // node's worst task has it.
 const (
 	NodeDisconnected NodeState = "disconnected" // the servers do not hear from it
+	NodeDenied       NodeState = "denied"
 	NodeBlocked      NodeState = "blocked"
 	NodeExpired      NodeState = "expired"
 	NodeStale        NodeState = "stale"

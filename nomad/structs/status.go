@@ -36,6 +36,7 @@ const (
 	StateStale   State = "stale"   // its upstream is away; the last answer stands in
 	StateExpired State = "expired" // the last answer is past the limit
 	StateBlocked State = "blocked" // waiting, with no answer at all
+	StateDenied  State = "denied"  // its upstream refuses it, or has deleted it; the task keeps its last render
 )
 
 // Status is the state of one node.
@@ -66,6 +67,8 @@ type Upstream struct {
 
 	// FailingQueries counts the queries that it fails although it is up.
 	FailingQueries int
+	// DeniedQueries counts those among them that it refuses, or has deleted.
+	DeniedQueries int
 
 	// BytesSent and BytesReceived count what crossed our connections to the
 	// upstream since the agent started: TLS included, TCP/IP headers not.
@@ -130,8 +133,11 @@ type Query struct {
 	AgeSeconds       int64
 	RemainingSeconds *int64 `json:",omitempty"`
 
-	// Cause is why this query failed, if its upstream is not down.
+	// Cause is why this query failed or is denied, if its upstream is not down.
 	Cause string `json:",omitempty"`
+
+	// Filtered marks a Consul list from which ACLs have left something out.
+	Filtered bool `json:",omitempty"`
 
 	// SiteChanged and SiteHidden count the instances of a service that this node
 	// or its site has added, replaced or removed, and those of peers that are gone.

@@ -106,7 +106,7 @@ func (s samples) upstreams(upstreams []structs.Upstream) {
 }
 
 func (s samples) tasks(all []structs.Task) {
-	counts := map[structs.State]int{structs.StateFresh: 0, structs.StateStale: 0, structs.StateExpired: 0, structs.StateBlocked: 0}
+	counts := map[structs.State]int{structs.StateFresh: 0, structs.StateStale: 0, structs.StateExpired: 0, structs.StateBlocked: 0, structs.StateDenied: 0}
 	var oldest int64
 	var failed float64
 	var least, credential *int64

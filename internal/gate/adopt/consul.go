@@ -18,7 +18,7 @@ func (a *Adopter) ConsulToken(ctx context.Context, cluster, token string) {
 		return
 	}
 	inFile := func(allocID, task string) bool {
-		return tokenFile(filepath.Join(a.allocDir, allocID, task, "secrets", "consul_token")) == token
+		return ConsulTokenFile(a.allocDir, servicecache.Owner{AllocID: allocID, Task: task}) == token
 	}
 	a.settle(ctx, func() (servicecache.Owner, bool) {
 		strangers := a.tasks.Strangers() // first, as in NomadHolder
@@ -43,4 +43,9 @@ func (a *Adopter) ConsulToken(ctx context.Context, cluster, token string) {
 			return slices.ContainsFunc(tasks, func(task os.DirEntry) bool { return inFile(id, task.Name()) })
 		})
 	})
+}
+
+// ConsulTokenFile returns the token that Nomad has written for a task, if any.
+func ConsulTokenFile(allocDir string, task servicecache.Owner) string {
+	return tokenFile(filepath.Join(allocDir, task.AllocID, task.Task, "secrets", "consul_token"))
 }

@@ -68,7 +68,7 @@ func TestATokenFileCountsOnlyWhereALoginIsMissing(t *testing.T) {
 	r.learn("alloc", "default")
 	r.given[jwt(appClaims, "real")] = true
 	r.login(jwt(appClaims, "real"))
-	for id, token := range map[string]string{"no-identity": "a", "placeholder": noToken, "other-cluster": "b", "alloc": "c"} {
+	for id, token := range map[string]string{"no-identity": "a", "placeholder": NoToken, "other-cluster": "b", "alloc": "c"} {
 		r.writeToken(id, token)
 		r.mustRead(read, token, http.StatusOK)
 	}

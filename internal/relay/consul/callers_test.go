@@ -12,6 +12,7 @@ import (
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/internal/gate"
+	"github.com/nomad-holdover/holdover/internal/query"
 	"github.com/nomad-holdover/holdover/internal/test/node"
 	"github.com/nomad-holdover/holdover/internal/test/servers"
 	"github.com/nomad-holdover/holdover/internal/upstream/httplink"
@@ -151,14 +152,14 @@ func TestWhatIsNotConsulsAnswerIsNotKept(t *testing.T) {
 		header, value, body string
 		want                gate.Verdict
 	}{
-		"a portal's page":  {200, "Content-Type", "text/html", "<html>", gate.Failed},
-		"a balancer's 403": {403, "Content-Type", "text/html", "<html>", gate.Failed},
-		"a balancer's 200": {200, "Content-Type", "text/plain", "maintenance", gate.Failed},
+		"a portal's page":  {200, "Content-Type", "text/html", "<html>", query.Failed},
+		"a balancer's 403": {403, "Content-Type", "text/html", "<html>", query.Failed},
+		"a balancer's 200": {200, "Content-Type", "text/plain", "maintenance", query.Failed},
 		"a balancer's 404": {404, "Content-Type", "text/plain", "no route", gate.Rejected},
-		"no leader":        {200, "X-Consul-Knownleader", "false", "[]", gate.Leaderless},
-		"no servers":       {500, "X-Consul-Index", "5", "No known Consul servers", gate.Failed},
-		"denied":           {403, "Content-Type", "text/plain", "Permission denied", gate.Denied},
-		"no such key":      {404, "X-Consul-Index", "5", "", gate.Answered},
+		"no leader":        {200, "X-Consul-Knownleader", "false", "[]", query.Leaderless},
+		"no servers":       {500, "X-Consul-Index", "5", "No known Consul servers", query.Failed},
+		"denied":           {403, "Content-Type", "text/plain", "Permission denied", query.Denied},
+		"no such key":      {404, "X-Consul-Index", "5", "", query.Answered},
 	} {
 		reply := &httplink.Reply{Status: c.status, Header: http.Header{c.header: {c.value}}, Body: []byte(c.body)}
 		must.Eq(t, c.want, judge("/v1/kv/app", reply, nil).Verdict, must.Sprint(name))
@@ -167,7 +168,7 @@ func TestWhatIsNotConsulsAnswerIsNotKept(t *testing.T) {
 
 func TestStreamedHealthIsAnAnswerThoughItNamesNoLeader(t *testing.T) {
 	reply := &httplink.Reply{Status: http.StatusOK, Header: http.Header{"X-Consul-Knownleader": {"false"}}, Body: []byte("[]")}
-	must.Eq(t, gate.Answered, judge("/v1/health/service/web", reply, nil).Verdict)
+	must.Eq(t, query.Answered, judge("/v1/health/service/web", reply, nil).Verdict)
 }
 
 func TestTheLocalAgentIsAskedAboutItselfEvenWithoutServers(t *testing.T) {

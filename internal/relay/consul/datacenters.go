@@ -10,7 +10,6 @@ import (
 	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/gate"
 	"github.com/nomad-holdover/holdover/internal/templates"
-	"github.com/nomad-holdover/holdover/internal/upstream/httplink"
 )
 
 // checksDatacenter reports whether a request may be from `datacenters true`. That
@@ -28,24 +27,13 @@ func (r *Relay) checksDatacenter(label servicecache.Label, query url.Values) boo
 	})
 }
 
-// checkDatacenter is gate.Resolve for such a check. The failure of another
-// datacenter is the answer that the template is after, so the cache stands in only
-// while our own Consul is away, and only for those that were last seen to work.
-func (r *Relay) checkDatacenter(ctx context.Context, q *gate.Query[*httplink.Reply]) *httplink.Reply {
-	if r.Link.View().Down() && !r.Gate.Has(q.Key()) {
-		return failure(nil)
-	}
-	fetch := q.Fetch
-	q.Fetch = func(ctx context.Context, mode gate.Mode) (*httplink.Reply, gate.Result) {
-		reply, result := fetch(ctx, mode)
-		switch {
-		case result.Verdict != gate.Failed:
-		case !r.Gate.Has(q.Key()):
-			result = gate.Result{Verdict: gate.Moot}
-		case r.Link.Confirm(ctx).Up() && ctx.Err() == nil:
-			result = gate.Result{Verdict: gate.Unstorable}
-		}
-		return reply, result
-	}
-	return gate.Resolve(ctx, r.Gate, q)
+func (q *request) checksDatacenter() bool {
+	return q.spec.Label.Func == "datacenters" && q.spec.Label.Arg != ""
+}
+
+// isOthersFailure reports whether a check has failed for the other datacenter's sake,
+// which is the answer that the template is after. The cache stands in only while our own
+// Consul is away, and only for those that were last seen to work.
+func (q *request) isOthersFailure(ctx context.Context, try gate.Try) bool {
+	return try.Last.Status == 0 || q.Link.Confirm(ctx).Up() && ctx.Err() == nil
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/gate"
+	"github.com/nomad-holdover/holdover/internal/query"
 	"github.com/nomad-holdover/holdover/internal/upstream/httplink"
 )
 
@@ -19,14 +20,13 @@ var keptHeaders = []string{"Content-Type", "X-Consul-Index", "X-Consul-Knownlead
 
 // judge reads Consul's reply.
 func judge(path string, reply *httplink.Reply, err error) gate.Result {
+	failed := gate.Result{Verdict: query.Failed, Cause: httplink.Cause(reply, err)}
 	if errors.Is(err, httplink.ErrTooLarge) {
-		return gate.Result{Verdict: gate.Unstorable}
+		failed.Cause = "the reply is too large"
 	}
-	failed := gate.Result{Verdict: gate.Failed, Cause: httplink.Cause(reply, err)}
 	if err != nil {
 		return failed
 	}
-	failed.RetryAfter = reply.RetryAfter()
 	// Consul's API sends no pages; balancers do.
 	page := reply.Status/100 != 3 && strings.HasPrefix(reply.Header.Get("Content-Type"), "text/html")
 	index, _ := strconv.ParseUint(reply.Header.Get("X-Consul-Index"), 10, 64)
@@ -35,14 +35,21 @@ func judge(path string, reply *httplink.Reply, err error) gate.Result {
 	case page || reply.Busy():
 		return failed
 	case reply.Status == http.StatusForbidden:
-		return gate.Result{Verdict: gate.Denied}
-	case reply.Status != http.StatusOK && !noSuchKey:
-		return gate.Result{Verdict: gate.Rejected}
-	case !noSuchKey && !json.Valid(reply.Body):
+		return gate.Result{Verdict: query.Denied, Cause: "permission denied"}
+	case reply.Status/100 == 3:
+		return gate.Result{Verdict: query.Expected} // its client follows it
+	case !noSuchKey && (reply.Status != http.StatusOK || !json.Valid(reply.Body)):
 		return failed
 	}
 
-	answer := &servicecache.Answer{Status: reply.Status, Body: reply.Body, Index: index, Content: content(path, reply.Body)}
+	answer := &servicecache.Answer{
+		Status: reply.Status, Body: reply.Body, Index: index, Content: content(path, reply.Body),
+		Filtered:   reply.Header.Get("X-Consul-Results-Filtered-By-Acls") == "true",
+		Perishable: strings.HasPrefix(path, "/v1/agent/connect/ca/"),
+	}
+	if index == 0 {
+		answer.Poll = 2 * maxWait // it cannot be watched, and is asked again at least before each watch
+	}
 	switch string(bytes.TrimSpace(reply.Body)) {
 	case "", "[]", "{}", "null":
 		answer.Empty = true
@@ -53,9 +60,9 @@ func judge(path string, reply *httplink.Reply, err error) gate.Result {
 		}
 	}
 	if reply.Header.Get("X-Consul-Knownleader") == "false" && namesLeader(path) {
-		return gate.Result{Verdict: gate.Leaderless, Answer: answer}
+		return gate.Result{Verdict: query.Leaderless, Answer: answer}
 	}
-	return gate.Result{Verdict: gate.Answered, Answer: answer}
+	return gate.Result{Verdict: query.Answered, Answer: answer}
 }
 
 // namesLeader reports whether a path's replies say truly that there is no leader.
@@ -73,11 +80,14 @@ func content(path string, body []byte) servicecache.Digest {
 	return servicecache.Sum(body)
 }
 
-// replay is the reverse of judge.
-func replay(a servicecache.Answer) (_ *httplink.Reply, usable bool) {
+// FromCache implements gate.Request. It is the reverse of judge.
+func (*request) FromCache(a servicecache.Answer) (_ *httplink.Reply, usable bool) {
 	reply := &httplink.Reply{Status: a.Status, Header: http.Header{}, Body: a.Body}
 	for i := 0; i+1 < len(a.Header); i += 2 {
 		reply.Header.Set(a.Header[i], a.Header[i+1])
+	}
+	if a.Index > 0 {
+		reply.Header.Set("X-Consul-Index", strconv.FormatUint(a.Index, 10))
 	}
 	return reply, true
 }

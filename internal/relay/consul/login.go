@@ -38,15 +38,16 @@ type logins struct {
 
 func openLogins(file *durable.File, cluster string, tasks *allocrunner.Registry) *logins {
 	l := &logins{table: durable.NewTable[login](file, durable.ConsulLogins.Of(cluster)), answered: map[string]bool{}}
-	tasks.OnRetire(func() {
-		l.table.Keep(func(_ string, stored login) bool { return tasks.Alloc(stored.AllocID).Protected() })
+	tasks.OnForget(func(allocID string, why allocrunner.Why) {
+		l.table.Keep(func(_ string, stored login) bool {
+			return tasks.Alloc(stored.AllocID).Protected() && (why != allocrunner.Purged || !allocrunner.Picks(allocID, stored.AllocID))
+		})
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		for name := range l.answered {
-			if _, ok := l.table.Get(name); !ok {
-				delete(l.answered, name)
-			}
-		}
+		maps.DeleteFunc(l.answered, func(name string, _ bool) bool {
+			_, stored := l.table.Get(name)
+			return !stored || why == allocrunner.Revived && strings.HasPrefix(name, allocID+"\n")
+		})
 	})
 	return l
 }
@@ -136,18 +137,6 @@ func (r *Relay) send(ctx context.Context, request httplink.Request, replayable b
 	}
 	reply, _ := upstream.Try(ctx, r.Link.Monitor, forward)
 	return cmp.Or(reply, failure(nil))
-}
-
-// Purge drops the logins of the allocations that unwanted picks.
-func (r *Relay) Purge(unwanted func(allocID string) bool) {
-	r.logins.table.Keep(func(_ string, stored login) bool { return !unwanted(stored.AllocID) })
-}
-
-// Rearm lets an allocation that is being revived have its logins again.
-func (r *Relay) Rearm(allocID string) {
-	r.logins.mu.Lock()
-	defer r.logins.mu.Unlock()
-	maps.DeleteFunc(r.logins.answered, func(name string, _ bool) bool { return strings.HasPrefix(name, allocID+"\n") })
 }
 
 // attribute names a token's task. Anyone can log in through this port, so

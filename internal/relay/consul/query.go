@@ -12,6 +12,7 @@ import (
 
 	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/gate"
+	"github.com/nomad-holdover/holdover/internal/query"
 	"github.com/nomad-holdover/holdover/internal/upstream/httplink"
 )
 
@@ -21,78 +22,93 @@ const (
 	maxWait     = 10 * time.Minute
 )
 
-// noToken is what Nomad's templates send, from 2.0.4, where they sent none.
-const noToken = "invalid-token"
+// NoToken is what Nomad's templates send, from 2.0.4, where they sent none.
+const NoToken = "invalid-token"
+
+// request is a template's, and a gate.Request.
+type request struct {
+	*Relay
+	sent httplink.Request
+	path string
+	spec gate.Spec
+}
 
 // templateQuery sends a template's query through the gate.
 func (r *Relay) templateQuery(w http.ResponseWriter, in *http.Request, label servicecache.Label, owner servicecache.Owner) {
-	if !r.Tasks.Protects(owner) && !r.Tasks.Replaying() {
-		r.proxy.ServeHTTP(w, in)
-		return
-	}
 	// Consul would do the same, but not in an outage.
 	if clean := cleanPath(in.URL.Path); clean != in.URL.Path {
 		http.Redirect(w, in, (&url.URL{Path: clean, RawQuery: in.URL.RawQuery}).String(), http.StatusMovedPermanently)
 		return
 	}
-	request, err := r.Link.Read(in)
+	sent, err := r.Link.Read(in)
 	if err != nil {
 		failure(err).Write(w)
 		return
 	}
-	q := r.query(owner, label, in.URL.Path, request)
-	if label.Func == "datacenters" && label.Arg != "" {
-		r.checkDatacenter(in.Context(), q).Write(w)
+	q := r.describe(owner, label, in.URL.Path, sent)
+	if q.checksDatacenter() && r.Link.View().Down() && !r.Gate.Servable(q.spec.Key) {
+		failure(nil).Write(w) // it was not last seen to work
 		return
 	}
-	gate.Resolve(in.Context(), r.Gate, q).Write(w)
+	gate.Ask(in.Context(), r.Gate, q).Write(w)
 }
 
-func (r *Relay) query(owner servicecache.Owner, label servicecache.Label, path string, request httplink.Request) *gate.Query[*httplink.Reply] {
-	params, header := request.URL.Query(), request.Header
-	name := func(credential string) servicecache.Digest {
-		return servicecache.Sum(credential, path, without(params, "index", "wait", "stale"), header.Get("X-Consul-Namespace"), header.Get("X-Consul-Partition"))
-	}
-	// The same query under another token, or under none, is another query. A
-	// task's own are found under the task, whichever token it has by now.
-	withToken := name(header.Get("X-Consul-Token") + "\n" + header.Get("Authorization"))
-	q := &gate.Query[*httplink.Reply]{
-		Upstream:  r.Link.Monitor,
-		Owner:     owner,
-		Digest:    withToken,
-		Label:     label,
-		HasLeader: true,
-		Harmless:  true,
-		Replay:    replay,
-		Failure:   func() *httplink.Reply { return failure(nil) },
-	}
-	if owner != shared {
-		q.Digest = name("")
-	} else if header.Get("X-Consul-Token") == noToken {
-		q.Digest = name("\n" + header.Get("Authorization"))
-	}
-	if q.Digest != withToken {
-		// An earlier Holdover may have kept it under the token alone.
-		r.Gate.Inherit(q.Key(), servicecache.Key{Upstream: r.Link.String(), Query: withToken}, r.Link.Monitor)
-	}
-	if q.MinIndex, _ = strconv.ParseUint(params.Get("index"), 10, 64); q.MinIndex > 0 {
-		wait, _ := time.ParseDuration(params.Get("wait"))
-		q.Wait = min(cmp.Or(max(wait, 0), defaultWait), maxWait)
-	}
-	q.Fetch = func(ctx context.Context, mode gate.Mode) (reply *httplink.Reply, _ gate.Result) {
-		var err error
-		if request := inMode(request, mode); q.MinIndex > 0 {
-			reply, err = r.watches.send(ctx, withToken, request, q.Wait)
-		} else {
-			reply, err = r.Link.Send(ctx, request) // a first render shares nothing
+// describe parses a request, once.
+func (r *Relay) describe(owner servicecache.Owner, label servicecache.Label, path string, sent httplink.Request) *request {
+	// A task's own queries are found under the task, whichever token it has by now. The
+	// same shared query under another token, or under none, is another query.
+	params, credential := sent.URL.Query(), ""
+	if token := sent.Header.Get("X-Consul-Token"); owner == shared {
+		if token == NoToken {
+			token = ""
 		}
-		result := judge(path, reply, err)
-		if err != nil {
-			reply = failure(err)
-		}
-		return reply, result
+		credential = token + "\n" + sent.Header.Get("Authorization")
 	}
-	return q
+	wait, _ := time.ParseDuration(params.Get("wait"))
+	spec := gate.Spec{
+		Key:   servicecache.Key{Owner: owner, Upstream: r.Link.String(), Query: Digest(credential, path, params, sent.Header)},
+		Label: label, Shape: query.Shape{HasLeader: true, Wait: min(cmp.Or(max(wait, 0), defaultWait), maxWait)},
+	}
+	spec.Index, _ = strconv.ParseUint(params.Get("index"), 10, 64)
+	return &request{r, sent, path, spec}
+}
+
+// Digest names a query by all that can change its answer.
+func Digest(credential, path string, params url.Values, header http.Header) servicecache.Digest {
+	return servicecache.Sum(credential, path, without(params, "index", "wait", "stale"), header.Get("X-Consul-Namespace"), header.Get("X-Consul-Partition"))
+}
+
+// Describe implements gate.Request.
+func (q *request) Describe() gate.Spec { return q.spec }
+
+// Unavailable implements gate.Request.
+func (q *request) Unavailable() *httplink.Reply { return failure(nil) }
+
+// Fetch implements gate.Request.
+func (q *request) Fetch(ctx context.Context, try gate.Try) (*httplink.Reply, gate.Result) {
+	reply, err := q.Link.Send(ctx, q.asTried(try))
+	result := judge(q.path, reply, err)
+	if err != nil {
+		reply = failure(err)
+	}
+	if q.checksDatacenter() && (result.Verdict == query.Failed || result.Verdict == query.Denied) && q.isOthersFailure(ctx, try) {
+		result = gate.Result{Verdict: query.Expected}
+	}
+	return reply, result
+}
+
+func (q *request) asTried(try gate.Try) httplink.Request {
+	sent, target, params := q.sent, *q.sent.URL, q.sent.URL.Query()
+	params.Del("index")
+	switch try.Mode {
+	case query.Block:
+		params.Set("index", strconv.FormatUint(try.Index, 10))
+	case query.FromLeader:
+		params.Del("stale")
+	}
+	target.RawQuery = params.Encode()
+	sent.URL, sent.Blocks, sent.Aside = &target, try.Mode == query.Block, try.Mode == query.Beside
+	return sent
 }
 
 func cleanPath(p string) string {
@@ -100,20 +116,6 @@ func cleanPath(p string) string {
 		return path.Clean(p) + "/"
 	}
 	return path.Clean(p)
-}
-
-func inMode(request httplink.Request, mode gate.Mode) httplink.Request {
-	target, params := *request.URL, request.URL.Query()
-	switch mode {
-	case gate.AsAsked:
-		request.Blocks = params.Has("index")
-	case gate.Immediate, gate.Beside:
-		target.RawQuery, request.Aside = without(params, "index"), mode == gate.Beside
-	case gate.FromLeader:
-		target.RawQuery = without(params, "index", "stale")
-	}
-	request.URL = &target
-	return request
 }
 
 func without(params url.Values, names ...string) string {

@@ -31,6 +31,16 @@ var functions = map[string]string{
 	"imported-services":      "importedServices",
 }
 
+// Paths returns what a function's requests begin with.
+func Paths(function string) (paths []string) {
+	for path, name := range functions {
+		if name == function {
+			paths = append(paths, "/v1/"+path)
+		}
+	}
+	return paths
+}
+
 // foreign are parameters that no template sends. A lock or a leader watch must
 // never be answered from a cache.
 var foreign = []string{"consistent", "cached", "raw", "keys", "token"}
@@ -67,11 +77,13 @@ func (r *Relay) recognise(in *http.Request) (label servicecache.Label, owner ser
 	if !query.Has("stale") && !checks && (path != "agent/self" && path != "catalog/datacenters" || !r.anyTemplateMayAsk(label)) {
 		return label, owner, false
 	}
-	if token(in) != noToken {
+	if token(in) != NoToken {
 		r.Adopter.ConsulToken(in.Context(), r.Link.Name, token(in))
 	}
 	owner, service, _ := r.Tasks.Holder(structs.KindConsul, token(in))
-	return label, owner, !service
+	// What no protected task's template could ask is an application's, and must get its errors.
+	mayAsk := owner == shared || r.Tasks.TemplatesOf(owner).MayAsk(label)
+	return label, owner, !service && mayAsk && r.Tasks.Standing(owner, label).Protected()
 }
 
 func (r *Relay) anyTemplateMayAsk(label servicecache.Label) bool {

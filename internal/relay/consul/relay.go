@@ -42,15 +42,13 @@ type Config struct {
 // Relay is the http.Handler for one Consul cluster.
 type Relay struct {
 	Config
-	proxy   *httputil.ReverseProxy
-	logins  *logins
-	watches watches
+	proxy  *httputil.ReverseProxy
+	logins *logins
 }
 
 // New returns a Relay.
 func New(config Config) *Relay {
 	r := &Relay{Config: config, logins: openLogins(config.File, config.Link.Name, config.Tasks)}
-	r.watches = watches{link: r.Link, open: map[watchKey]*watch{}}
 	r.Link.Vouches = vouches
 	r.proxy = &httputil.ReverseProxy{
 		Transport:     r.Link,

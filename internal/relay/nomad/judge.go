@@ -5,6 +5,7 @@ import (
 
 	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/gate"
+	"github.com/nomad-holdover/holdover/internal/query"
 	"github.com/nomad-holdover/holdover/internal/upstream/nomadlink"
 	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
 )
@@ -13,15 +14,17 @@ import (
 func (s shape) judge(reply rpcwire.Value, err error) gate.Result {
 	switch {
 	case nomadlink.Says(err, "No cluster leader"):
-		return gate.Result{Verdict: gate.Failed, Cause: "no leader"}
+		return gate.Result{Verdict: query.Failed, Cause: "no leader"}
 	case nomadlink.Unanswered(err):
-		return gate.Result{Verdict: gate.Failed, Cause: "connection lost"}
+		return gate.Result{Verdict: query.Failed, Cause: "connection lost"}
+	case nomadlink.Says(err, "no such key"):
+		return gate.Result{Verdict: query.Failed, Cause: "the server lacks an encryption key"}
 	case nomadlink.Denied(err):
-		return gate.Result{Verdict: gate.Denied}
+		return gate.Result{Verdict: query.Denied, Cause: "permission denied"}
 	case nomadlink.Says(err, "RPC Error:: 4") && !nomadlink.Says(err, "RPC Error:: 429"), errors.Is(err, rpcwire.ErrTooLarge):
-		return gate.Result{Verdict: gate.Rejected}
+		return gate.Result{Verdict: query.Failed, Cause: "the request is rejected"}
 	case err != nil:
-		return gate.Result{Verdict: gate.Failed, Cause: "server error"}
+		return gate.Result{Verdict: query.Failed, Cause: "server error"}
 	}
 	result := reply.Get(s.result)
 	if s.function == "" {
@@ -33,9 +36,11 @@ func (s shape) judge(reply rpcwire.Value, err error) gate.Result {
 		Empty:   result.Empty(),
 		Content: servicecache.Sum(result.Canonical()),
 	}
-	if s.function != "" && !reply.Get("KnownLeader").Bool() {
+	if s.function == "" {
+		answer.Index = 0
+	} else if !reply.Get("KnownLeader").Bool() {
 		// It may come from the old snapshot of a server that has just restarted.
-		return gate.Result{Verdict: gate.Leaderless, Answer: answer}
+		return gate.Result{Verdict: query.Leaderless, Answer: answer}
 	}
-	return gate.Result{Verdict: gate.Answered, Answer: answer}
+	return gate.Result{Verdict: query.Answered, Answer: answer}
 }

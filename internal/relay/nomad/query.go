@@ -8,9 +8,11 @@ import (
 
 	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/gate"
+	"github.com/nomad-holdover/holdover/internal/query"
 	"github.com/nomad-holdover/holdover/internal/templates"
 	"github.com/nomad-holdover/holdover/internal/upstream/nomadlink"
 	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
+	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
 // maxWait is how long a server lets a query block, and does if told nothing.
@@ -32,63 +34,90 @@ var queries = map[string]shape{
 	"Variables.List": {"nomadVarList", "Prefix", "Data"},
 }
 
+// request is a template's, and a gate.Request.
+type request struct {
+	*Relay
+	shape
+	method string
+	body   rpcwire.Value
+	spec   gate.Spec
+}
+
 // templateQuery sends a template's query through the gate. An operator's or an
 // application's use of the same method is only forwarded.
-func (r *Relay) templateQuery(method string, shape shape) Handler {
-	return func(ctx context.Context, request rpcwire.Value) (rpcwire.Value, error) {
-		owner, isTemplate := r.asker(ctx, request)
+func (r *Relay) templateQuery(method string) Handler {
+	return func(ctx context.Context, body rpcwire.Value) (rpcwire.Value, error) {
+		owner, isTemplate := r.asker(ctx, body)
+		q, use := r.describe(owner, method, body), r.Tasks.TemplatesOf(owner)
 		task := r.Tasks.Alloc(owner.AllocID).Task(owner.Task)
-		if r.Site != nil && r.mergeable(method, request) && isTemplate && task != nil && task.Policy.StaleOK && !task.Policy.Frozen {
-			key := servicecache.Key{Owner: owner, Upstream: r.Link.String(), Query: digest(method, request)}
-			return r.serviceQuery(ctx, serviceAsk{method, request, key})
+		switch {
+		case !isTemplate || !use.MayAsk(q.spec.Label) && !(q.spec.Shape.Prelude && use.Asks(structs.KindNomad)):
+			if q.spec.Index >= query.OwnIndex {
+				body = body.Without("MinQueryIndex") // its task has ended since
+			}
+			return r.Link.Call(ctx, method, body)
+		case q.spec.Shape.Prelude && body.Get("MinQueryIndex").Uint() > 0:
+			// The servers check the token again with the watch that follows.
+			if last, ok := r.Cache.Get(q.spec.Key); ok {
+				return last.Body, nil
+			}
+		case r.Site != nil && r.mergeable(method, body) && task != nil && task.Policy.StaleOK && !task.Policy.Frozen:
+			return r.serviceQuery(ctx, serviceAsk{method, body, q.spec.Key})
 		}
-		if request.Get("MinQueryIndex").Uint() >= ownIndex {
-			request = request.Without("MinQueryIndex") // its task has ended since
-		}
-		if !isTemplate {
-			return r.Link.Call(ctx, method, request)
-		}
-		reply := gate.Resolve(ctx, r.Gate, r.query(owner, method, shape, request))
+		reply := gate.Ask(ctx, r.Gate, q)
 		return reply.Body, reply.Err
 	}
 }
 
-func (r *Relay) query(owner servicecache.Owner, method string, shape shape, request rpcwire.Value) *gate.Query[nomadlink.Reply] {
-	q := &gate.Query[nomadlink.Reply]{
-		Upstream:  r.Link.Monitor,
-		Owner:     owner,
-		Digest:    servicecache.Sum(method), // the token check depends on the token alone, and never blocks
-		HasLeader: true,
-		Harmless:  true,
-		Fetch: func(ctx context.Context, mode gate.Mode) (nomadlink.Reply, gate.Result) {
-			body, err := r.Link.Call(ctx, method, inMode(request, mode))
-			result := shape.judge(body, err)
-			if nomadlink.Unanswered(err) && r.Tasks.Protects(owner) {
-				err = r.Link.Unreachable()
-			}
-			return nomadlink.NewReply(body, err), result
-		},
-		Replay:  func(a servicecache.Answer) (nomadlink.Reply, bool) { return nomadlink.Reply{Body: a.Body}, true },
-		Failure: func() nomadlink.Reply { return nomadlink.Reply{Err: r.Link.Unreachable()} },
-	}
-	if shape.function == "" {
-		return q
-	}
-	q.Digest = digest(method, request)
-	q.Label = templates.Label(shape.function, request.Get(shape.argument).Text())
-	if q.MinIndex = request.Get("MinQueryIndex").Uint(); q.MinIndex > 0 {
-		q.Wait = min(cmp.Or(time.Duration(request.Get("MaxQueryTime").Uint()), maxWait), maxWait)
+// describe parses a request, once.
+func (r *Relay) describe(owner servicecache.Owner, method string, body rpcwire.Value) *request {
+	q := &request{Relay: r, shape: queries[method], method: method, body: body}
+	// The token check depends on the token alone, and never blocks.
+	q.spec.Key = servicecache.Key{Owner: owner, Upstream: r.Link.String(), Query: servicecache.Sum(method)}
+	q.spec.Shape = query.Shape{HasLeader: true, Prelude: q.function == ""}
+	if q.function != "" {
+		q.spec.Key.Query, q.spec.Label = digest(method, body), templates.Label(q.function, body.Get(q.argument).Text())
+		q.spec.Index = body.Get("MinQueryIndex").Uint()
+		q.spec.Shape.Wait = min(cmp.Or(time.Duration(body.Get("MaxQueryTime").Uint()), maxWait), maxWait)
 	}
 	return q
 }
 
+// Describe implements gate.Request.
+func (q *request) Describe() gate.Spec { return q.spec }
+
+// Unavailable implements gate.Request.
+func (q *request) Unavailable() nomadlink.Reply { return nomadlink.Reply{Err: q.Link.Unreachable()} }
+
+// FromCache implements gate.Request.
+func (*request) FromCache(a servicecache.Answer) (_ nomadlink.Reply, usable bool) {
+	return nomadlink.Reply{Body: a.Body}, true
+}
+
+// Fetch implements gate.Request.
+func (q *request) Fetch(ctx context.Context, try gate.Try) (nomadlink.Reply, gate.Result) {
+	body := q.body.Without("MinQueryIndex")
+	switch try.Mode {
+	case query.Block:
+		body = body.With("MinQueryIndex", rpcwire.Uint(try.Index))
+	case query.FromLeader:
+		body = body.Without("AllowStale")
+	}
+	reply, err := q.Link.Call(ctx, q.method, body)
+	result := q.judge(reply, err)
+	if nomadlink.Unanswered(err) && q.Tasks.Protects(q.spec.Key.Owner) {
+		err = q.Link.Unreachable()
+	}
+	return nomadlink.NewReply(reply, err), result
+}
+
 // asker returns the task behind a template's query. Templates use the task's
 // default identity and allow stale reads; other callers lack one or the other.
-func (r *Relay) asker(ctx context.Context, request rpcwire.Value) (_ servicecache.Owner, isTemplate bool) {
-	if !request.Get("AllowStale").Bool() {
+func (r *Relay) asker(ctx context.Context, body rpcwire.Value) (_ servicecache.Owner, isTemplate bool) {
+	if !body.Get("AllowStale").Bool() {
 		return servicecache.Owner{}, false
 	}
-	return r.Adopter.NomadHolder(ctx, request.Get("AuthToken").Text())
+	return r.Adopter.NomadHolder(ctx, body.Get("AuthToken").Text())
 }
 
 // digest names a query by every field that can change its answer. Empty fields
@@ -106,14 +135,4 @@ func digest(method string, request rpcwire.Value) servicecache.Digest {
 	}
 	slices.Sort(parts)
 	return servicecache.Sum(append(parts, method)...)
-}
-
-func inMode(request rpcwire.Value, mode gate.Mode) rpcwire.Value {
-	switch mode {
-	case gate.Immediate, gate.Beside:
-		return request.Without("MinQueryIndex")
-	case gate.FromLeader:
-		return request.Without("MinQueryIndex", "AllowStale")
-	}
-	return request
 }

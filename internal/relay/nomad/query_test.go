@@ -10,6 +10,7 @@ import (
 	"github.com/nomad-holdover/holdover/internal/gate"
 	"github.com/nomad-holdover/holdover/internal/gate/adopt"
 	"github.com/nomad-holdover/holdover/internal/policy"
+	"github.com/nomad-holdover/holdover/internal/query"
 	"github.com/nomad-holdover/holdover/internal/test/node"
 	"github.com/nomad-holdover/holdover/internal/upstream"
 	"github.com/nomad-holdover/holdover/internal/upstream/nomadlink"
@@ -45,18 +46,18 @@ func TestAQueryIsNamedByWhatCanChangeItsAnswer(t *testing.T) {
 func TestOnlyAServerWithALeaderGivesAnAnswer(t *testing.T) {
 	read := queries["Variables.Read"]
 	reply := rpcwire.Map{"Index": rpcwire.Uint(7), "Data": rpcwire.Nil}.Value()
-	must.Eq(t, gate.Leaderless, read.judge(reply, nil).Verdict)
+	must.Eq(t, query.Leaderless, read.judge(reply, nil).Verdict)
 
 	missing := read.judge(reply.With("KnownLeader", rpcwire.Bool(true)), nil)
-	must.Eq(t, gate.Answered, missing.Verdict)
+	must.Eq(t, query.Answered, missing.Verdict)
 	must.True(t, missing.Answer.Empty)
 
 	for err, want := range map[error]gate.Verdict{
-		errors.New("refused"): gate.Failed,
-		nomadlink.RemoteError("rpc error: No cluster leader"): gate.Failed,
-		nomadlink.RemoteError("rpc error: Permission denied"): gate.Denied,
+		errors.New("refused"): query.Failed,
+		nomadlink.RemoteError("rpc error: No cluster leader"): query.Failed,
+		nomadlink.RemoteError("rpc error: Permission denied"): query.Denied,
 		nomadlink.RemoteError("RPC Error:: 400,bad choose"):   gate.Rejected,
-		nomadlink.RemoteError("No path to region"):            gate.Failed,
+		nomadlink.RemoteError("No path to region"):            query.Failed,
 	} {
 		must.Eq(t, want, read.judge(nil, err).Verdict, must.Sprint(err))
 	}

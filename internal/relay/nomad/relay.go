@@ -67,15 +67,15 @@ type Relay struct {
 func New(config Config) *Relay {
 	r := &Relay{Config: config, anyone: map[string]Handler{}, nodeOnly: map[string]Handler{}}
 	r.merges.followed, r.merges.hash = map[servicecache.Key]followed{}, crypto.MD5
-	r.Tasks.OnRetire(func() { r.merges.keep(r.Tasks.Protects) })
+	r.Tasks.OnForget(func(string, allocrunner.Why) { r.merges.keep(r.Tasks.Protects) })
 	// The client accepts an address only if it answers a ping.
 	r.Handle("Status.Ping", func(context.Context, rpcwire.Value) (rpcwire.Value, error) { return rpcwire.Map{}.Value(), nil })
 	for _, method := range []string{"Node.Register", "Node.UpdateStatus"} {
 		r.Handle(method, r.forwardWithoutServers(method))
 		r.HandleNode(method, r.nodeHeartbeat(method))
 	}
-	for method, shape := range queries {
-		r.Handle(method, r.templateQuery(method, shape))
+	for method := range queries {
+		r.Handle(method, r.templateQuery(method))
 	}
 	r.Link.Reverse = r.reverse
 	return r
@@ -142,6 +142,9 @@ func (r *Relay) serveStream(ctx context.Context, session *rpcwire.Session, strea
 	case rpcwire.TypeStreaming:
 		r.splice(ctx, stream)
 	case rpcwire.TypeCalls:
+		ctx, hangUp := context.WithCancel(ctx)
+		defer hangUp()
+		stream.OnHangUp(hangUp)
 		for {
 			call, readErr := stream.ReadFrame()
 			err := readErr

@@ -1,35 +1,35 @@
 package vault
 
 import (
+	"cmp"
+	"os"
 	"regexp"
 
 	"github.com/hashicorp/go-version"
-)
 
-// habits are how a version of Nomad treats its tasks' tokens.
-type habits struct {
-	// perTask: each task logs in and renews by itself, first 15 s after it is
-	// restored. It asks for the default TTL, and is killed by a refused renewal.
-	perTask bool
-	// touchy: vault.change_mode is applied on every renewal that succeeds.
-	touchy bool
-}
+	"github.com/nomad-holdover/holdover/internal/relay/vault/tokens"
+)
 
 var (
-	nomadAgent   = regexp.MustCompile(`^Nomad/v?(\d+\.\d+\.\d+)`)
-	firstPerTask = version.Must(version.NewVersion("2.0.5"))
+	nomadAgent  = regexp.MustCompile(`^Nomad/v?(\d+\.\d+\.\d+)`)
+	firstToWait = version.Must(version.NewVersion("1.10.2"))
+	firstToKill = version.Must(version.NewVersion("2.0.5"))
 )
 
-// habits takes every later Nomad for perTask. If one stops killing, that costs
-// a stranded token; the opposite guess would cost the task.
-func (c call) habits() habits {
-	named := nomadAgent.FindStringSubmatch(c.Header.Get("User-Agent"))
-	if named == nil {
-		return habits{}
+// pretendVariable lets tests drive the path of a Nomad that cannot be run, on one that can.
+const pretendVariable = "HOLDOVER_TEST_NOMAD_VERSION"
+
+// habits goes by the version in Nomad's own requests. It takes every later Nomad for
+// one that kills. If one stops, its tasks keep a dead VAULT_TOKEN; the opposite guess
+// would cost the task.
+func (c call) habits() (_ tokens.Habits, named bool) {
+	match := nomadAgent.FindStringSubmatch(c.Header.Get("User-Agent"))
+	if match == nil {
+		return tokens.Habits{}, false
 	}
-	v, err := version.NewVersion(named[1])
+	v, err := version.NewVersion(cmp.Or(os.Getenv(pretendVariable), match[1]))
 	if err != nil {
-		return habits{}
+		return tokens.Habits{}, false
 	}
-	return habits{perTask: v.GreaterThanOrEqual(firstPerTask), touchy: v.Equal(firstPerTask)}
+	return tokens.Habits{Kills: v.GreaterThanOrEqual(firstToKill), Touchy: v.Equal(firstToKill), Hasty: v.LessThan(firstToWait)}, true
 }

@@ -7,81 +7,96 @@ import (
 	"regexp"
 	"time"
 
-	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/gate"
+	"github.com/nomad-holdover/holdover/internal/query"
 	"github.com/nomad-holdover/holdover/internal/relay/vault/tokens"
 	"github.com/nomad-holdover/holdover/internal/upstream/httplink"
 )
 
 // keepAlive answers a request for a credential with the one that its task has,
-// if that is alive. ok is false if the request is to go to Vault.
+// if Vault confirms that it is alive. ok is false if the request is to go to Vault.
 //
 // A template asks again when it is restored after an agent restart, and when a
 // renewal has failed. Vault would mint a new credential each time, and the task
 // would be restarted for nothing.
-func (r *Relay) keepAlive(ctx context.Context, c call, key servicecache.Key) (_ *httplink.Reply, _ gate.Result, ok bool) {
-	entry, cached := r.Cache.Get(key)
-	token, _ := r.Keeper.Token(c.owner)
-	had, _ := parse(&httplink.Reply{Body: entry.Body})
+func (q *request) keepAlive(ctx context.Context, c call, try gate.Try) (_ *httplink.Reply, _ gate.Result, ok bool) {
+	last := try.Last
+	token, _ := q.Keeper.Token(c.owner)
+	kept := &httplink.Reply{Status: last.Status, Header: jsonHeader, Body: last.Body}
+	had, _ := parse(kept)
 	// After a new login the process is new too, and the lease would die with the old token.
-	restored := !entry.Delivered && !token.New
-	if !cached || token.Value != c.token || !restored && (!entry.Stale() || !had.Renewable) || !r.Tasks.Standing(c.owner, entry.Label).Started {
+	restored := !try.Given && !token.New
+	if last.Private || !restored && (!try.Stale || !had.Renewable) || !q.Tasks.Standing(c.owner, last.Label).Started {
 		return nil, gate.Result{}, false
 	}
 
-	check, alive := r.checkOf(c, had)
-	if alive == nil {
-		return nil, gate.Result{}, false
+	checks, left := q.checksOf(c, had), time.Duration(0)
+	for _, check := range checks {
+		reply, err := q.send(ctx, check.request)
+		if cause := failed(reply, err); cause != "" {
+			return failure(err), gate.Result{Verdict: query.Failed, Cause: cause}, true
+		}
+		now, _ := parse(reply)
+		granted, alive := check.confirms(now)
+		if reply.Status != http.StatusOK || !alive {
+			return nil, gate.Result{}, false
+		}
+		left = max(left, granted)
 	}
-	reply, err := r.send(ctx, check)
-	if result := r.judge(c, reply, err); result.Verdict == gate.Failed {
-		return failure(err), result, true
-	}
-	now, _ := parse(reply)
-	left, ok := alive(now)
-	if !ok {
-		return nil, gate.Result{}, false
-	}
-	kept := &httplink.Reply{Status: entry.Status, Header: jsonHeader, Body: entry.Body}
-	if had.LeaseID != "" {
-		entry.Expires = r.Clock.Now().Add(left)
-		if r.Cache.Extend(c.owner, had.LeaseID, entry.Expires); !r.templatesOf(c).ShowsLease {
-			kept = withLease(entry.Answer, left, false)
+	if left > 0 {
+		if last.Expires = q.Clock.Now().Add(left); q.spec.Shape.Lease > 0 {
+			kept = withLease(kept, left, false)
 		}
 	}
-	return kept, gate.Result{Verdict: gate.Answered, Answer: new(entry.Answer)}, true
+	return kept, gate.Result{Verdict: query.Answered, Answer: &last.Answer}, len(checks) > 0
 }
 
 // pkiMount is what comes before the path that issues a certificate.
 var pkiMount = regexp.MustCompile(`^(.+?)/(issuer/[^/]+/)?(issue|sign)/[^/]+$`)
 
-// checkOf returns the request that asks after a credential, and how to read its
-// reply. alive is nil if the credential is not worth keeping.
-func (r *Relay) checkOf(c call, had secret) (check httplink.Request, alive func(secret) (left time.Duration, ok bool)) {
-	var data struct {
-		TTL     int64
-		Serial  string `json:"serial_number"`
-		Revoked int64  `json:"revocation_time"`
-	}
+// check asks after a credential. Only a reply that names that very credential confirms it.
+type check struct {
+	request  httplink.Request
+	confirms func(secret) (left time.Duration, alive bool)
+}
+
+// checksOf returns what must all be confirmed for a credential to be kept, or nothing if
+// it cannot be. A certificate can be revoked while its lease lives on, so it may need two.
+func (r *Relay) checksOf(c call, had secret) (checks []check) {
 	namespace, lease := c.Header.Get("X-Vault-Namespace"), jsonReply(0, leaseRenewal{had.LeaseID}).Body
-	switch cert, mount := had.issued(), pkiMount.FindStringSubmatch(c.path); {
-	case had.Renewable:
-		return r.asTask(c.token, namespace, http.MethodPut, "sys/leases/renew", lease), func(now secret) (time.Duration, bool) {
-			return now.lease(), now.LeaseID != "" && now.lease() >= min(had.lease(), tokens.LeaseMargin)
+	if cert := had.issued(); cert != nil {
+		var issued struct {
+			Serial string `json:"serial_number"`
 		}
-	case had.LeaseID != "":
-		return r.asTask(c.token, namespace, http.MethodPut, "sys/leases/lookup", lease), func(now secret) (time.Duration, bool) {
-			_ = json.Unmarshal(now.Data, &data) // a refusal has no time left
-			return time.Duration(data.TTL) * time.Second, float64(data.TTL) > (1-nearlyDue)*float64(had.LeaseDuration)
+		mount := pkiMount.FindStringSubmatch(c.path)
+		if json.Unmarshal(had.Data, &issued) != nil || issued.Serial == "" || mount == nil || !c.write() || used(cert) >= nearlyDue {
+			return nil
 		}
-	case cert != nil && c.write() && used(cert) < nearlyDue && mount != nil:
-		_ = json.Unmarshal(had.Data, &data) // issued has read it
-		return r.asTask(c.token, namespace, http.MethodGet, mount[1]+"/cert/"+data.Serial, nil), func(now secret) (time.Duration, bool) {
-			_ = json.Unmarshal(now.Data, &data) // a role with no_store has no record, and so no revocation
-			return 0, data.Revoked == 0
-		}
+		checks = append(checks, check{r.asTask(c.token, namespace, http.MethodGet, mount[1]+"/cert/"+issued.Serial, nil), func(now secret) (time.Duration, bool) {
+			var stored struct {
+				Certificate string
+				Revoked     *int64 `json:"revocation_time"`
+			}
+			err := json.Unmarshal(now.Data, &stored)
+			return 0, err == nil && stored.Revoked != nil && *stored.Revoked == 0 && cert.Equal(firstCertificate(stored.Certificate))
+		}})
 	}
-	return check, nil
+	switch {
+	case had.Renewable:
+		checks = append(checks, check{r.asTask(c.token, namespace, http.MethodPut, "sys/leases/renew", lease), func(now secret) (time.Duration, bool) {
+			return now.lease(), now.LeaseID == had.LeaseID && now.lease() >= min(had.lease(), tokens.LeaseMargin)
+		}})
+	case had.LeaseID != "":
+		checks = append(checks, check{r.asTask(c.token, namespace, http.MethodPut, "sys/leases/lookup", lease), func(now secret) (time.Duration, bool) {
+			var found struct {
+				ID  string
+				TTL int64
+			}
+			err := json.Unmarshal(now.Data, &found)
+			return time.Duration(found.TTL) * time.Second, err == nil && found.ID == had.LeaseID && float64(found.TTL) > (1-nearlyDue)*float64(had.LeaseDuration)
+		}})
+	}
+	return checks
 }
 
 // asTask returns a request of our own, under a task's token.

@@ -4,8 +4,10 @@ import (
 	"context"
 	"crypto/x509"
 	"encoding/json"
+	"fmt"
 	"maps"
 	"net/http"
+	"net/url"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -21,88 +23,72 @@ import (
 )
 
 const (
-	// headStart lets pkiCert's request arrive before secret's, when a runner
-	// starts both at once.
-	headStart = 300 * time.Millisecond
 	// fromFile, as an answer's header, marks one that no request has claimed.
 	fromFile = "From-File"
 	// adoptAgain is for a task whose certificate is not in its files yet, or was purged.
 	adoptAgain = 10 * time.Second
 )
 
-// certificates is what it takes to cache for pkiCert, which differs from secret
-// in two ways: it sends no preflight, and no request at all while the file that
-// it rendered holds a good certificate.
-type certificates struct {
-	mu      sync.Mutex
-	writes  map[taskPath]int // of secret, whose preflight has been answered
-	adopted map[servicecache.Owner]bool
+// pkiCert differs from secret in two ways: it sends no preflight, and no request at
+// all while the file that it rendered holds a good certificate.
+
+// adoptions has the tasks whose files have been looked at.
+type adoptions struct {
+	mu     sync.Mutex
+	owners map[servicecache.Owner]bool
 }
 
-type taskPath struct {
-	owner servicecache.Owner
-	path  string
-}
-
-func (cs *certificates) keep(wanted func(servicecache.Owner) bool) {
-	cs.mu.Lock()
-	defer cs.mu.Unlock()
-	maps.DeleteFunc(cs.writes, func(p taskPath, _ int) bool { return !wanted(p.owner) })
-	maps.DeleteFunc(cs.adopted, func(owner servicecache.Owner, _ bool) bool { return !wanted(owner) })
+func (a *adoptions) keep(wanted func(servicecache.Owner) bool) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	maps.DeleteFunc(a.owners, func(owner servicecache.Owner, _ bool) bool { return !wanted(owner) })
 }
 
 func (r *Relay) writesOf(owner servicecache.Owner, path string) (bySecret, byPKICert []templates.Call) {
 	return r.Workloads(owner.AllocID).Task(owner.Task).Templates.Writes(path)
 }
 
-// expectWrite comes before the reply to a preflight. In a task that uses both
-// functions on that path, the next write is then known to be secret's.
-func (r *Relay) expectWrite(ctx context.Context, preflight call) {
+func (r *Relay) filesOf(owner servicecache.Owner) certfiles.Task {
+	return certfiles.Task{Dir: filepath.Join(r.AllocDir, owner.AllocID, owner.Task)}
+}
+
+// markSecretsWrite tells the two functions apart in a task that uses both on one path,
+// where their requests can be the same to the byte. Only secret has a preflight. Told
+// that the path is a mount of KV version 2, it adds "/data" to it, and wraps its body.
+func (r *Relay) markSecretsWrite(preflight call, reply *httplink.Reply) *httplink.Reply {
 	path := strings.TrimPrefix(preflight.path, preflightPrefix)
-	if bySecret, byPKICert := r.writesOf(preflight.owner, path); len(bySecret) > 0 && len(byPKICert) > 0 {
-		wait.For(ctx, headStart)
-		r.announceWrite(preflight.owner, path)
+	if bySecret, byPKICert := r.writesOf(preflight.owner, path); len(bySecret) == 0 || len(byPKICert) == 0 || !pkiMount.MatchString(path) {
+		return reply
 	}
+	mount, _ := json.Marshal(path + "/") // a string
+	return jsonReply(http.StatusOK, secret{Data: fmt.Appendf(nil, `{"path":%s,"type":"kv","options":{"version":"2"}}`, mount)})
 }
 
-func (r *Relay) announceWrite(owner servicecache.Owner, path string) {
-	if bySecret, byPKICert := r.writesOf(owner, path); len(bySecret) > 0 && len(byPKICert) > 0 {
-		r.certificates.mu.Lock()
-		defer r.certificates.mu.Unlock()
-		at := taskPath{owner, path}
-		r.certificates.writes[at] = min(r.certificates.writes[at]+1, len(bySecret))
-	}
-}
-
-// issuer reports whether a request is pkiCert's, and whether the task has calls
-// of both functions that are the same to the byte. Those need an entry each.
-func (r *Relay) issuer(c call) (pkiCert, twin bool) {
+// issuer undoes that mark. It reports whether a request is pkiCert's, and whether the
+// task has calls of both functions that are the same to the byte. Those need an entry each.
+func (r *Relay) issuer(c call) (_ call, pkiCert, twin bool) {
 	if !c.write() {
-		return false, false
+		return c, false, false
+	}
+	path, marked := strings.CutSuffix(c.path, "/data")
+	var wrapped struct{ Data json.RawMessage }
+	if bySecret, byPKICert := r.writesOf(c.owner, path); marked && len(bySecret) > 0 && len(byPKICert) > 0 && json.Unmarshal(c.Body, &wrapped) == nil {
+		c.path, c.URL, c.Body = path, r.Link.URL(&url.URL{Path: "/v1/" + path}), wrapped.Data
+		return c, false, false
 	}
 	bySecret, byPKICert := r.writesOf(c.owner, c.path)
-	if len(bySecret) == 0 || len(byPKICert) == 0 {
-		// A template from a file is unknown, but secret would have sent a preflight.
-		return len(byPKICert) > 0 || len(bySecret) == 0 && r.mountType(c) == "", false
-	}
 	twin = slices.ContainsFunc(bySecret, func(s templates.Call) bool {
 		return slices.ContainsFunc(byPKICert, func(p templates.Call) bool { return p.Write == s.Write })
 	})
-	r.certificates.mu.Lock()
-	defer r.certificates.mu.Unlock()
-	at := taskPath{c.owner, c.path}
-	if r.certificates.writes[at] == 0 {
-		return true, twin
-	}
-	r.certificates.writes[at]--
-	return false, twin
+	// A template from a file is unknown, but secret would have sent a preflight.
+	after, _ := r.preflightOf(c)
+	return c, len(byPKICert) > 0 && (len(bySecret) == 0 || pkiMount.MatchString(c.path)) || len(bySecret) == 0 && after == servicecache.Digest{}, twin
 }
 
 // adoptCertificates caches what running tasks' pkiCert templates have in their
 // files, if the cache lacks it, until ctx ends. A power cut empties those files.
 // It is done only while Vault is up, so that a purge in an outage holds.
 func (r *Relay) adoptCertificates(ctx context.Context) {
-	cs := &r.certificates
 	wait.Loop(ctx, adoptAgain, func(context.Context) bool {
 		if view := r.Link.View(); !view.Probed || view.State != structs.UpstreamUp {
 			return false
@@ -113,11 +99,11 @@ func (r *Relay) adoptCertificates(ctx context.Context) {
 				if t.Vault == nil || t.Vault.Cluster != r.Link.Name || !t.Policy.StaleOK || !t.Started || t.Dead() {
 					continue
 				}
-				cs.mu.Lock()
-				if !cs.adopted[owner] {
-					cs.adopted[owner] = r.adoptFiles(owner)
+				r.adopted.mu.Lock()
+				if !r.adopted.owners[owner] {
+					r.adopted.owners[owner] = r.adoptFiles(owner)
 				}
-				cs.mu.Unlock()
+				r.adopted.mu.Unlock()
 			}
 		}
 		return false
@@ -128,7 +114,7 @@ func (r *Relay) adoptFiles(owner servicecache.Owner) (done bool) {
 	task := r.Workloads(owner.AllocID).Task(owner.Task)
 	done = task.Name != ""
 	for _, wanted := range task.Certificates {
-		files := certfiles.Task{Dir: filepath.Join(r.AllocDir, owner.AllocID, owner.Task)}
+		files := r.filesOf(owner)
 		leaf := files.Leaf(wanted.File)
 		if leaf == nil {
 			done = false
@@ -143,10 +129,11 @@ func (r *Relay) adoptFiles(owner servicecache.Owner) (done bool) {
 		}
 		data, _ := json.Marshal(issued) // of our own plain type
 		key := servicecache.Key{Owner: owner, Upstream: r.Link.String(), Query: servicecache.Sum(fromFile, wanted.File)}
-		r.Cache.Put(key, templates.Label("secret", wanted.Path), servicecache.Answer{
+		r.Gate.Evict(key)
+		r.Gate.Put(servicecache.Entry{Key: key, Label: templates.Label("secret", wanted.Path), Answer: servicecache.Answer{
 			Status: http.StatusOK, Header: []string{fromFile, ""}, Body: jsonReply(0, secret{Data: data, MountType: "pki"}).Body,
-			Content: servicecache.Sum(data), Expires: r.Clock.Now().Add(time.Until(leaf.NotAfter)),
-		})
+			Content: servicecache.Sum(data), Poll: time.Until(leaf.NotAfter), Expires: r.Clock.Now().Add(time.Until(leaf.NotAfter)),
+		}})
 	}
 	return done
 }
@@ -157,9 +144,9 @@ type cachedCertificate struct {
 }
 
 func (r *Relay) cachedCertificates(owner servicecache.Owner) (all []cachedCertificate) {
-	r.Cache.Each(owner, func(e *servicecache.Entry) {
+	r.Cache.Each(owner, func(e servicecache.Entry) {
 		if e.Expires != 0 && e.Key.Upstream == r.Link.String() {
-			all = append(all, cachedCertificate{Entry: *e})
+			all = append(all, cachedCertificate{Entry: e})
 		}
 	})
 	for i := range all {
@@ -171,7 +158,8 @@ func (r *Relay) cachedCertificates(owner servicecache.Owner) (all []cachedCertif
 
 // claimCertificate files a certificate from a file under the request that it
 // answers. That is not known sooner, since a template can compute its arguments.
-func (r *Relay) claimCertificate(c call, key servicecache.Key, label servicecache.Label) {
+func (r *Relay) claimCertificate(q *request) {
+	c, key, label := q.call, q.spec.Key, q.spec.Label
 	var asked struct {
 		Name  string `json:"common_name"`
 		Other string `json:"alt_names"`
@@ -187,8 +175,9 @@ func (r *Relay) claimCertificate(c call, key servicecache.Key, label servicecach
 			continue
 		}
 		found.Header = nil
-		r.Cache.Put(key, label, found.Answer)
-		r.Cache.Evict(found.Key)
+		r.Gate.Evict(key)
+		r.Gate.Put(servicecache.Entry{Key: key, Label: label, Answer: found.Answer})
+		r.Gate.Evict(found.Key)
 		return
 	}
 }

@@ -4,15 +4,98 @@ import (
 	"context"
 	"net/http"
 	"strings"
+	"time"
 
 	"github.com/nomad-holdover/holdover/client/servicecache"
-	"github.com/nomad-holdover/holdover/internal/clock"
 	"github.com/nomad-holdover/holdover/internal/gate"
+	"github.com/nomad-holdover/holdover/internal/query"
+	"github.com/nomad-holdover/holdover/internal/relay/vault/tokens"
 	"github.com/nomad-holdover/holdover/internal/templates"
 	"github.com/nomad-holdover/holdover/internal/upstream/httplink"
 )
 
-func (c call) preflight() bool { return strings.HasPrefix(c.path, preflightPrefix) }
+const (
+	// pollWait is how long a poll waits here, as a blocking query does at its upstream.
+	// Vault has none. But a template that polls has its answer already, so it loses
+	// nothing by waiting, and then gets a change the moment that there is one.
+	pollWait = 5 * time.Minute
+	// earlyLease brings a template that reads KV straight back, where its own lease could
+	// be weeks. An override can then reach it, and we learn when it has stopped asking.
+	// Vault is asked no sooner for that.
+	earlyLease = 2 * time.Second
+)
+
+// request is a template's, and a gate.Request.
+type request struct {
+	*Relay
+	call
+	spec gate.Spec
+	// engine is what its preflight said is mounted there, if there was one.
+	engine  string
+	pkiCert bool // it is from that function, and not from secret
+}
+
+// resolved is a reply on its way back from the gate.
+type resolved struct {
+	*httplink.Reply
+	replayed bool
+}
+
+// templateQuery sends a template's request through the gate.
+func (r *Relay) templateQuery(ctx context.Context, c call) *httplink.Reply {
+	r.Keeper.Saw(c.owner, c.token)
+	q := r.describe(c)
+	if q.pkiCert {
+		r.claimCertificate(q)
+	}
+	got := gate.Ask(ctx, r.Gate, q)
+	if c.preflight() {
+		return r.markSecretsWrite(c, got.Reply)
+	}
+	r.replays.pace(ctx, q.spec.Key, got.replayed)
+	if s, _ := parse(got.Reply); q.spec.Shape.Early && got.Status == http.StatusOK && !s.perishable() && r.Tasks.Protects(c.owner) {
+		return withLease(got.Reply, min(earlyLease, r.leaseOf(s)), false)
+	}
+	return got.Reply
+}
+
+// describe parses a request, once.
+func (r *Relay) describe(c call) *request {
+	q := &request{Relay: r}
+	var twin bool
+	c, q.pkiCert, twin = r.issuer(c)
+	method := c.Method
+	if q.pkiCert && twin {
+		method += " pkiCert"
+	}
+	q.spec = gate.Spec{Key: r.key(c, method, c.path, c.URL.RawQuery, c.Body), Shape: query.Shape{Polls: true, Wait: pollWait}}
+	switch shape := &q.spec.Shape; {
+	case c.preflight():
+		// After a failed preflight a template reads the wrong path for good. So even a
+		// first render is held, for as long as its retries would last.
+		shape.Prelude, q.spec.Label, q.spec.Patience = true, templates.Label("", strings.TrimPrefix(c.path, preflightPrefix)), r.preflightPatience()
+	case c.list():
+		q.spec.Label = templates.Label("secrets", c.path)
+	default:
+		q.spec.Label = templates.Label("secret", c.path)
+		if !q.pkiCert {
+			q.spec.After, q.engine = r.preflightOf(c)
+		}
+		last, _ := r.Cache.Get(q.spec.Key)
+		// A GET of any engine but KV may mint a credential.
+		shape.Effect = c.Method != http.MethodGet || q.engine != "" && q.engine != "kv" || last.Lease != "" || c.Header.Get("X-Vault-Wrap-Ttl") != ""
+		if !r.showsLease(c.owner) {
+			if shape.Lease, shape.Early = tokens.LocalLease, q.engine == "kv" && !shape.Effect; shape.Early {
+				shape.Lease = earlyLease
+			}
+		}
+	}
+	t, _ := r.Keeper.Token(c.owner)
+	q.spec.Delicate = r.Keeper.Habits().Hasty && t.New && t.Heard && t.Serial > 1
+	c.Once = q.spec.Shape.Effect
+	q.call = c
+	return q
+}
 
 func (c call) list() bool { return c.Method == "LIST" || strings.Contains(c.URL.RawQuery, "list=true") }
 
@@ -21,129 +104,60 @@ func (r *Relay) key(c call, method, path, query string, body []byte) servicecach
 	return servicecache.Key{Owner: c.owner, Upstream: r.Link.String(), Query: digest}
 }
 
-// resolved is a reply on its way back from the gate.
-type resolved struct {
-	*httplink.Reply
-	replayed bool
-	failed   bool // it is an error, and no verdict on the query
+// Describe implements gate.Request.
+func (q *request) Describe() gate.Spec { return q.spec }
+
+// Unavailable implements gate.Request.
+func (q *request) Unavailable() resolved {
+	if t := q.Tasks.Alloc(q.owner.AllocID).Task(q.owner.Task); t != nil && t.Started && !t.Policy.Exit {
+		return resolved{Reply: ownError(statusFinal, unreachable)} // a roll call, which Vault's client must not repeat
+	}
+	return resolved{Reply: failure(nil)}
 }
 
-// templateQuery sends a template's request through the gate.
-func (r *Relay) templateQuery(ctx context.Context, c call) *httplink.Reply {
-	if c.preflight() {
-		defer r.expectWrite(ctx, c)
-		return r.preflight(ctx, c)
+// Fetch implements gate.Request.
+func (q *request) Fetch(ctx context.Context, try gate.Try) (resolved, gate.Result) {
+	if try.Direct {
+		return resolved{Reply: q.forward(ctx, q.Request)}, gate.Result{}
 	}
-	c.pkiCert, c.twin = r.issuer(c)
-	q := r.query(c)
-	key := q.Key()
-	if c.pkiCert {
-		r.claimCertificate(c, key, q.Label)
+	c := q.withTokenInUse(q.call)
+	if q.spec.Shape.Effect {
+		if reply, result, kept := q.keepAlive(ctx, c, try); kept {
+			return resolved{Reply: reply}, result
+		}
 	}
-	got := gate.Resolve(ctx, r.Gate, q)
-	if c.write() && !c.pkiCert && busy(got.Reply) {
-		r.announceWrite(c.owner, c.path) // its client sends it again, with no preflight
-	}
-	r.replays.pace(ctx, key, got.replayed)
-	if q.Harmless && !got.failed {
-		r.polls.expect(key, c.list(), got.Reply)
-	}
-	return got.Reply
-}
-
-func (r *Relay) query(c call) *gate.Query[resolved] {
-	method := c.Method
-	if c.pkiCert && c.twin {
-		method += " pkiCert"
-	}
-	key := r.key(c, method, c.path, c.URL.RawQuery, c.Body)
-	q := &gate.Query[resolved]{
-		Upstream: r.Link.Monitor,
-		Owner:    c.owner,
-		Digest:   key.Query,
-		Harmless: r.harmless(c, key),
-		Replay: func(a servicecache.Answer) (resolved, bool) {
-			return resolved{Reply: r.replay(c, a), replayed: true}, r.usable(c, a)
-		},
-		Failure: func() resolved { return resolved{Reply: failure(nil), failed: true} },
+	reply, err := q.send(ctx, c.Request)
+	result := q.judge(reply, err)
+	if err != nil {
+		reply = failure(err)
 	}
 	switch {
-	case c.preflight():
-	case c.list():
-		q.Label = templates.Label("secrets", c.path)
-	default:
-		q.Label = templates.Label("secret", c.path)
+	case result.Verdict == query.Denied && reply.Status == http.StatusForbidden && !q.tokenIsFine(ctx, c, reply, try):
+		result = gate.Result{Verdict: query.Failed} // no verdict on what its next token may read
+	case result.Verdict == query.Denied && c.preflight():
+		result = q.refusedPreflight(ctx, reply, try)
+	case result.Verdict == query.Answered && !c.preflight():
+		q.purged.restore(q.Gate, c.owner)
 	}
-	if r.polls.due(key) {
-		q.Wait = pollWait
-	}
-	c.Once = !q.Harmless
-	q.Fetch = func(ctx context.Context, _ gate.Mode) (resolved, gate.Result) {
-		if t, ok := r.Keeper.Token(c.owner); ok && t.Value != c.token && q.Wait > 0 {
-			return q.Failure(), gate.Result{Verdict: gate.Moot} // its runner has been replaced
-		}
-		c := r.underLiveToken(c, key)
-		if since, changed := r.withheld(c, key, q.Harmless); since != 0 {
-			return q.Failure(), gate.Result{Verdict: gate.Withheld, Since: since, Changed: changed}
-		}
-		if !q.Harmless {
-			if reply, result, kept := r.keepAlive(ctx, c, key); kept {
-				return resolved{Reply: reply, failed: result.Verdict == gate.Failed}, result
-			}
-		}
-		reply, err := r.send(ctx, c.Request)
-		result := r.judge(c, reply, err)
-		if err != nil {
-			reply = failure(err)
-		}
-		if result.Verdict == gate.Answered {
-			r.purged.restore(r.Cache, c.owner)
-		}
-		return resolved{Reply: reply, failed: result.Verdict == gate.Failed}, result
-	}
-	return q
+	return resolved{Reply: reply}, result
 }
 
-// harmless reports whether a request only reads. A GET of any engine but KV may
-// mint a credential. KV version 2 has no preflight under the path that is read.
-func (r *Relay) harmless(c call, key servicecache.Key) bool {
-	if c.preflight() || c.list() {
-		return true
+// withTokenInUse moves a request from a token that has been replaced to the new one.
+// Nomad gives a task's templates their new token only once they have rendered, which
+// they otherwise never would.
+func (r *Relay) withTokenInUse(c call) call {
+	if token := r.Keeper.InUse(c.owner, c.token); token != c.token {
+		c.token, c.Header = token, c.Header.Clone()
+		c.Header.Set("X-Vault-Token", token)
 	}
-	entry, _ := r.Cache.Get(key)
-	engine := r.mountType(c)
-	return c.Method == http.MethodGet && (engine == "" || engine == "kv") && entry.Lease == "" && c.Header.Get("X-Vault-Wrap-Ttl") == ""
-}
-
-// underLiveToken moves a request from a token that has died and been replaced to
-// the new one, unless the cache can answer it. Nomad gives a task's templates
-// their new token only once they have rendered, which they otherwise never would.
-func (r *Relay) underLiveToken(c call, key servicecache.Key) call {
-	t, _ := r.Keeper.Token(c.owner)
-	if !t.ReplacedDead || t.Value == c.token {
-		return c
-	}
-	if entry, _ := r.Cache.Get(key); r.usable(c, entry.Answer) && r.Gate.StandsBy(key, r.Clock.Now()) {
-		return c
-	}
-	c.token, c.Header = t.Value, c.Header.Clone()
-	c.Header.Set("X-Vault-Token", t.Value)
 	return c
 }
 
-// withheld returns since when a request has been kept from Vault, or zero to let
-// it go. Two kinds are: those under a token that is dead, whose 403 would evict,
-// and while a token waits for its turn, those that would replace a credential
-// which may well be alive.
-func (r *Relay) withheld(c call, key servicecache.Key, harmless bool) (since clock.Instant, changed <-chan struct{}) {
-	t, _ := r.Keeper.Token(c.owner)
-	_, cached := r.Cache.Get(key)
-	if cached && t.ReplacedDead && t.Value != c.token {
-		return r.Clock.Now(), nil // for a moment, the task's templates still run on the old one
+// tokenIsFine tells a 403 for the path from one for the token. Only Vault's newer
+// versions say which, so a running task's first denial is always checked.
+func (q *request) tokenIsFine(ctx context.Context, c call, reply *httplink.Reply, try gate.Try) bool {
+	if s, _ := parse(reply); !s.says("invalid token") && (try.Denied || !q.Tasks.Standing(c.owner, q.spec.Label).Started) {
+		return true
 	}
-	since, changed = r.Keeper.Deferred(c.owner, c.token)
-	if since != 0 && (harmless || !cached) && !r.Keeper.Lapsed(c.owner) {
-		return 0, nil
-	}
-	return since, changed
+	return q.Keeper.Check(ctx, c.owner, c.token, q.renewOwn)
 }

@@ -46,6 +46,10 @@ type Config struct {
 	Identities Identities
 	Workloads  workload.Source
 	AllocDir   string
+	// Login is what Nomad logs in with, unless a job says otherwise.
+	Login tokens.Login
+	// DefaultLease is how often a template reads a secret that has no lease.
+	DefaultLease time.Duration
 	// Timeout is Nomad's own limit on a call. Nomad is told to have none, so that
 	// calls can be held, and the relay applies it to those that are not.
 	Timeout      time.Duration
@@ -56,25 +60,26 @@ type Config struct {
 // Relay is the http.Handler for one Vault cluster.
 type Relay struct {
 	Config
-	active       atomic.Pointer[url.URL] // the node that a standby last named
-	plain        atomic.Bool             // the last whole probe found an active node
-	orphaned     atomic.Bool             // it found a node that could not reach one
-	replays      lastSecond
-	polls        polls
-	purged       purgedPreflights
-	certificates certificates
+	active   atomic.Pointer[url.URL] // the node that a standby last named
+	plain    atomic.Bool             // the last whole probe found an active node
+	orphaned atomic.Bool             // it found a node that could not reach one
+	replays  lastSecond
+	purged   purgedPreflights
+	adopted  adoptions
 }
 
 // New returns a Relay.
 func New(config Config) *Relay {
 	r := &Relay{Config: config}
-	r.polls.next, r.purged.entries = map[servicecache.Key]poll{}, map[servicecache.Owner][]servicecache.Entry{}
-	r.certificates.writes, r.certificates.adopted = map[taskPath]int{}, map[servicecache.Owner]bool{}
+	r.purged.entries, r.adopted.owners = map[servicecache.Owner][]servicecache.Entry{}, map[servicecache.Owner]bool{}
 	r.Link.Vouches = r.vouches
-	r.Tasks.OnRetire(func() {
-		r.polls.keep(func(owner servicecache.Owner, _ bool) bool { return r.Tasks.Protects(owner) })
-		r.purged.keep(r.Tasks.Protects)
-		r.certificates.keep(r.Tasks.Protects)
+	r.Tasks.OnForget(func(allocID string, why allocrunner.Why) {
+		if r.purged.keep(r.Tasks.Protects); why == allocrunner.Purged {
+			r.savePreflights(allocID)
+		}
+		r.adopted.keep(func(owner servicecache.Owner) bool {
+			return r.Tasks.Protects(owner) && (why == allocrunner.Ended || !allocrunner.Picks(allocID, owner.AllocID))
+		})
 	})
 	return r
 }
@@ -83,7 +88,7 @@ func New(config Config) *Relay {
 func (r *Relay) Run(ctx context.Context) {
 	var keeping sync.WaitGroup
 	defer keeping.Wait()
-	keeping.Go(func() { r.Keeper.Run(ctx, r.renewInTurn) })
+	keeping.Go(func() { r.Keeper.Run(ctx, upkeep{r}) })
 	keeping.Go(func() { r.adoptCertificates(ctx) })
 	r.Link.Run(ctx, r.probe)
 }
@@ -94,9 +99,6 @@ type call struct {
 	path  string // under /v1/
 	token string
 	owner servicecache.Owner
-
-	pkiCert bool // it is from that function, and not from secret
-	twin    bool // the task sends the same request from both
 }
 
 func (r *Relay) ServeHTTP(w http.ResponseWriter, in *http.Request) {
@@ -112,6 +114,9 @@ func (r *Relay) ServeHTTP(w http.ResponseWriter, in *http.Request) {
 func (r *Relay) answer(ctx context.Context, c call) *httplink.Reply {
 	// Templates mark their requests; Nomad's own have no such header.
 	fromTemplate := c.Header.Get("X-Vault-Request") != ""
+	if habits, named := c.habits(); named {
+		r.Keeper.SetHabits(habits)
+	}
 	var handle func(context.Context, call) *httplink.Reply
 	var known bool
 	switch {

@@ -3,6 +3,9 @@ package vault
 import (
 	"context"
 	"encoding/json"
+	"net/http"
+	"regexp"
+	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -24,62 +27,65 @@ const (
 	standInLease = `"holdover"`
 )
 
-func (r *Relay) templatesOf(c call) (use templates.Use) {
-	if t := r.Tasks.Alloc(c.owner.AllocID).Task(c.owner.Task); t != nil {
-		use = t.Templates
-	}
-	return use
+// showsLease reports whether a task may print a lease's duration, so that changing it
+// in a reply would change the rendered file.
+func (r *Relay) showsLease(owner servicecache.Owner) bool {
+	task, files := r.Workloads(owner.AllocID).Task(owner.Task), r.filesOf(owner)
+	return task.Templates.ShowsLease || slices.ContainsFunc(task.Sources, func(source string) bool { return templates.ShowsLease(files.Text(source)) })
 }
 
-// usable rules out the answers that a template would take for an error.
-func (r *Relay) usable(c call, a servicecache.Answer) bool {
-	s, _ := parse(&httplink.Reply{Body: a.Body})
-	if _, due := s.rotation(); due {
-		return false
-	}
-	cert := s.issued()
-	return cert == nil || !c.pkiCert || used(cert) < pkiCertDue
-}
-
-// replay returns a cached answer, with the lease that makes the template ask
-// again at the right time. Its data is never touched.
-func (r *Relay) replay(c call, a servicecache.Answer) *httplink.Reply {
+// FromCache implements gate.Request. It rules out the answers that a template would take for an error.
+func (q *request) FromCache(a servicecache.Answer) (_ resolved, usable bool) {
 	reply := &httplink.Reply{Status: a.Status, Header: jsonHeader, Body: a.Body}
 	s, _ := parse(reply)
-	if c.preflight() || c.list() || r.templatesOf(c).ShowsLease {
-		return reply
+	if cert := s.issued(); cert != nil && q.pkiCert && used(cert) >= pkiCertDue {
+		return resolved{}, false
 	}
+	// The task has this version, and a template fails on one whose time has passed.
+	if at, scheduled := s.deletion(); scheduled && time.Until(at) < time.Second {
+		reply.Body = deletionTime.ReplaceAll(a.Body, []byte(`"deletion_time":""`))
+	}
+	if q.spec.Shape.Lease > 0 && a.Status == http.StatusOK {
+		reply = q.withReplayLease(reply, s, a.Expires.Sub(q.Clock.Now()))
+	}
+	return resolved{reply, true}, true
+}
 
+var deletionTime = regexp.MustCompile(`"deletion_time":\s*"\d{4}-[^"]*"`)
+
+// withReplayLease gives a cached answer the lease that makes the template ask again at
+// the right time. Its data is not touched.
+func (q *request) withReplayLease(reply *httplink.Reply, s secret, left time.Duration) *httplink.Reply {
 	// A short lease gets the real answer soon after recovery. A renewable one
 	// must equal what local renewals grant, or the template spins.
 	lease, standIn := tokens.LocalLease, false
-	cert, left := s.issued(), a.Expires.Sub(r.Clock.Now())
+	cert := s.issued()
 	switch rotates, _ := s.rotation(); {
 	case s.Renewable:
 	case s.LeaseID != "" && float64(left) > (1-nearlyDue)*float64(s.lease()):
 		lease = max(left, lease) // asking sooner would mint a new credential for nothing
 	case s.LeaseID != "":
-	case cert != nil && c.write() && used(cert) < nearlyDue:
+	case cert != nil && q.write() && used(cert) < nearlyDue:
 		return reply
 	case cert != nil || rotates:
 		standIn = true
 	case s.LeaseDuration > 0:
 		lease = min(lease, s.lease())
 	}
-	return withLease(a, lease, standIn)
+	return withLease(reply, lease, standIn)
 }
 
-// withLease returns an answer with another lease_duration.
-func withLease(a servicecache.Answer, lease time.Duration, standIn bool) *httplink.Reply {
+// withLease returns a reply with another lease_duration.
+func withLease(reply *httplink.Reply, lease time.Duration, standIn bool) *httplink.Reply {
 	var fields map[string]json.RawMessage
-	if json.Unmarshal(a.Body, &fields) != nil || fields == nil {
-		return &httplink.Reply{Status: a.Status, Header: jsonHeader, Body: a.Body}
+	if json.Unmarshal(reply.Body, &fields) != nil || fields == nil {
+		return reply
 	}
 	if standIn {
 		fields["lease_id"] = json.RawMessage(standInLease)
 	}
 	fields["lease_duration"] = strconv.AppendInt(nil, seconds(lease), 10)
-	return jsonReply(a.Status, fields)
+	return jsonReply(reply.Status, fields)
 }
 
 // lastSecond remembers the keys that were replayed in this second. A template

@@ -25,10 +25,10 @@ var tiers = [][]string{
 	{"internal/test", "e2e"}, // above the product, which therefore cannot import them
 	{"."},
 	{"command"},
-	{"internal/agent", "internal/jobcheck", "internal/fleet", "internal/split"},
+	{"internal/agent", "internal/jobcheck", "internal/fleet", "internal/split", "internal/migrate"},
 	{"internal/api", "internal/status", "internal/relay"},
 	{"internal/site", "internal/gate"},
-	{"client", "internal/upstream", "internal/templates", "internal/workload"},
+	{"client", "internal/upstream", "internal/query", "internal/templates", "internal/workload"},
 	{
 		"internal/claims", "internal/clock", "internal/durable", "internal/nomadconfig", "internal/plaintext",
 		"internal/policy", "internal/rundir", "internal/version", "internal/wait", "nomad/structs",

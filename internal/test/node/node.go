@@ -4,17 +4,22 @@ package node
 
 import (
 	"context"
+	"os"
+	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+	"github.com/shoenig/test/must"
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
+	"github.com/nomad-holdover/holdover/client/privatedir"
 	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/clock"
 	"github.com/nomad-holdover/holdover/internal/durable"
+	"github.com/nomad-holdover/holdover/internal/durable/seal"
 	"github.com/nomad-holdover/holdover/internal/gate"
 	"github.com/nomad-holdover/holdover/internal/gate/fingerprint"
 	"github.com/nomad-holdover/holdover/internal/policy"
@@ -30,20 +35,38 @@ type Node struct {
 	Tasks    *allocrunner.Registry
 	Gate     *gate.Gate
 	AllocDir string
+	Dirs     *privatedir.Dirs
+	// BootID counts from the next Restart, and Retry for upstreams that are added later.
+	BootID string
+	Retry  policy.Retry
 	// WallStep is added to the wall clock.
 	WallStep atomic.Int64
 
-	t testing.TB
+	t      testing.TB
+	policy policy.Policy
 }
 
 // New returns a Node under that policy.
 func New(t testing.TB, p policy.Policy) *Node {
-	n := &Node{t: t, File: durable.Open(durable.Options{}), AllocDir: t.TempDir()}
+	n := &Node{t: t, File: durable.Open(durable.Options{}), AllocDir: t.TempDir(), Retry: policy.DefaultRetry, policy: p}
 	n.Clock = Clock(n.File, func() time.Time { return time.Now().Add(time.Duration(n.WallStep.Load())) })
-	n.Cache = servicecache.Open(n.File, n.Clock)
-	n.Tasks = allocrunner.Open(n.File, n.AllocDir, p, hclog.NewNullLogger())
-	n.Gate = gate.New(n.Cache, n.Tasks, n.Clock, hclog.NewNullLogger())
+	n.Restart()
 	return n
+}
+
+// Restart opens the storage anew, as an agent restart does. Monitors must be added again.
+func (n *Node) Restart() {
+	log := hclog.NewNullLogger()
+	sealer, _ := seal.New([]byte("a key for tests only"))
+	n.Dirs = &privatedir.Dirs{AllocDir: n.AllocDir, BootID: n.BootID, Sealer: sealer, Log: log}
+	n.Tasks = allocrunner.Open(n.File, n.AllocDir, n.policy, log)
+	n.Cache = servicecache.Open(n.File, allocrunner.Homes{Registry: n.Tasks, Dirs: n.Dirs})
+	n.Gate = gate.New(gate.Config{Cache: n.Cache, Tasks: n.Tasks, Clock: n.Clock, Log: log, Stopping: context.Background()})
+}
+
+// Follow has the gate take on an upstream, until the test ends.
+func (n *Node) Follow(m *upstream.Monitor) {
+	n.Go(n.Gate.Add(gate.Upstream{Monitor: m, Retry: n.Retry}))
 }
 
 // Clock returns the clock of a machine that has just booted. Unlike the
@@ -67,6 +90,7 @@ const ProbeInterval = time.Second
 func (n *Node) Monitor(id upstream.ID) *upstream.Monitor {
 	m := upstream.New(id, n.File, n.Clock, hclog.NewNullLogger())
 	m.SetInterval(ProbeInterval)
+	n.Follow(m)
 	return m
 }
 
@@ -96,6 +120,7 @@ func (n *Node) AddTask(allocID string, task allocrunner.Task) servicecache.Owner
 	if task.Name == "" {
 		task.Name = "app"
 	}
+	must.NoError(n.t, os.MkdirAll(filepath.Join(n.AllocDir, allocID, task.Name, "private"), 0o700))
 	n.Tasks.Learn(&allocrunner.Alloc{ID: allocID, JobID: "job", Group: "group", Tasks: []allocrunner.Task{task}})
 	return servicecache.Owner{AllocID: allocID, Task: task.Name}
 }

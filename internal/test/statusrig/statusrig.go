@@ -8,12 +8,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/hashicorp/go-hclog"
-
 	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/gate"
 	"github.com/nomad-holdover/holdover/internal/policy"
+	"github.com/nomad-holdover/holdover/internal/query"
 	"github.com/nomad-holdover/holdover/internal/status"
 	"github.com/nomad-holdover/holdover/internal/test/node"
 	"github.com/nomad-holdover/holdover/internal/upstream"
@@ -71,43 +70,59 @@ func (n *Node) Place(allocID, template string, edits ...func(*allocrunner.Task))
 	return servicecache.Owner{AllocID: allocID, Task: task.Name}
 }
 
-// Query is one whose reply says nothing.
-type Query = gate.Query[struct{}]
+// Query is a gate.Request whose reply says nothing.
+type Query struct {
+	gate.Spec
+	// Result is what its upstream says.
+	Result func() gate.Result
+}
 
-// Query names a query, which gets no reply from its upstream.
+// Describe implements gate.Request.
+func (q *Query) Describe() gate.Spec { return q.Spec }
+
+// Fetch implements gate.Request.
+func (q *Query) Fetch(context.Context, gate.Try) (none struct{}, _ gate.Result) {
+	return none, q.Result()
+}
+
+// FromCache implements gate.Request.
+func (*Query) FromCache(servicecache.Answer) (none struct{}, usable bool) { return none, true }
+
+// Unavailable implements gate.Request.
+func (*Query) Unavailable() (none struct{}) { return none }
+
+// Query names a query, which its upstream fails.
 func (n *Node) Query(owner servicecache.Owner, kind structs.Kind, function, arg string) *Query {
+	key := servicecache.Key{Owner: owner, Upstream: n.links[kind].String(), Query: servicecache.Sum(function, arg)}
 	return &Query{
-		Upstream: n.links[kind].Monitor, Owner: owner, Digest: servicecache.Sum(function, arg), Label: servicecache.Label{Func: function, Arg: arg},
-		Fetch: func(context.Context, gate.Mode) (_ struct{}, failed gate.Result) {
-			return struct{}{}, gate.Result{Cause: "HTTP 500"}
-		},
-		Replay:  func(servicecache.Answer) (struct{}, bool) { return struct{}{}, true },
-		Failure: func() (none struct{}) { return none },
+		Spec:   gate.Spec{Key: key, Label: servicecache.Label{Func: function, Arg: arg}, Shape: query.Shape{Wait: time.Hour}},
+		Result: func() gate.Result { return gate.Result{Cause: "HTTP 500"} },
 	}
 }
 
-// Store caches an answer to a query.
+// Store gives a query an answer, which its template is content with for a month.
 func (n *Node) Store(owner servicecache.Owner, kind structs.Kind, function, arg string) *Query {
-	q := n.Query(owner, kind, function, arg)
-	n.Cache.Put(q.Key(), q.Label, servicecache.Answer{Body: []byte("value")})
+	return n.StoreAnswer(n.Query(owner, kind, function, arg), servicecache.Answer{Body: []byte("value"), Poll: 30 * 24 * time.Hour})
+}
+
+// StoreAnswer has a query answered once.
+func (n *Node) StoreAnswer(q *Query, answer servicecache.Answer) *Query {
+	answer.Content = servicecache.Sum(answer.Body)
+	gate.Ask(n.tb.Context(), n.Gate, &Query{q.Spec, func() gate.Result { return gate.Result{Verdict: query.Answered, Answer: &answer} }})
 	return q
 }
 
 // Ask sends a query through the gate, in the background.
 func (n *Node) Ask(q *Query) {
 	g := n.Gate
-	n.Base.Go(func(ctx context.Context) { gate.Resolve(ctx, g, q) })
+	n.Base.Go(func(ctx context.Context) { gate.Ask(ctx, g, q) })
 }
 
-// ReopenCache leaves the cache and the gate as an agent restart does.
-func (n *Node) ReopenCache() {
-	n.Cache = servicecache.Open(n.Base.File, n.Clock)
-	n.Cache.Each(servicecache.Owner{}, forgetDelivery)
-	for _, a := range n.Tasks.Allocs() {
-		n.Cache.Each(servicecache.Owner{AllocID: a.ID, Task: a.Tasks[0].Name}, forgetDelivery)
+// Restart leaves the cache and the gate as an agent restart does.
+func (n *Node) Restart() {
+	n.Base.Restart()
+	n.Tasks, n.Cache, n.Gate = n.Base.Tasks, n.Base.Cache, n.Base.Gate
+	for _, m := range n.Monitors {
+		n.Base.Follow(m)
 	}
-	n.Gate = gate.New(n.Cache, n.Tasks, n.Clock, hclog.NewNullLogger())
 }
-
-// forgetDelivery does what encoding would, which a File in memory skips.
-func forgetDelivery(e *servicecache.Entry) { e.Delivered = false }

@@ -47,7 +47,7 @@ func Unanswered(err error) bool {
 
 // Denied reports whether a server refused the caller's token.
 func Denied(err error) bool {
-	return Says(err, "Permission denied", "allocation is terminal", "allocation does not exist", "no such key")
+	return Says(err, "Permission denied", "allocation is terminal", "allocation does not exist")
 }
 
 // Says reports whether a server's error has one of the phrases. Servers prefix

@@ -20,7 +20,7 @@ type Session struct {
 	mux *yamux.Session
 
 	mu      sync.Mutex
-	streams map[*Stream]struct{} // nil once they are expired
+	streams map[uint32]*Stream // nil once they are expired
 }
 
 // Multiplex starts yamux on a connection whose type byte has passed.
@@ -39,8 +39,8 @@ func Multiplex(conn net.Conn, dialled bool, tune ...func(*yamux.Config)) (_ *Ses
 	if dialled {
 		start = yamux.Client
 	}
-	s := &Session{streams: map[*Stream]struct{}{}}
-	s.mux, err = start(&carrier{Conn: conn, ending: s.expire}, config)
+	s := &Session{streams: map[uint32]*Stream{}}
+	s.mux, err = start(&carrier{Conn: conn, ending: s.expire, hungUp: s.hungUp}, config)
 	return s, err
 }
 
@@ -66,10 +66,18 @@ func (s *Session) IsClosed() bool {
 func (s *Session) expire() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for st := range s.streams {
+	for _, st := range s.streams {
 		Interrupt(st)
 	}
 	s.streams = nil
+}
+
+func (s *Session) hungUp(id uint32) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if st := s.streams[id]; st != nil && st.onHangUp != nil {
+		st.onHangUp()
+	}
 }
 
 // Interrupt fails a connection's reads and writes, those under way too.
@@ -85,7 +93,7 @@ func (s *Session) track(conn *yamux.Stream, err error) (*Stream, error) {
 	if s.streams == nil {
 		Interrupt(st)
 	} else {
-		s.streams[st] = struct{}{}
+		s.streams[st.StreamID()] = st
 	}
 	return st, nil
 }
@@ -97,6 +105,32 @@ type carrier struct {
 	ending  func()
 	drained bool
 	pending []byte
+
+	hungUp func(stream uint32)
+	header []byte // as much as has been read of the next frame's
+	data   int    // what is left of the last frame
+}
+
+const headerSize, typeData = 12, 0
+
+// follow finds the frames that close a stream. yamux tells of those only through a
+// read, and a goroutine for that would double the cost of a parked query.
+func (c *carrier) follow(p []byte) {
+	const typeWindow, closing = 1, 0x4 | 0x8 // FIN and RST
+	for len(p) > 0 {
+		skipped := min(c.data, len(p))
+		taken := min(headerSize-len(c.header), len(p)-skipped)
+		c.data, c.header, p = c.data-skipped, append(c.header, p[skipped:skipped+taken]...), p[skipped+taken:]
+		if h := c.header; len(h) == headerSize {
+			if h[1] == typeData {
+				c.data = int(binary.BigEndian.Uint32(h[8:]))
+			}
+			if h[1] <= typeWindow && binary.BigEndian.Uint16(h[2:])&closing != 0 {
+				c.hungUp(binary.BigEndian.Uint32(h[4:]))
+			}
+			c.header = h[:0]
+		}
+	}
 }
 
 // Read lets the last message be handled first, if it emptied the socket. Reading
@@ -107,6 +141,7 @@ func (c *carrier) Read(p []byte) (int, error) {
 	}
 	n, err := c.Conn.Read(p)
 	c.drained = n < len(p)
+	c.follow(p[:n])
 	return c.watch(n, err)
 }
 
@@ -114,7 +149,7 @@ func (c *carrier) Read(p []byte) (int, error) {
 // data apart, which doubles the system calls of every RPC. It writes from one
 // goroutine only.
 func (c *carrier) Write(p []byte) (int, error) {
-	const headerSize, typeData, small = 12, 0, 16 << 10
+	const small = 16 << 10
 	if len(c.pending) > 0 {
 		frame := append(c.pending, p...)
 		c.pending = frame[:0]

@@ -10,8 +10,16 @@ import (
 // Stream is one stream of a Session.
 type Stream struct {
 	*yamux.Stream
-	session *Session
-	reader  *bufio.Reader // only while it has read ahead of a Frame
+	session  *Session
+	reader   *bufio.Reader // only while it has read ahead of a Frame
+	onHangUp func()
+}
+
+// OnHangUp has call made when the peer closes its half of the Stream. It must not block.
+func (st *Stream) OnHangUp(call func()) {
+	st.session.mu.Lock()
+	defer st.session.mu.Unlock()
+	st.onHangUp = call
 }
 
 var readers = sync.Pool{New: func() any { return bufio.NewReader(nil) }}
@@ -43,7 +51,7 @@ func (st *Stream) dropBuffers() {
 // Close ends our half of the Stream.
 func (st *Stream) Close() error {
 	st.session.mu.Lock()
-	delete(st.session.streams, st)
+	delete(st.session.streams, st.StreamID())
 	st.session.mu.Unlock()
 	return st.Stream.Close()
 }

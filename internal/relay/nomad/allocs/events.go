@@ -19,7 +19,7 @@ const (
 // eventReconnected is Nomad's own, which we add in the client's place.
 const eventReconnected = "Reconnected"
 
-var ourTypes = []string{eventReconnected, structs.EventStale, structs.EventFresh, structs.EventExpired, structs.EventBlocked}
+var ourTypes = []string{eventReconnected, structs.EventStale, structs.EventFresh, structs.EventExpired, structs.EventBlocked, structs.EventDenied}
 
 // event is one of our task events.
 type event struct {

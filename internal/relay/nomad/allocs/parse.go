@@ -52,6 +52,10 @@ func readAlloc(alloc rpcwire.Value) *allocrunner.Alloc {
 			t.Vault = &allocrunner.Vault{
 				Cluster:              cmp.Or(vault.Get("Cluster").Text(), "default"),
 				AllowTokenExpiration: vault.Get("AllowTokenExpiration").Bool(),
+				Role:                 vault.Get("Role").Text(),
+				Namespace:            vault.Get("Namespace").Text(),
+				ChangeMode:           vault.Get("ChangeMode").Text(),
+				GivesToken:           vault.Get("Env").Bool() || !vault.Get("DisableFile").Bool(),
 			}
 		}
 		if token := alloc.Get(identities, name).Text(); token != "" {
@@ -125,7 +129,10 @@ func Identities(alloc rpcwire.Value) (wanted []rpcwire.Value) {
 }
 
 func addTemplate(use *templates.Use, template rpcwire.Value) {
-	use.Add(template.Get("EmbeddedTmpl").Text(), template.Get("LeftDelim").Text(), template.Get("RightDelim").Text())
+	use.AddTemplate(templates.Template{
+		Text: template.Get("EmbeddedTmpl").Text(), LeftDelim: template.Get("LeftDelim").Text(), RightDelim: template.Get("RightDelim").Text(),
+		ChangeMode: template.Get("ChangeMode").Text(), Once: template.Get("Once").Bool(),
+	})
 }
 
 func readWorkload(alloc rpcwire.Value) (w workload.Workload) {
@@ -196,6 +203,9 @@ func readTask(task rpcwire.Value) workload.Task {
 	for template := range task.Get("Templates").Items() {
 		before := len(t.Templates.Calls)
 		addTemplate(&t.Templates, template)
+		if source := template.Get("SourcePath").Text(); source != "" {
+			t.Sources = append(t.Sources, source)
+		}
 		for _, call := range t.Templates.Calls[before:] {
 			if call.IsPKICert() {
 				t.Certificates = append(t.Certificates, workload.Certificate{File: template.Get("DestPath").Text(), Path: call.Arg})

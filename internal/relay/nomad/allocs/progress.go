@@ -29,7 +29,22 @@ func readProgress(state rpcwire.Value) allocrunner.Progress {
 	if p.Failed || p.State == "pending" {
 		p.Problem = readProblem(state)
 	}
+	p.Starting = p.State != "dead" && starting(state)
 	return p
+}
+
+// starting reports whether a task has been told to restart, or its driver is at
+// work, as in pulling an image. Nomad drops a change that it renders then.
+func starting(state rpcwire.Value) bool {
+	for i, event := range slices.Backward(slices.Collect(state.Get("Events").Items())) {
+		switch kind := event.Get("Type").Text(); {
+		case kind == "Restart Signaled" || kind == "Driver" && i == state.Get("Events").Len()-1:
+			return true
+		case kind == "Started" || kind != "Terminated" && slices.Contains(problemEvents, kind):
+			return false
+		}
+	}
+	return false
 }
 
 // readProblem prefers what killed a task to the exit that followed.

@@ -22,9 +22,9 @@ func addSecretBlocks(use *templates.Use, task rpcwire.Value) {
 		switch {
 		case function == "":
 		case strings.Contains(path, "${"):
-			use.Add(fmt.Sprintf(`{{ %s (env "path") }}`, function), "", "")
+			use.AddTemplate(templates.Template{Text: fmt.Sprintf(`{{ %s (env "path") }}`, function), Once: true})
 		default:
-			use.Add(fmt.Sprintf("{{ %s %q }}", function, path), "", "")
+			use.AddTemplate(templates.Template{Text: fmt.Sprintf("{{ %s %q }}", function, path), Once: true})
 		}
 	}
 }

@@ -78,7 +78,7 @@ func NewUpdates(link *nomadlink.Link, tasks *allocrunner.Registry) *Updates {
 		agreed:  map[string]agreement{},
 		doubts:  map[doubt]time.Time{},
 	}
-	tasks.OnRetire(func() {
+	tasks.OnForget(func(string, allocrunner.Why) {
 		u.latest.Keep(func(id string, _ rpcwire.Value) bool { return tasks.Alloc(id) != nil })
 		u.owed.Keep(func(id string, _ bool) bool { return tasks.Alloc(id) != nil })
 		u.history.Keep(func(id string, _ history) bool { return tasks.Alloc(id) != nil })

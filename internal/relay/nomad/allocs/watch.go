@@ -51,17 +51,10 @@ func NewWatch(updates *Updates, replay *Replay, adopter *adopt.Adopter) *Watch {
 		Lacks: func(string, allocrunner.Task) []string { return nil }, AllocDir: replay.AllocDir, File: link.File, Clock: link.Clock, Log: link.Log,
 	})
 	updates.watch = w
-	tasks.OnRetire(func() {
-		w.stored.Keep(func(id string, _ rpcwire.Value) bool { return tasks.Alloc(id) != nil })
-		for id, body := range w.stored.All() {
-			if !tasks.Alloc(id).Protected() && body.Get(identities) != nil {
-				w.stored.Set(id, body.Without(identities))
-			}
-		}
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		maps.DeleteFunc(w.workloads, func(id string, _ workload.Workload) bool { return tasks.Alloc(id) == nil })
-	})
+	for _, body := range w.stored.All() {
+		tasks.Restate(readAlloc(body))
+	}
+	tasks.OnForget(w.forget)
 	return w
 }
 
@@ -138,13 +131,16 @@ func (w *Watch) Stored() map[string]rpcwire.Value {
 	return bodies
 }
 
-// Purge drops the identities of the allocations that unwanted picks. Adoption
-// fetches them again.
-func (w *Watch) Purge(unwanted func(allocID string) bool) {
+// forget is the Watch's allocrunner.Forgetter. Adoption fetches identities that are purged again.
+func (w *Watch) forget(allocID string, why allocrunner.Why) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for id, body := range w.stored.All() {
-		if unwanted(id) {
+		switch a := w.tasks.Alloc(id); {
+		case a == nil:
+			w.stored.Delete(id)
+			delete(w.workloads, id)
+		case (!a.Protected() || why == allocrunner.Purged && allocrunner.Picks(allocID, id)) && body.Get(identities) != nil:
 			w.stored.Set(id, body.Without(identities))
 			delete(w.workloads, id)
 		}
@@ -173,6 +169,7 @@ func (w *Watch) learn(body rpcwire.Value) {
 		return
 	}
 	w.tasks.Learn(readAlloc(body))
+	w.tasks.Confirm(id, body.Get("AllocModifyIndex").Uint())
 	kept := body.Without(identities)
 	if w.tasks.Alloc(id).Protected() {
 		tokens := rpcwire.Map(maps.Collect(body.Get(identities).Fields()))

@@ -8,6 +8,7 @@ package identity
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -43,7 +44,7 @@ type Signer struct {
 	Admissions []func(ctx context.Context, allocID string)
 
 	mu    sync.Mutex
-	asked map[string]bool // allocations, since the agent started; false once rearmed
+	asked map[string]bool // allocations, since the agent started; false again for a revival
 }
 
 // New returns a Signer. stopping ends when Nomad has been told to stop.
@@ -53,16 +54,7 @@ func New(stopping context.Context, link *nomadlink.Link, tasks *allocrunner.Regi
 		table: durable.NewTable[record](link.File, durable.Identities),
 		asked: map[string]bool{},
 	}
-	tasks.OnRetire(func() {
-		s.table.Keep(func(id string, _ record) bool { return tasks.Alloc(id).Protected() })
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		for id := range s.asked {
-			if a := tasks.Alloc(id); a != nil && a.Ended {
-				delete(s.asked, id)
-			}
-		}
-	})
+	tasks.OnForget(s.forget)
 	return s
 }
 
@@ -157,24 +149,23 @@ func (s *Signer) replay(id string, wanted []rpcwire.Value) rpcwire.Value {
 	return rpcwire.Map{"SignedIdentities": rpcwire.Array(signed...), "Index": rpcwire.Uint(1)}.Value()
 }
 
-// Purge drops the identities of the allocations that unwanted picks. They are
-// signed again as for a stranger, once the servers are there.
-func (s *Signer) Purge(unwanted func(allocID string) bool) {
+// forget is the Signer's allocrunner.Forgetter. Identities that are purged are signed
+// again as for a stranger, once the servers are there.
+func (s *Signer) forget(allocID string, why allocrunner.Why) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for id, r := range s.table.All() {
-		if unwanted(id) {
+		if !s.tasks.Alloc(id).Protected() {
+			s.table.Delete(id)
+		} else if why == allocrunner.Purged && allocrunner.Picks(allocID, id) {
 			r.Latest, r.Whole = nil, false
 			s.table.Set(id, r)
 		}
 	}
-}
-
-// Rearm lets an allocation that is being revived have its identities again.
-func (s *Signer) Rearm(allocID string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.asked[allocID] = false
+	maps.DeleteFunc(s.asked, func(id string, _ bool) bool { a := s.tasks.Alloc(id); return a != nil && a.Ended })
+	if why == allocrunner.Revived {
+		s.asked[allocID] = false
+	}
 }
 
 // expired backdates a reply, so that the client asks again at its next start

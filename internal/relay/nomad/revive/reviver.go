@@ -104,9 +104,6 @@ type Config struct {
 // Reviver is safe for concurrent use.
 type Reviver struct {
 	Config
-	// Rearm, set before Run, are told of an allocation that is about to start
-	// afresh, and so to ask again for what is replayed only once.
-	Rearm []func(allocID string)
 
 	table   *durable.Table[record]
 	due     wait.Signal

@@ -158,9 +158,7 @@ func (r *Reviver) awaitDestruction(a *allocrunner.Alloc, rec record) error {
 		}
 		r.Tasks.Report(a.ID, pending)
 	}
-	for _, rearm := range r.Rearm {
-		rearm(a.ID)
-	}
+	r.Tasks.Forget(a.ID, allocrunner.Revived)
 	rec.Phase = listing
 	r.enter(a.ID, rec)
 	return nil

@@ -67,7 +67,11 @@ func TestItKeepsToTheDelayAndTheAttemptsThroughRestarts(t *testing.T) {
 			m.fail()
 			m.pass(delay - time.Second)
 			m.restart()
-			m.Rearm = append(m.Rearm, func(id string) { rearmed = append(rearmed, id) })
+			m.Tasks.OnForget(func(id string, why allocrunner.Why) {
+				if why == allocrunner.Revived {
+					rearmed = append(rearmed, id)
+				}
+			})
 			m.pass(time.Second)
 			must.False(t, m.Outlived(id, uint64(starts)))
 			m.pass(3 * time.Second)

@@ -102,25 +102,31 @@ func (t Task) files(dirs ...string) (names []string) {
 	return names
 }
 
-// blocks returns the PEM blocks of files, which may have other text around them.
-func (t Task) blocks(names ...string) (blocks []*pem.Block) {
+// Text returns the start of a file that a template names, or nothing if it cannot be read.
+func (t Task) Text(name string) string { return string(t.read(t.relative(name))) }
+
+func (t Task) read(name string) (text []byte) {
 	root, err := os.OpenRoot(path.Dir(t.Dir))
 	if err != nil {
 		return nil
 	}
 	defer root.Close()
+	file, err := root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil
+	}
+	defer file.Close()
+	if info, err := file.Stat(); err == nil && info.Mode().IsRegular() {
+		text, _ = io.ReadAll(io.LimitReader(file, maxFileBytes))
+	}
+	return text
+}
+
+// blocks returns the PEM blocks of files, which may have other text around them.
+func (t Task) blocks(names ...string) (blocks []*pem.Block) {
 	for _, name := range names {
-		file, err := root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-		if err != nil {
-			continue
-		}
-		var text []byte
-		if info, err := file.Stat(); err == nil && info.Mode().IsRegular() {
-			text, _ = io.ReadAll(io.LimitReader(file, maxFileBytes))
-		}
-		_ = file.Close()
 		// Decode wants each marker on a line of its own.
-		text = bytes.ReplaceAll(text, []byte("-----BEGIN"), []byte("\n-----BEGIN"))
+		text := bytes.ReplaceAll(t.read(name), []byte("-----BEGIN"), []byte("\n-----BEGIN"))
 		for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
 			blocks = append(blocks, block)
 		}

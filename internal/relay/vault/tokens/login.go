@@ -1,79 +1,70 @@
 package tokens
 
 import (
-	"cmp"
 	"context"
-	"maps"
 	"slices"
 	"time"
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/client/servicecache"
-	"github.com/nomad-holdover/holdover/internal/gate"
+	"github.com/nomad-holdover/holdover/internal/query"
 	"github.com/nomad-holdover/holdover/internal/wait"
+	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
 // restoreTime is by when every restored task has asked for its first renewal.
 const restoreTime = 30 * time.Second
 
-// Replay decides on a login that Vault cannot grant. With gate.Serve it returns
+// HandOver returns our own new token, for a login that follows our refusal of the old one.
+func (k *Keeper) HandOver(owner servicecache.Owner) (_ Grant, ok bool) {
+	return k.give(owner, LoginAsked{})
+}
+
+// Replay decides on a login that Vault does not grant. With query.Serve it returns
 // the token that the task lost in a reboot. It does so once, and only for the
 // login that the token came from.
-func (k *Keeper) Replay(owner servicecache.Owner, login string) (token string, _ gate.Action) {
-	t, act := k.decideReplay(owner, login)
-	if act != gate.Serve {
-		return "", act
+func (k *Keeper) Replay(owner servicecache.Owner, login Login) (Grant, query.Decision) {
+	decision := k.DecideReplay(owner, login)
+	if decision != query.Serve {
+		return Grant{}, decision
 	}
-	k.mu.Lock()
-	k.replayed[owner] = true
-	k.mu.Unlock()
-	healthy := k.Monitor.View().Healthy
-	k.edit(owner, t.Value, func(t *Token) { t.wait(Waiting, healthy) })
-	return t.Value, act
+	grant, _ := k.give(owner, LoginAsked{Replay: true})
+	return grant, decision
 }
 
-// CanReplay reports whether Replay would return a token.
-func (k *Keeper) CanReplay(owner servicecache.Owner, login string) bool {
-	_, act := k.decideReplay(owner, login)
-	return act == gate.Serve
+func (k *Keeper) give(owner servicecache.Owner, e LoginAsked) (_ Grant, ok bool) {
+	tell, ok := first[Tell](k.step(owner, e))
+	if ok {
+		k.Tasks.Grant(owner, allocrunner.NewCredential(structs.KindVault, tell.Grant.Value))
+		k.table.Sync()
+	}
+	return tell.Grant, ok
 }
 
-func (k *Keeper) decideReplay(owner servicecache.Owner, login string) (Token, gate.Action) {
+// DecideReplay returns what Replay would decide.
+func (k *Keeper) DecideReplay(owner servicecache.Owner, login Login) query.Decision {
 	t, stored := k.Token(owner)
-	k.mu.Lock()
 	// A task that has renewed since the start has been refused, and wants another.
-	stored = stored && !t.Purged && (t.Login == "" || t.Login == login) && !k.heard[owner] && !k.replayed[owner]
-	k.mu.Unlock()
+	stored = stored && !t.Purged && (t.Login == Login{} || t.Login == login) && !t.Heard && !t.Replayed
 	healthy := k.Monitor.View().Healthy
-	return t, k.Gate.Decide(owner, "Vault token", stored, min(healthy, cmp.Or(t.WaitingSince, healthy)))
+	if t.WaitingSince != 0 && !t.Proven {
+		healthy = min(healthy, t.WaitingSince)
+	}
+	return k.Gate.Decide(owner, "Vault token", stored, healthy)
 }
 
 // DeadInUse returns a task's token if it is dead, and Nomad has it anyway.
-func (k *Keeper) DeadInUse(owner servicecache.Owner) (token string, ok bool) {
+func (k *Keeper) DeadInUse(owner servicecache.Owner) (_ Grant, ok bool) {
 	t, _ := k.Token(owner)
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	return t.Value, t.IsDead() && k.heard[owner]
+	return Grant{Value: t.Value, Renewable: true, Granted: LocalLease}, t.Phase == Dead && t.Heard
 }
 
-// Purge keeps the tokens of the allocations that unwanted picks from being
-// replayed, until Vault next renews them. They stay stored, since their tasks
-// still use them and they need upkeep.
-func (k *Keeper) Purge(unwanted func(allocID string) bool) {
-	for _, t := range k.all() {
-		if unwanted(t.Owner.AllocID) {
-			k.edit(t.Owner, t.Value, func(t *Token) { t.Purged = true })
-		}
-	}
-}
-
-// Rearm lets an allocation that is being revived have its tokens again.
-func (k *Keeper) Rearm(allocID string) {
+// Discard gives back the token of a login whose caller has gone.
+func (k *Keeper) Discard(value, namespace string) {
+	defer k.changed.Broadcast()
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	for _, owners := range []map[servicecache.Owner]bool{k.heard, k.replayed} {
-		maps.DeleteFunc(owners, func(owner servicecache.Owner, _ bool) bool { return owner.AllocID == allocID })
-	}
+	k.unwanted = append(k.unwanted, Token{Grant: Grant{Value: value}, RenewedIn: namespace})
 }
 
 // MayHoldLogin reports whether a login can be made to wait, on a Nomad before
@@ -88,7 +79,7 @@ func (k *Keeper) MayHoldLogin(asker servicecache.Owner) bool {
 	for _, a := range k.Tasks.Allocs() {
 		for _, t := range a.Tasks {
 			owner := servicecache.Owner{AllocID: a.ID, Task: t.Name}
-			if k.uses(t) && t.Started && !t.Dead() && !t.Vault.AllowTokenExpiration && owner != asker && !k.heard[owner] {
+			if k.uses(t) && t.Started && !t.Dead() && !t.Vault.AllowTokenExpiration && owner != asker && !k.heard[owner] && !k.tokens[owner].Heard && !k.Tasks.Unconfirmed(a) {
 				return false
 			}
 		}

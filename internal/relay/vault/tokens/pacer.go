@@ -25,6 +25,7 @@ const (
 type pacer struct {
 	gap        time.Duration
 	last, next clock.Instant
+	nextLogin  clock.Instant
 }
 
 // newPacer starts a recovery of so many tokens. chance is in [0, 1).
@@ -35,15 +36,23 @@ func newPacer(now clock.Instant, tokens int, chance float64) *pacer {
 	}
 }
 
-// due returns when the next turn is. deadlines are those of the tokens that can
-// still be saved, soonest first.
-func (p *pacer) due(deadlines []clock.Instant) clock.Instant {
+// due returns when the first of a line has its turn.
+func (p *pacer) due(line []turn) clock.Instant {
 	at := p.next
-	for ahead, deadline := range deadlines {
-		at = min(at, deadline.Add(-headroom-time.Duration(ahead)*minGap))
+	if line[0].deadline == noDeadline {
+		at = max(at, p.nextLogin)
+	}
+	for ahead, t := range line {
+		if t.deadline < noDeadline-1 {
+			at = min(at, t.deadline.Add(-headroom-time.Duration(ahead)*minGap))
+		}
 	}
 	return max(at, p.last.Add(minGap))
 }
 
 // took records a turn.
-func (p *pacer) took(now clock.Instant) { p.last, p.next = now, now.Add(p.gap) }
+func (p *pacer) took(now clock.Instant, t turn) {
+	if p.last, p.next = now, now.Add(p.gap); t.need == LogIn {
+		p.nextLogin = now.Add(restartGap)
+	}
+}

@@ -10,106 +10,79 @@ import (
 )
 
 const (
-	// LocalLease is what a local renewal grants. Nomad comes back after half of
-	// it, which is how it learns of the end of an outage soon after.
-	LocalLease = 10 * time.Second
-	// LeaseMargin is the life with which a lease can be left to its template,
-	// which renews it within a LocalLease.
-	LeaseMargin = 2 * LocalLease
-	// queueLease brings a dead token back often enough to catch its turn.
-	queueLease = 4 * time.Second
 	// stopGrace lets a healthy Vault answer a Nomad that is stopping or draining.
 	stopGrace = 500 * time.Millisecond
+	// loginGrace lets a token that dies on a healthy Vault be replaced as soon as on stock Nomad.
+	loginGrace = 2 * time.Second
 )
 
-// Outcome is what Vault said to a renewal.
-type Outcome int
-
-// The outcomes.
-const (
-	NoAnswer Outcome = iota // or an error that says to try later
-	Renewed
-	Refused // the token is expired or revoked
-	Other   // an error that says nothing of the token's life
-)
-
-// Renew asks Vault to renew a token for its full TTL.
-type Renew func(context.Context, Token) (Outcome, time.Duration)
+// Send asks Vault to renew a token for its full TTL.
+type Send func(context.Context, Token) (Outcome, time.Duration)
 
 // Renewal is one of Nomad's requests to renew a task's token.
 type Renewal struct {
 	Owner     servicecache.Owner
 	Value     string
 	Namespace string
-	// Fatal says that this Nomad kills the task if the renewal is refused.
-	Fatal bool
-	Send  Renew
+	Send      Send
 }
 
-// Renew decides on a renewal. It returns the lease to grant locally, or zero if
-// Nomad is to get the reply that Send got.
-func (k *Keeper) Renew(ctx context.Context, r Renewal) (local time.Duration) {
-	k.mu.Lock()
-	first := !k.heard[r.Owner]
-	k.heard[r.Owner] = true
-	k.mu.Unlock()
+// Renew decides on a renewal. If what it returns is zero, Nomad is to get the reply
+// that Send got.
+func (k *Keeper) Renew(ctx context.Context, r Renewal) Tell {
 	t, ok := k.Token(r.Owner)
-	k.edit(r.Owner, r.Value, func(t *Token) {
-		if t.Namespace = r.Namespace; t.State == Untold {
-			t.State = Live
-		}
-	})
 	if !ok || t.Value != r.Value {
-		r.Send(ctx, Token{Value: r.Value})
-		return 0
+		k.mu.Lock()
+		k.heard[r.Owner] = true
+		k.mu.Unlock()
+		r.Send(ctx, Token{Grant: Grant{Value: r.Value}})
+		return Tell{}
 	}
-	view := k.Monitor.View()
-	// Passing on the result of the token's turn halves the load of a recovery.
-	left := t.Expires.Sub(k.Clock.Now())
-	if t.State == Untold && view.Recovering() && !r.Fatal && left >= max(t.Granted/2, queueLease) {
-		return left
+	ctx, cancel := k.hurried(ctx)
+	defer cancel()
+	actions := k.step(r.Owner, RenewalAsked{r.Namespace})
+	if _, send := first[Renew](actions); send {
+		renewed := k.send(ctx, r.Send, t)
+		renewed.ForNomad, renewed.Trusted = true, renewed.Outcome > Granted && k.Monitor.Confirm(ctx).Up()
+		actions = k.step(r.Owner, renewed)
+		if t.Heard && renewed.Outcome == Refused && renewed.Trusted && k.awaitSpare(ctx, r.Owner) {
+			actions = k.step(r.Owner, RenewalAsked{r.Namespace})
+		}
 	}
-	// If its first renewal after a start is refused, Nomad logs in again without
-	// a restart, and the task's process keeps the dead token.
-	queued := t.IsDead() && !view.Down() && !r.Fatal && k.canLogIn(t)
-	released := queued && !first && k.takeRestartTurn()
+	tell, _ := first[Tell](actions)
+	return tell
+}
 
-	outcome := NoAnswer
-	if released || t.State < Missed && !view.Down() {
-		ctx, cancel := k.hurried(ctx)
-		defer cancel()
-		var granted time.Duration
-		outcome, granted = k.send(ctx, r.Send, t)
-		if outcome == Renewed {
-			k.admit(t, granted)
-			return 0
-		}
-		if outcome == Refused && released {
-			return 0 // at once: waiting for a probe would bunch up restarts
-		}
-		// Nomad 2.0.5 backs off for minutes in an outage, and so can sleep through
-		// the whole life that the token's turn gave it.
-		lapsed := k.expired(t) && (first || !k.canLogIn(t) || r.Fatal && t.State == Untold)
-		if (outcome == Refused && !lapsed || outcome == Other) && k.Monitor.Confirm(ctx).Up() {
-			return 0
+// awaitSpare reports whether a new token comes in a moment, for a task whose own is dead.
+func (k *Keeper) awaitSpare(ctx context.Context, owner servicecache.Owner) bool {
+	ctx, cancel := context.WithTimeout(ctx, loginGrace)
+	defer cancel()
+	for {
+		changed := k.changed.Next()
+		t, _ := k.Token(owner)
+		if t.Proven || t.Phase != Dead || t.Problem != "" || !wait.For(ctx, wait.Forever, changed) {
+			return t.Proven
 		}
 	}
+}
 
-	k.edit(r.Owner, r.Value, func(t *Token) {
-		switch dead := t.IsDead() || outcome == Refused; {
-		case dead && r.Fatal:
-			t.wait(Stranded, view.Healthy)
-		case dead:
-			t.wait(Dead, view.Healthy)
-			t.State = Dead // no longer stranded, if Nomad has been upgraded
-		default:
-			t.wait(Missed, view.Healthy)
-		}
-	})
-	if queued {
-		return queueLease
+// Check is for a template's request that Vault has refused. It finds out whether that
+// was for the token's sake, which says nothing of what the next token may read.
+func (k *Keeper) Check(ctx context.Context, owner servicecache.Owner, value string, send Send) (tokenIsFine bool) {
+	t, _ := k.Token(owner)
+	w := k.World(owner)
+	if !t.Renews(w) || w.Exit && !t.expired(w) {
+		return true
 	}
-	return LocalLease
+	if value == t.Spare.Value {
+		t.Grant = t.Spare
+	} else if value != t.Value || t.Phase == Dead {
+		return false
+	}
+	renewed := k.send(ctx, send, t)
+	renewed.Trusted = renewed.Outcome > Granted && k.Monitor.Confirm(ctx).Up()
+	k.step(owner, renewed)
+	return renewed.Outcome != NoAnswer && renewed.Outcome != Refused
 }
 
 // hurried ends soon once Nomad is stopping, since Nomad waits for a renewal in
@@ -127,35 +100,11 @@ func (k *Keeper) hurried(ctx context.Context) (context.Context, context.CancelFu
 }
 
 // send stops waiting when Vault is found to be down.
-func (k *Keeper) send(ctx context.Context, renew Renew, t Token) (Outcome, time.Duration) {
-	type result struct {
-		outcome Outcome
-		granted time.Duration
-	}
-	r, _ := upstream.Try(ctx, k.Monitor, func(ctx context.Context) (r result) {
-		r.outcome, r.granted = renew(ctx, t)
+func (k *Keeper) send(ctx context.Context, send Send, t Token) Renewed {
+	renewed, _ := upstream.Try(ctx, k.Monitor, func(ctx context.Context) (r Renewed) {
+		r.Outcome, r.Granted = send(ctx, t)
 		return r
 	})
-	return r.outcome, r.granted
-}
-
-func (k *Keeper) admit(t Token, granted time.Duration) {
-	k.edit(t.Owner, t.Value, func(t *Token) { t.admit(granted, k.Clock.Now()) })
-}
-
-// takeRestartTurn lets dead tokens through one at a time, after the live ones.
-func (k *Keeper) takeRestartTurn() bool {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	now := k.Clock.Now()
-	if now < k.nextRestart {
-		return false
-	}
-	for _, t := range k.all() {
-		if t.inLine() && !k.expired(t) {
-			return false
-		}
-	}
-	k.nextRestart = now.Add(restartGap)
-	return true
+	renewed.Value = t.Value
+	return renewed
 }

@@ -1,0 +1,98 @@
+package query
+
+import (
+	"time"
+
+	"github.com/nomad-holdover/holdover/internal/clock"
+)
+
+const (
+	// lateBy is how much later than expected a template can ask, on a busy machine.
+	lateBy = 10 * time.Second
+	// quietFor outlasts the lease of a credential that is served from the cache.
+	quietFor = 20 * time.Second
+)
+
+// RollCall says that the query's task has begun to ask for something new, so it
+// may have stopped using this. A template does not cancel a request that it has no
+// more use for. So each waiter from Before then is given a reply that changes
+// nothing, and the query is dropped unless it is asked again.
+type RollCall struct{ Before clock.Instant }
+
+func (e RollCall) apply(m *step) {
+	for i := range m.Waiters {
+		w := &m.Waiters[i]
+		w.Called = w.Called || m.Asker.Use == Dynamic && w.Since < e.Before
+	}
+}
+
+// Used says that the template will not ask for some time, though it has the answer in use.
+type Used struct{ For time.Duration }
+
+func (e Used) apply(m *step) { m.ExpectedBy = max(m.ExpectedBy, m.Now.Add(e.For)) }
+
+// Renewed is the renewal of the answer's lease. The upstream has extended it until
+// Expires, or if that is zero has not answered since Healthy.
+type Renewed struct{ Expires, Healthy clock.Instant }
+
+func (e Renewed) apply(m *step) {
+	if m.Answer == nil {
+		return
+	}
+	m.Given, m.PollFrom = m.Answer.Content, m.Now // its template runs
+	if e.Expires == 0 {
+		m.ageFrom(e.Healthy)
+		m.beginOutage()
+		m.Outage.Last, m.ExpectedBy = m.Now, max(m.ExpectedBy, m.Now.Add(quietFor))
+		return
+	}
+	renewed := *m.Answer
+	renewed.Expires = e.Expires
+	m.Answer, m.Due, m.ExpectedBy = &renewed, e.Expires, e.Expires
+	if !m.Outage.Denied {
+		m.recover(m.Now)
+	}
+}
+
+func (s State) unusedAt() clock.Instant { return s.ExpectedBy.Add(lateBy) }
+
+// Abandoned reports whether the query's template seems to have moved on, though it
+// is too soon to be sure. Its answer is the first to make room for another.
+func (s State) Abandoned(w World) bool {
+	return w.Asker.Use == Dynamic && s.Asked && len(s.Waiters) == 0 && w.Now > s.ExpectedBy.Add(time.Second)
+}
+
+// dropIfUnused deals with a query that nobody waits for.
+func (m *step) dropIfUnused() {
+	if len(m.Waiters) > 0 {
+		return
+	}
+	m.restIfQuiet()
+	if m.Now < m.unusedAt() && m.Asker.Protected() {
+		return
+	}
+	// An answer that fell out of use in an outage has missed no more than the others.
+	unheard := !m.Upstream.Down || m.Upstream.Healthy > m.Due
+	switch {
+	case !m.Asker.Protected() || m.Asker.Use == Dynamic && !m.Asker.Idle && unheard && m.Override == nil:
+		m.evict()
+	case m.Asker.Use != Once:
+		m.ageFrom(m.heard(m.World))
+	}
+	if m.Answer == nil && m.Override == nil {
+		m.cancelTries(func(Try) bool { return true })
+		m.do(Forget{})
+	}
+}
+
+// restIfQuiet ends the outage of an answer that has nothing to hear and cannot be
+// tried by itself: a credential that its template is content with, or an answer that
+// no template needs until its task next starts.
+func (m *step) restIfQuiet() {
+	content := m.Shape.Effect && m.PollFrom != 0 || m.Asker.Use == Once && !m.Asked && !m.Asker.Died
+	if content && m.StaleSince != 0 && !m.Outage.Denied && m.Upstream.Up && m.Token.Use == SendAll && m.Now >= m.Outage.Last.Add(quietFor) {
+		restore := m.RestoreUntil
+		m.recover(m.Now)
+		m.RestoreUntil = restore
+	}
+}
