@@ -22,7 +22,7 @@ import (
 )
 
 const (
-	prefix = ".holdover-"
+	prefix = "holdover-"
 	// maxFile is above the largest answer.
 	maxFile = 129 << 20
 	// nomadsRoom is left free for Nomad, which fails a task whose token it cannot write.

@@ -61,7 +61,7 @@ func Open(file *durable.File, homes Homes) *Cache {
 	rows := map[string]bool{}
 	// After a kill between two writes an answer is in both, and the private one counts.
 	for _, entry := range slices.AppendSeq(private, maps.Values(c.answers.All())) {
-		row := entry.Key.row()
+		row := entry.Key.Row()
 		if rows[row] {
 			c.answers.Delete(row)
 			continue
@@ -105,7 +105,7 @@ func mostEntries(owner Owner) int {
 func (c *Cache) Put(e Entry) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	row, old := e.Key.row(), c.find(e.Key)
+	row, old := e.Key.Row(), c.find(e.Key)
 	if old != nil {
 		c.unplace(old)
 	}
@@ -131,9 +131,9 @@ func (c *Cache) Put(e Entry) {
 // MarkStale stores where an entry's age counts from, or with zero that it is fresh.
 func (c *Cache) MarkStale(key Key, since clock.Instant) {
 	if since == 0 {
-		c.marks.DeleteLater(key.row())
+		c.marks.DeleteLater(key.Row())
 	} else {
-		c.marks.SetLater(key.row(), since)
+		c.marks.SetLater(key.Row(), since)
 	}
 }
 
@@ -164,7 +164,7 @@ func (c *Cache) All() (all []Entry) {
 	for _, sh := range c.shelves {
 		for key, e := range sh.entries {
 			entry := *e
-			entry.StaleSince, _ = c.marks.Get(key.row())
+			entry.StaleSince, _ = c.marks.Get(key.Row())
 			all = append(all, entry)
 		}
 	}
@@ -199,7 +199,7 @@ func (c *Cache) shelfOf(owner Owner) *shelf {
 }
 
 func (c *Cache) delete(key Key) {
-	row := key.row()
+	row := key.Row()
 	c.marks.DeleteLater(row)
 	c.answers.Delete(row)
 	c.private.remove(key)

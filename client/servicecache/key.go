@@ -33,7 +33,8 @@ func Sum[T ~string | ~[]byte](parts ...T) Digest {
 	return sha256.Sum256(buf)
 }
 
-func (k Key) row() string {
+// Row is the name that the key is stored under.
+func (k Key) Row() string {
 	sum := Sum(k.Owner.AllocID, k.Owner.Task, k.Upstream, string(k.Query[:]))
 	return string(sum[:])
 }

@@ -115,7 +115,7 @@ func (p *privateFiles) write() {
 }
 
 func (p *privateFiles) writeOne(key Key, e *Entry, changed bool) {
-	name := filePrefix + hex.EncodeToString([]byte(key.row()))
+	name := filePrefix + hex.EncodeToString([]byte(key.Row()))
 	old, had := p.at[key]
 	home, ok := Owner{}, false
 	if e != nil {

@@ -98,7 +98,7 @@ func openNode(stopping context.Context, config *nomadconfig.Config, log hclog.Lo
 	n.run(func(ctx context.Context) { n.tasks.MarkRunning(ctx, dirs) })
 	n.cache = servicecache.Open(d.cache, allocrunner.Homes{Registry: n.tasks, Dirs: dirs})
 	migrate.Records(migrate.Store{File: d.cache, Cache: n.cache, Tasks: n.tasks, Config: config})
-	n.gate = gate.New(gate.Config{Cache: n.cache, Tasks: n.tasks, Clock: n.clock, Log: log.Named("gate"), Stopping: stopping})
+	n.gate = gate.New(gate.Config{File: d.cache, Cache: n.cache, Tasks: n.tasks, Clock: n.clock, Log: log.Named("gate"), Stopping: stopping})
 	n.journal = status.NewJournal(d.journal, n.clock, n.tasks)
 	n.reader = &status.Reader{
 		Node: nodePolicy, Tasks: n.tasks, Cache: n.cache, Gate: n.gate, Clock: n.clock, Keepers: map[string]*tokens.Keeper{},

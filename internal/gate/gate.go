@@ -17,6 +17,7 @@ import (
 	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/clock"
+	"github.com/nomad-holdover/holdover/internal/durable"
 	"github.com/nomad-holdover/holdover/internal/policy"
 	"github.com/nomad-holdover/holdover/internal/query"
 	"github.com/nomad-holdover/holdover/internal/upstream"
@@ -28,6 +29,7 @@ type Config struct {
 	Cache *servicecache.Cache
 	Tasks *allocrunner.Registry
 	Clock *clock.Clock
+	File  *durable.File
 	Log   hclog.Logger
 	// Stopping ends when Nomad has been told to stop, and its templates fall silent.
 	Stopping context.Context
@@ -36,7 +38,9 @@ type Config struct {
 // Gate is safe for concurrent use.
 type Gate struct {
 	Config
-	changes changes
+	changes   changes
+	overrides *durable.Table[*Override]
+	freezes   *durable.Table[Freeze]
 
 	mu      sync.Mutex
 	sources map[string]*source
@@ -86,6 +90,7 @@ func New(config Config) *Gate {
 	g := &Gate{
 		Config: config, sources: map[string]*source{}, records: map[servicecache.Owner]map[servicecache.Key]*record{},
 		failing: map[*record]bool{}, rollCalls: map[servicecache.Owner]clock.Instant{},
+		overrides: durable.NewTable[*Override](config.File, durable.Overrides), freezes: durable.NewTable[Freeze](config.File, durable.Freeze),
 	}
 	g.Tasks.OnForget(g.forget)
 	return g
@@ -101,6 +106,11 @@ func (g *Gate) Add(u Upstream) (run func(context.Context)) {
 	for _, e := range g.Cache.All() {
 		if e.Key.Upstream == u.String() {
 			g.recordOf(e.Key, e.Label).State = query.Load(e, healthy, g.Clock.Now())
+		}
+	}
+	for _, o := range g.Overrides() {
+		if o.Key.Upstream == u.String() {
+			g.recordOf(o.Key, o.Label).Override = o.summary()
 		}
 	}
 	return func(ctx context.Context) { g.follow(ctx, s) }
@@ -199,6 +209,9 @@ func (g *Gate) world(r *record) query.World {
 	if w.Now, w.Gaps = g.Clock.Read(); r.followers > 0 {
 		w.Asker.Use = query.Once
 	}
+	if _, left := g.Frozen(); left > 0 {
+		w.Frozen, w.Thaws = true, w.Now.Add(left)
+	}
 	w.Asker.Idle = w.Asker.Idle || g.Stopping.Err() != nil
 	if r.source.token != nil {
 		w.Token = r.source.token(r.key.Owner)
@@ -212,8 +225,12 @@ func (g *Gate) forget(allocID string, why allocrunner.Why) {
 	g.update(func(b *batch) {
 		for r := range g.all(false) {
 			switch picked := allocrunner.Picks(allocID, r.key.Owner.AllocID); {
-			case why == allocrunner.Ended && !g.keeps(r),
-				why == allocrunner.Purged && picked,
+			case why == allocrunner.Ended && !g.keeps(r):
+				if r.Override != nil {
+					b.clearOverride(r)
+				}
+				b.step(r, query.Purged{})
+			case why == allocrunner.Purged && picked,
 				why == allocrunner.Revived && picked && r.Answer != nil && r.Answer.Private:
 				b.step(r, query.Purged{})
 			case why == allocrunner.Revived && picked:
@@ -239,6 +256,7 @@ func (g *Gate) DropUnfollowed() {
 			g.Cache.Evict(e.Key)
 		}
 	}
+	g.overrides.Keep(func(_ string, o *Override) bool { return g.sources[o.Key.Upstream] != nil })
 	g.forget("", allocrunner.Ended)
 }
 

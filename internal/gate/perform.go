@@ -86,6 +86,9 @@ func (b *batch) perform(r *record, action query.Action, w *query.World) {
 	case query.SaveAge:
 		b.Cache.MarkStale(r.key, r.StaleSince)
 		b.checkpoint = b.checkpoint || a.Urgent
+	case query.EndOverride:
+		b.overrides.Delete(r.key.Row())
+		b.sync = true
 	case query.Reply:
 		b.reply(r, a)
 	case query.Decided:
@@ -141,6 +144,10 @@ func (b *batch) reply(r *record, reply query.Reply) {
 		o.reply = b.live
 	case query.Error:
 		o.reply = r.lastError
+	case query.FromOperator:
+		if override, ok := b.overrides.Get(r.key.Row()); ok {
+			o.answer = &override.Answer
+		}
 	case query.Stored:
 		if e, ok := b.Cache.Get(r.key); ok {
 			o.answer = &e.Answer

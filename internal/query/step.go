@@ -197,6 +197,9 @@ func (m *step) planWake() {
 			consider(m.Now.Add(m.Asker.Limit - m.age(m.World) + 1))
 		}
 	}
+	if m.Newer != nil {
+		consider(m.Thaws)
+	}
 	if m.Outage.Since != 0 {
 		consider(m.retryAt())
 	}

@@ -15,8 +15,9 @@ type World struct {
 	Asker    Asker
 	Token    Token
 	Retry    policy.Retry
-	// Frozen is set while an operator holds every change back.
+	// Frozen is set while an operator holds every change back, which ends at Thaws.
 	Frozen bool
+	Thaws  clock.Instant
 	Jitter float64 // in [0, 1)
 }
 

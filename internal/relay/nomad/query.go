@@ -91,6 +91,9 @@ func (q *request) Unavailable() nomadlink.Reply { return nomadlink.Reply{Err: q.
 
 // FromCache implements gate.Request.
 func (*request) FromCache(a servicecache.Answer) (_ nomadlink.Reply, usable bool) {
+	if a.Index >= query.OwnIndex {
+		a.Body = rpcwire.Value(a.Body).With("Index", rpcwire.Uint(a.Index))
+	}
 	return nomadlink.Reply{Body: a.Body}, true
 }
 

@@ -61,7 +61,7 @@ func (n *Node) Restart() {
 	n.Dirs = &privatedir.Dirs{AllocDir: n.AllocDir, BootID: n.BootID, Sealer: sealer, Log: log}
 	n.Tasks = allocrunner.Open(n.File, n.AllocDir, n.policy, log)
 	n.Cache = servicecache.Open(n.File, allocrunner.Homes{Registry: n.Tasks, Dirs: n.Dirs})
-	n.Gate = gate.New(gate.Config{Cache: n.Cache, Tasks: n.Tasks, Clock: n.Clock, Log: log, Stopping: context.Background()})
+	n.Gate = gate.New(gate.Config{File: n.File, Cache: n.Cache, Tasks: n.Tasks, Clock: n.Clock, Log: log, Stopping: context.Background()})
 }
 
 // Follow has the gate take on an upstream, until the test ends.
