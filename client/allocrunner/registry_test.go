@@ -11,6 +11,7 @@ import (
 	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/durable"
 	"github.com/nomad-holdover/holdover/internal/policy"
+	"github.com/nomad-holdover/holdover/internal/query"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
@@ -80,12 +81,12 @@ func TestAnUnknownDirectoryCouldBeAFirstRender(t *testing.T) {
 	must.NoError(t, os.Mkdir(filepath.Join(dir, "lost+found"), 0o700))
 	r := open(file, dir)
 	must.Eq(t, []string{id}, r.Strangers())
-	must.True(t, r.Standing(servicecache.Owner{}, label).Doubtful)
+	must.Eq(t, query.Unknown, r.Standing(servicecache.Owner{}, label).Stage)
 
 	// One that the servers do not list is a leftover, also after a restart.
 	r.Assign(nil)
 	r = open(file, dir)
-	must.True(t, r.Standing(servicecache.Owner{}, label).Started)
+	must.Eq(t, query.Running, r.Standing(servicecache.Owner{}, label).Stage)
 
 	must.NoError(t, os.Remove(filepath.Join(dir, id)))
 	r.Assign(nil)

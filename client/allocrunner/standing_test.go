@@ -1,6 +1,8 @@
 package allocrunner
 
 import (
+	"os"
+	"path/filepath"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -11,17 +13,21 @@ import (
 	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/durable"
 	"github.com/nomad-holdover/holdover/internal/policy"
+	"github.com/nomad-holdover/holdover/internal/query"
 	"github.com/nomad-holdover/holdover/internal/templates"
 )
 
 func TestDoubtOutlastsAnAllocationThatNeverStarted(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		log := hclog.NewNullLogger()
-		r := Open(durable.Open(durable.Options{Log: log}), t.TempDir(), policy.Policy{StaleOK: true}, log)
+		log, dir := hclog.NewNullLogger(), t.TempDir()
+		must.NoError(t, os.MkdirAll(filepath.Join(dir, "new", "app"), 0o700))
+		r := Open(durable.Open(durable.Options{Log: log}), dir, policy.Policy{StaleOK: true}, log)
 		task := Task{Name: "app"}
 		task.Templates.Add(`{{ key "app" }}`, "", "")
 		r.Learn(&Alloc{ID: "new", Tasks: []Task{task}})
-		doubtful := func() bool { return r.Standing(servicecache.Owner{}, templates.Label("key", "app")).Doubtful }
+		doubtful := func() bool {
+			return r.Standing(servicecache.Owner{}, templates.Label("key", "app")).Stage == query.Unknown
+		}
 
 		r.End("new", false)
 		must.True(t, doubtful())

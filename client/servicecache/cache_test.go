@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strconv"
 	"testing"
-	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/shoenig/test/must"
@@ -21,16 +20,15 @@ import (
 // Property tests repeat exactly, unless -rapid.seed says otherwise.
 func init() { _ = flag.Set("rapid.seed", "1") }
 
-// rig is a Cache on a clock that the test moves.
+// rig is a Cache whose tasks have nowhere to keep a private answer.
 type rig struct {
 	*Cache
-	file   *durable.File
-	uptime time.Duration
+	file *durable.File
 }
 
 func (r *rig) open(opts durable.Options) *rig {
 	r.file = durable.Open(opts)
-	r.Cache = Open(r.file, clock.Open(r.file, clock.Source{BootID: "1", Wall: time.Now, Uptime: func() time.Duration { return r.uptime }}))
+	r.Cache = Open(r.file, homeless{})
 	return r
 }
 
@@ -46,9 +44,21 @@ func key(alloc, query string) Key { return Key{Owner{AllocID: alloc}, "vault/def
 
 func answer(text string) Answer { return Answer{Body: []byte(text), Content: Sum(text)} }
 
+type homeless struct{ Homes }
+
+func (homeless) HomeOf(Key, Label, Owner) (Owner, bool) { return Owner{}, false }
+func (homeless) Each(func(Owner, string, []byte))       {}
+
+// put stores an answer as the gate does.
+func (r *rig) put(k Key, a Answer) {
+	r.Put(Entry{Key: k, Answer: a, Private: !r.Fits(k, len(a.Body))})
+	r.Sync()
+}
+
+// has reports whether an answer is cached, and not just private.
 func (r *rig) has(k Key) bool {
-	_, ok := r.Get(k)
-	return ok
+	e, ok := r.Get(k)
+	return ok && !e.Private
 }
 
 func TestAnAnswerIsFoundOnlyUnderItsOwnKey(t *testing.T) {
@@ -63,9 +73,9 @@ func TestAnAnswerIsFoundOnlyUnderItsOwnKey(t *testing.T) {
 		r, all := inMemory(), rapid.SliceOfNDistinct(names, 2, 50, rapid.ID).Draw(t, "names")
 		keyOf := func(n name) Key { return Key{Owner{n.alloc, n.task}, n.upstream, Sum(n.first, n.second)} }
 		for i, n := range all[1:] {
-			r.Put(keyOf(n), Label{}, answer(strconv.Itoa(i)))
+			r.put(keyOf(n), answer(strconv.Itoa(i)))
 		}
-		for _, c := range []*Cache{r.Cache, Open(r.file, r.clock)} {
+		for _, c := range []*Cache{r.Cache, Open(r.file, homeless{})} {
 			_, found := c.Get(keyOf(all[0]))
 			must.False(t, found)
 			for i, n := range all[1:] {
@@ -85,108 +95,64 @@ func TestAnUnchangedAnswerIsNotWrittenAgain(t *testing.T) {
 		must.NoError(t, err)
 		return data
 	}
-	r.Put(k, Label{}, answer("one"))
+	r.put(k, answer("one"))
 	before := read()
 
 	again := answer("one")
 	again.Index = 99
-	r.Put(k, Label{}, again)
+	r.put(k, again)
 	must.True(t, slices.Equal(before, read()))
 	entry, _ := r.Get(k)
 	must.Eq(t, 99, entry.Index)
 
-	r.Put(k, Label{}, answer("two"))
+	r.put(k, answer("two"))
 	must.False(t, slices.Equal(before, read()))
 }
 
-func TestAgeOutlastsABriefReturnAndARestart(t *testing.T) {
+func TestAgeOutlastsARestart(t *testing.T) {
 	opts := onDisk(t)
 	r, k := new(rig).open(opts), key("a", "q")
-	r.Put(k, Label{}, answer("one"))
-	r.Put(key("a", "evicted"), Label{}, answer("one"))
+	r.put(k, answer("one"))
+	r.put(key("a", "evicted"), answer("one"))
 	r.Evict(key("a", "evicted"))
-	r.uptime += 30 * 24 * time.Hour
-	r.MarkStale(k, r.clock.Now(), true)
-	r.uptime += time.Hour
-	r.MarkStale(k, r.clock.Now(), true)
+	for _, since := range []clock.Instant{1234, 0} {
+		r.MarkStale(k, since)
+		r.file.Close()
+		all := r.open(opts).All()
+		must.SliceLen(t, 1, all)
+		must.Eq(t, k, all[0].Key)
+		must.Eq(t, since, all[0].StaleSince)
+	}
 	r.file.Close()
-
-	r.open(opts)
-	defer r.file.Close()
-	must.False(t, r.has(key("a", "evicted")))
-	entry, _ := r.Get(k)
-	must.Eq(t, time.Hour, entry.Age(r.clock.Now(), r.clock.Now()))
-	r.Put(k, Label{}, answer("one"))
-	entry, _ = r.Get(k)
-	must.Eq(t, 0, entry.Age(r.clock.Now(), r.clock.Now()))
 }
 
 func TestAGreedyTaskEvictsNobody(t *testing.T) {
 	r, modest := inMemory(), key("modest", "q")
-	r.Put(modest, Label{}, answer("one"))
+	r.put(modest, answer("one"))
 	for i := range maxTaskEntries + 10 {
-		r.Put(key("many", strconv.Itoa(i)), Label{}, answer("x"))
+		r.put(key("many", strconv.Itoa(i)), answer("x"))
 	}
 	large := Answer{Body: make([]byte, maxEntryBytes)}
 	for i := range 20 {
-		r.Put(key("large", strconv.Itoa(i)), Label{}, large)
+		r.put(key("large", strconv.Itoa(i)), large)
 	}
 
 	entries, _ := r.Size()
 	must.Eq(t, 1+maxTaskEntries+maxOwnerBytes/maxEntryBytes, entries)
 	must.True(t, r.has(modest) && r.has(key("many", "0")))
-	must.True(t, r.Each(Owner{AllocID: "many"}, func(*Entry) {}))
-	must.False(t, r.Each(modest.Owner, func(*Entry) {}))
+	must.False(t, r.Fits(key("many", "more"), 1))
+	must.True(t, r.Fits(key("modest", "more"), 1))
 
-	r.Put(modest, Label{}, Answer{Body: make([]byte, maxEntryBytes+1)})
+	r.put(modest, Answer{Body: make([]byte, maxEntryBytes+1)})
 	must.False(t, r.has(modest), must.Sprint("an answer that is known to be outdated must go"))
-}
-
-func TestOnlyTheNodesUnusedAnswersAreDroppedAndOnlyWhileUp(t *testing.T) {
-	r, used, unused, tasks := inMemory(), key("", "used"), key("", "unused"), key("a", "q")
-	for _, k := range []Key{used, unused, tasks} {
-		r.Put(k, Label{}, answer("one"))
-	}
-	r.uptime += 2 * unusedFor
-	back := r.clock.Now()
-	r.Sweep(used.Upstream, back)
-	must.True(t, r.has(unused))
-
-	r.uptime += unusedFor + time.Second
-	r.Put(used, Label{}, answer("one"))
-	r.Sweep(used.Upstream, back)
-	must.True(t, r.has(used) && r.has(tasks))
-	must.False(t, r.has(unused))
 }
 
 func TestAnAnswerOnAFullSharedShelfCanStillChange(t *testing.T) {
 	r, modest := inMemory(), key("", "modest")
-	r.Put(modest, Label{}, answer("one"))
+	r.put(modest, answer("one"))
 	for i := range 20 {
-		r.Put(key("", strconv.Itoa(i)), Label{}, Answer{Body: make([]byte, maxEntryBytes-1)})
+		r.put(key("", strconv.Itoa(i)), Answer{Body: make([]byte, maxEntryBytes-1)})
 	}
-	r.Put(modest, Label{}, answer("a longer answer than there is room for"))
+	r.put(modest, answer("a longer answer than there is room for"))
 	must.True(t, r.has(modest))
-}
-
-func TestTheLimitIsReportedOnlyWhileItKeepsAnAnswerOut(t *testing.T) {
-	big, tooBig := key("a", "big"), Answer{Body: make([]byte, maxEntryBytes+1), Index: 1}
-	for name, end := range map[string]func(*rig){
-		"it shrinks":      func(r *rig) { r.Put(big, Label{}, answer("small")) },
-		"it is deleted":   func(r *rig) { r.Evict(big) },
-		"its owner ends":  func(r *rig) { r.Purge(func(Key) bool { return true }) },
-		"nobody asks now": func(r *rig) { r.uptime += time.Minute; r.Sweep(big.Upstream, 0) },
-	} {
-		t.Run(name, func(t *testing.T) {
-			r := inMemory()
-			full := func() bool { return r.Each(big.Owner, func(*Entry) {}) }
-			r.Put(big, Label{}, tooBig)
-			r.Put(key("a", "other"), Label{}, answer("fits"))
-			r.uptime += refusedFor - time.Second
-			r.Sweep(big.Upstream, 0)
-			must.True(t, full())
-			end(r)
-			must.False(t, full())
-		})
-	}
 }

@@ -202,7 +202,7 @@ func (r *rig) place(allocID string, meta map[string]string, upstreams ...string)
 		{Name: "app", Meta: meta, Progress: allocrunner.Progress{Started: true, State: "running"}},
 	}})
 	for _, name := range upstreams {
-		r.cache.Put(servicecache.Key{Owner: servicecache.Owner{AllocID: allocID, Task: "app"}, Upstream: name}, servicecache.Label{}, servicecache.Answer{})
+		r.gate.Put(servicecache.Entry{Key: servicecache.Key{Owner: servicecache.Owner{AllocID: allocID, Task: "app"}, Upstream: name}})
 	}
 }
 

@@ -14,7 +14,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/nomad-holdover/holdover/client/servicecache"
+	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/internal/api"
 	"github.com/nomad-holdover/holdover/internal/clock"
 	"github.com/nomad-holdover/holdover/internal/durable"
@@ -33,6 +33,9 @@ func TestAnAnswerIsServedAtTheSameAddressAfterARestartInAnOutage(t *testing.T) {
 	consul := r.serve(servers.Consul())
 	r.consul = consul.URL
 	before := r.boot().addresses
+	task := allocrunner.Task{Name: "app", Progress: testnode.Running}
+	task.Templates.Add(`{{ key "app" }}`, "", "")
+	r.tasks.Learn(&allocrunner.Alloc{ID: "a", Tasks: []allocrunner.Task{task}})
 	status, live := r.get(before.Consul["default"], templateRead)
 	must.Eq(t, http.StatusOK, status)
 
@@ -91,7 +94,9 @@ func TestAnUpstreamThatIsLeftAloneHasNoRelayAndLosesItsAnswers(t *testing.T) {
 		must.Eq(t, structs.Upstream{}, r.upstream(kind))
 		must.Eq(t, 1, len(r.addresses.Consul)+len(r.addresses.Vault))
 		must.Eq(t, 2, r.Status().Cache.Entries)
-		must.Eq(t, 0, r.cache.Purge(func(key servicecache.Key) bool { return key.Upstream == string(kind)+"/default" }))
+		for _, e := range r.cache.All() {
+			must.NotEq(t, string(kind)+"/default", e.Key.Upstream)
+		}
 	}
 }
 
@@ -175,8 +180,11 @@ func TestOperatorsSeePurgeAndDrillThroughTheSocket(t *testing.T) {
 	must.SliceLen(t, 1, r.Allocations(b))
 
 	var picked []bool
-	must.SliceLen(t, 4, r.purgers) // identities, allocations, Consul's logins and Vault's tokens
-	r.purgers = append(r.purgers, func(unwanted func(string) bool) { picked = append(picked, unwanted(a), unwanted(b)) })
+	r.tasks.OnForget(func(id string, why allocrunner.Why) {
+		if why == allocrunner.Purged {
+			picked = append(picked, allocrunner.Picks(id, a), allocrunner.Picks(id, b))
+		}
+	})
 	for _, step := range []struct {
 		allocID string
 		want    int
@@ -250,7 +258,7 @@ func TestACAThatCannotBeReadStopsTheStartAndIsNamed(t *testing.T) {
 	}
 }
 
-func TestHousekeepingForgivesOnlyWhatIsUpAndSavesTheClock(t *testing.T) {
+func TestHousekeepingSavesTheClock(t *testing.T) {
 	r := newRig(t)
 	synctest.Test(t, func(t *testing.T) {
 		defer r.stop()
@@ -258,19 +266,10 @@ func TestHousekeepingForgivesOnlyWhatIsUpAndSavesTheClock(t *testing.T) {
 		// The system's clock does not follow simulated time.
 		file := durable.Open(durable.Options{})
 		r.clock = testnode.Clock(file, time.Now)
-		r.cache = servicecache.Open(file, r.clock)
 		began := r.clock.Now()
-		for _, name := range everyUpstream {
-			r.cache.Put(servicecache.Key{Owner: servicecache.Owner{AllocID: "a"}, Upstream: name}, servicecache.Label{}, servicecache.Answer{})
-			r.cache.MarkStale(servicecache.Key{Owner: servicecache.Owner{AllocID: "a"}, Upstream: name}, began, true)
-		}
-		must.NoError(t, r.Drill(structs.KindVault, "", time.Hour))
 		ctx, cancel := context.WithTimeout(t.Context(), 150*time.Second)
 		defer cancel()
 		r.housekeep(ctx)
-		r.cache.Each(servicecache.Owner{AllocID: "a"}, func(e *servicecache.Entry) {
-			must.Eq(t, e.Key.Upstream == "vault/default", e.Stale())
-		})
 
 		// After a boot with no clock, the present is a fixed time after the last checkpoint.
 		reboot := func(id string) clock.Instant {

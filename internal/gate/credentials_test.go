@@ -9,8 +9,8 @@ import (
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/client/servicecache"
-	"github.com/nomad-holdover/holdover/internal/gate"
 	"github.com/nomad-holdover/holdover/internal/policy"
+	"github.com/nomad-holdover/holdover/internal/query"
 	"github.com/nomad-holdover/holdover/internal/test/node"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
@@ -20,10 +20,10 @@ var anHour = policy.Policy{StaleOK: true, Limit: time.Hour}
 func TestACredentialObeysTheRuleForAnswers(t *testing.T) {
 	scenario(t, anHour, func(t *testing.T, r *rig) {
 		atLimit := r.Clock.Now().Add(-time.Hour)
-		must.Eq(t, gate.Serve, r.Gate.Decide(r.task, "token", true, atLimit))
-		must.Eq(t, gate.Hold, r.Gate.Decide(r.task, "token", true, atLimit-1))
-		must.Eq(t, gate.Hold, r.Gate.Decide(r.task, "token", false, atLimit))
-		must.Eq(t, gate.Pass, r.Gate.Decide(r.AddTask("new", allocrunner.Task{}), "token", true, atLimit))
+		must.Eq(t, query.Serve, r.Gate.Decide(r.task, "token", true, atLimit))
+		must.Eq(t, query.Hold, r.Gate.Decide(r.task, "token", true, atLimit-1))
+		must.Eq(t, query.Hold, r.Gate.Decide(r.task, "token", false, atLimit))
+		must.Eq(t, query.Pass, r.Gate.Decide(r.AddTask("new", allocrunner.Task{}), "token", true, atLimit))
 	})
 }
 
@@ -39,16 +39,23 @@ func TestAnAllocationsCredentialIsServedIfAnyOfItsTasksMayBe(t *testing.T) {
 	})
 }
 
-func TestStandingByForALeaseMarksItStaleAndEndsAtTheLimit(t *testing.T) {
+func TestALeaseThatCannotBeRenewedIsStaleAndServedUpToTheLimit(t *testing.T) {
 	scenario(t, anHour, func(t *testing.T, r *rig) {
-		must.False(t, r.Gate.StandsBy(servicecache.Key{Owner: r.task}, r.Clock.Now()))
-		must.False(t, r.Gate.StandsBy(r.key(), r.Clock.Now().Add(-2*time.Hour)))
-		must.False(t, r.entry().Stale())
+		must.Eq(t, "live one", <-r.ask(r.task, 0, write))
+		must.False(t, r.Gate.Servable(servicecache.Key{Owner: r.task}))
+		must.False(t, r.stale())
 
-		must.True(t, r.Gate.StandsBy(r.key(), r.Clock.Now().Add(-time.Hour)))
+		r.Gate.Renewed(r.key(), query.Renewed{Healthy: r.Clock.Now().Add(-time.Hour)})
+		must.True(t, r.Gate.Servable(r.key()))
 		must.Eq(t, time.Hour, r.age())
 		pass(time.Second)
-		must.False(t, r.Gate.StandsBy(r.key(), r.Clock.Now()))
+		must.False(t, r.Gate.Servable(r.key()))
+
+		expires := r.Clock.Now().Add(time.Hour)
+		r.Gate.Renewed(r.key(), query.Renewed{Expires: expires})
+		must.False(t, r.stale())
+		r.restart()
+		must.Eq(t, expires, r.entry().Expires)
 	})
 }
 
@@ -79,10 +86,11 @@ func TestAwaitEndsWithTheOutageOrTheAllocation(t *testing.T) {
 	}
 }
 
-func TestStandingByForALeaseShowsThatItsTemplateRuns(t *testing.T) {
+func TestARenewalOfALeaseShowsThatItsTemplateRuns(t *testing.T) {
 	scenario(t, on, func(t *testing.T, r *rig) {
-		r.Cache.Each(r.task, func(e *servicecache.Entry) { e.Delivered = false }) // as after an agent restart
-		must.True(t, r.Gate.StandsBy(r.key(), r.Clock.Now()))
-		must.True(t, r.entry().Delivered)
+		r.restart()
+		must.False(t, r.shown().Given)
+		r.Gate.Renewed(r.key(), query.Renewed{Healthy: r.Clock.Now()})
+		must.True(t, r.shown().Given)
 	})
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/nomad-holdover/holdover/internal/clock"
 	"github.com/nomad-holdover/holdover/internal/gate"
 	"github.com/nomad-holdover/holdover/internal/policy"
+	"github.com/nomad-holdover/holdover/internal/query"
 	"github.com/nomad-holdover/holdover/internal/templates"
 	"github.com/nomad-holdover/holdover/internal/upstream"
 	"github.com/nomad-holdover/holdover/nomad/structs"
@@ -25,34 +26,36 @@ func TestAFailingQueryIsStaleWithItsCauseWhileItsUpstreamIsUp(t *testing.T) {
 		mustWait(t, time.Minute, held)
 		must.True(t, r.up.View().Up())
 		must.Between(t, time.Minute, r.age(), time.Minute+time.Second)
-		trouble := r.troubles()[r.key()]
-		must.Eq(t, gate.Trouble{Cause: "HTTP 500", Since: began, Last: trouble.Last, Label: templates.Label("key", "app")}, trouble)
-		must.LessEq(t, 15*time.Second, r.Clock.Since(trouble.Last))
+		outage := r.outages()[r.key()]
+		must.Eq(t, "HTTP 500", outage.Cause)
+		must.Eq(t, began, outage.Since)
+		must.Eq(t, templates.Label("key", "app"), r.shown().Label)
+		must.LessEq(t, r.Retry.MaxBackoff, r.Clock.Since(outage.Last))
 		must.Eq(t, 1, r.Gate.Held())
 		must.Eq(t, 0, r.Gate.Served(r.up.ID))
 
 		s.always(value("one", 10))
-		pass(15 * time.Second)
-		must.Eq(t, "live one", now(t, held))
-		must.MapEmpty(t, r.troubles())
-		must.False(t, r.entry().Stale())
+		pass(r.Retry.MaxBackoff)
+		must.Eq(t, 0, len(held))
+		must.MapEmpty(t, r.outages())
+		must.False(t, r.stale())
 	})
 }
 
 func TestAFailingQueryBacksOffAndNoLongerBlocks(t *testing.T) {
 	scenario(t, on, func(t *testing.T, r *rig) {
 		s := r.script().always(http500)
-		mustWait(t, 2*time.Minute, r.ask(r.task, 10, s.use))
+		mustWait(t, 4*time.Minute, r.ask(r.task, 10, s.use))
 		tries := s.all()
-		must.Eq(t, gate.AsAsked, tries[0].mode)
-		var gap time.Duration
+		must.Eq(t, query.Block, tries[0].mode)
+		var gap, most time.Duration
 		for i, try := range tries[1:] {
-			most := min(max(2*gap, 250*time.Millisecond), 15*time.Second)
+			most = min(max(2*most, r.Retry.Backoff), r.Retry.MaxBackoff)
 			gap = try.at.Sub(tries[i].at)
-			must.Between(t, most*3/4, gap, most)
-			must.Eq(t, gate.Immediate, try.mode)
+			must.Between(t, most*9/10, gap, most)
+			must.Eq(t, query.Read, try.mode)
 		}
-		must.Between(t, 11*time.Second, gap, 15*time.Second-1, must.Sprint("a fleet's tries are spread"))
+		must.Between(t, 54*time.Second, gap, time.Minute-1, must.Sprint("a fleet's tries are spread"))
 	})
 }
 
@@ -62,8 +65,11 @@ func TestAStaleAnswerIsConfirmedWithoutBlocking(t *testing.T) {
 		must.Eq(t, 1, r.Gate.Served(r.up.ID))
 		s := r.script()
 		got := r.ask(r.task, 10, s.use)
-		s.saw(gate.Immediate).answer(value("one", 10))
-		must.Eq(t, "live one", now(t, got))
+		pass(r.Retry.Backoff)
+		s.saw(query.Read).answer(value("one", 10))
+		must.False(t, r.stale())
+		s.saw(query.Read, query.Block).answer(value("two", 11))
+		must.Eq(t, "live two", now(t, got))
 	})
 }
 
@@ -71,85 +77,73 @@ func TestAQueryWithNothingCachedIsTriedAgainWithoutBlocking(t *testing.T) {
 	scenario(t, on, func(t *testing.T, r *rig) {
 		s := r.script().always(http500)
 		mustWait(t, 300*time.Millisecond, r.ask(r.task, 0, s.use, uncached))
-		s.saw(gate.AsAsked, gate.Immediate)
+		s.saw(query.Read, query.Read)
 	})
 }
 
-func TestRetryAfterIsHonouredUpToAnHour(t *testing.T) {
-	for asked, kept := range map[time.Duration]time.Duration{2 * time.Minute: 2 * time.Minute, 24 * time.Hour: time.Hour} {
-		scenario(t, on, func(t *testing.T, r *rig) {
-			s := r.script().always(gate.Result{Cause: "HTTP 429", RetryAfter: asked})
-			must.Eq(t, "cached one", <-r.ask(r.task, 0, s.use))
-			pass(kept - time.Second)
-			must.MapLen(t, 1, r.troubles())
-			must.Eq(t, "cached one", <-r.ask(r.task, 0, s.use))
-			held := r.ask(r.task, 10, s.use)
-			s.always(value("two", 11)).saw(gate.AsAsked)
-			pass(time.Second)
-			must.Eq(t, "live two", now(t, held))
-		})
-	}
-}
-
-func TestRetryAfterHoldsForASharedQueryButNotForAFirstRender(t *testing.T) {
+func TestTheBackoffHoldsForASharedQueryButNotForAFirstRender(t *testing.T) {
 	scenario(t, on, func(t *testing.T, r *rig) {
 		var fromFile allocrunner.Task
 		fromFile.Templates.Add("", "", "")
-		task, s := r.AddTask("new", fromFile), r.script().always(gate.Result{Cause: "HTTP 429", RetryAfter: time.Minute})
+		task, s := r.AddTask("new", fromFile), r.script().always(gate.Result{Cause: "HTTP 429"})
 		for range 2 {
 			must.Eq(t, "live HTTP 429", now(t, r.ask(task, 0, s.use)))
 		}
-		s.saw(gate.AsAsked, gate.AsAsked)
-		must.MapEmpty(t, r.troubles())
+		s.saw(query.Read, query.Read)
+		must.MapEmpty(t, r.outages())
 
-		for range 2 {
-			mustWait(t, 10*time.Second, r.ask(servicecache.Owner{}, 0, s.use))
-		}
-		must.SliceLen(t, 3, s.all())
+		// It is tried at once, and after each of five pauses that double from 250 ms.
+		mustWait(t, 10*time.Second, r.ask(servicecache.Owner{}, 0, s.use))
+		must.SliceLen(t, 2+6, s.all())
 	})
 }
 
-func TestATroubleIsForgottenOnlyOnceNobodyAsks(t *testing.T) {
+func TestOnlyAnAnswerEndsAnOutage(t *testing.T) {
 	scenario(t, on, func(t *testing.T, r *rig) {
-		must.Eq(t, "cached one", <-r.ask(r.task, 0, r.script().always(http500).use))
-		pass(19 * time.Second)
-		must.MapLen(t, 1, r.troubles())
-		pass(2 * time.Second)
-		must.MapEmpty(t, r.troubles())
-
-		// Its second try hangs, so only the waiting keeps it known.
 		s, began := r.script(), r.Clock.Now()
 		held := r.ask(r.task, 10, s.use)
-		s.saw(gate.Immediate).answer(http500)
-		for range 12 {
+		s.saw(query.Block).answer(http500)
+		for range 24 { // its later tries hang
 			mustWait(t, 5*time.Second, held)
-			r.Cache.Sweep(r.up.String(), r.up.View().Since)
-			must.Eq(t, began, r.troubles()[r.key()].Since)
-			must.Eq(t, "HTTP 500", r.troubles()[r.key()].Cause)
-			must.True(t, r.entry().Stale())
+			must.Eq(t, began, r.outages()[r.key()].Since)
+			must.True(t, r.stale())
 		}
+	})
+}
+
+func TestAnOutageIsRetriedWithNobodyWaiting(t *testing.T) {
+	scenario(t, on, func(t *testing.T, r *rig) {
+		s := r.script().always(http500)
+		must.Eq(t, "cached one", <-r.ask(r.task, 0, s.use))
+		pass(2 * time.Second)
+		must.MapLen(t, 1, r.outages())
+		s.always(value("one", 10))
+		pass(2 * time.Second)
+		must.MapEmpty(t, r.outages())
+		must.False(t, r.stale())
 	})
 }
 
 func TestTheLimitHoldsForAFailingQueryOfAnUpstreamThatIsUp(t *testing.T) {
 	for _, exit := range []bool{false, true} {
 		scenario(t, policy.Policy{StaleOK: true, Limit: time.Minute, Exit: exit}, func(t *testing.T, r *rig) {
-			r.Cache.Put(r.key(), servicecache.Label{}, *value("one", 0).Answer)
 			s := r.script().always(http500)
 			held := r.ask(r.task, 0, s.use, poll)
 			mustWait(t, 59*time.Second, held)
-			must.SliceEmpty(t, r.Gate.Blocked())
+			must.SliceEmpty(t, r.blocked())
 			must.Eq(t, 1, r.Gate.Served(r.up.ID))
 			pass(time.Second + time.Millisecond)
 			if exit {
 				must.Eq(t, "live HTTP 500", now(t, held))
 				return
 			}
-			must.Eq(t, []gate.Blocked{{Key: r.key(), Label: templates.Label("key", "app")}}, r.Gate.Blocked())
-			mustWait(t, 6*time.Minute, held)
+			for range 36 {
+				must.Eq(t, structs.StateExpired, r.shown().State)
+				mustWait(t, 10*time.Second, held)
+			}
 			s.always(value("two", 11))
 			must.Eq(t, "live two", <-held)
-			must.SliceEmpty(t, r.Gate.Blocked())
+			must.False(t, r.stale())
 		})
 	}
 }
@@ -159,7 +153,7 @@ func TestAgeCountsFromWhenATryBeganThatFailedSlowly(t *testing.T) {
 		s := r.script()
 		got := r.ask(r.task, 0, s.use, write)
 		mustWait(t, time.Minute, got)
-		s.saw(gate.AsAsked).answer(gate.Result{Cause: "no answer in time"})
+		s.saw(query.Read).answer(gate.Result{Cause: "no answer in time"})
 		must.Eq(t, "cached one", now(t, got))
 		must.Eq(t, time.Minute, r.age())
 	})
@@ -169,8 +163,8 @@ func TestAgeCountsFromWhenAParkedWatchFailed(t *testing.T) {
 	scenario(t, on, func(t *testing.T, r *rig) {
 		s := r.script()
 		mustWait(t, time.Minute, r.ask(r.task, 10, s.use))
-		s.saw(gate.AsAsked).answer(http500)
-		must.True(t, r.entry().Stale())
+		s.saw(query.Block).answer(http500)
+		must.True(t, r.stale())
 		must.LessEq(t, time.Second, r.age())
 	})
 }
@@ -178,8 +172,8 @@ func TestAgeCountsFromWhenAParkedWatchFailed(t *testing.T) {
 func TestAnAnswerThatIsOfNoUseIsNotServed(t *testing.T) {
 	scenario(t, on, func(t *testing.T, r *rig) {
 		r.cut()
-		mustWait(t, time.Minute, r.ask(r.task, 0, func(q *query) {
-			q.Replay = func(servicecache.Answer) (string, bool) { return "expired", false }
+		mustWait(t, time.Minute, r.ask(r.task, 0, func(q *request) {
+			q.replay = func(servicecache.Answer) (string, bool) { return "expired", false }
 		}))
 		must.Eq(t, 0, r.Gate.Served(r.up.ID))
 	})
@@ -251,10 +245,9 @@ func TestWhatMayHaveAnEffectIsHeldInAKnownOutage(t *testing.T) {
 	})
 }
 
-func TestWhatMayHaveAnEffectIsHeldOnceItIsKnownToFail(t *testing.T) {
+func TestWhatMayHaveAnEffectIsHeldWhenItFails(t *testing.T) {
 	scenario(t, on, func(t *testing.T, r *rig) {
 		s := r.script().always(http500)
-		must.Eq(t, "live HTTP 500", now(t, r.ask(r.task, 0, s.use, write, uncached)))
 		mustWait(t, upstream.Recovery, r.ask(r.task, 0, s.use, write, uncached))
 	})
 }
@@ -270,7 +263,7 @@ func TestAWatchThatIsBehindTheCacheIsServedAtOnce(t *testing.T) {
 func TestATryInALongOutageDoesNotShortenTheAge(t *testing.T) {
 	for name, edit := range map[string]func(*rig, *script){
 		"one that hangs":       func(*rig, *script) {},
-		"one that is withheld": func(r *rig, s *script) { s.always(gate.Result{Verdict: gate.Withheld, Since: r.Clock.Now()}) },
+		"one that is withheld": func(r *rig, _ *script) { r.withhold() },
 	} {
 		t.Run(name, func(t *testing.T) {
 			scenario(t, policy.Policy{StaleOK: true, Limit: time.Minute}, func(t *testing.T, r *rig) {
@@ -286,7 +279,8 @@ func TestATryInALongOutageDoesNotShortenTheAge(t *testing.T) {
 
 func TestTheReadThatConfirmsAStaleWatchIsNoWatch(t *testing.T) {
 	stale := func(r *rig) *script {
-		r.Cache.MarkStale(r.key(), r.Clock.Now().Add(time.Hour), true) // which leaves the age to the try
+		r.Cache.MarkStale(r.key(), r.Clock.Now())
+		r.restart()
 		s := r.script()
 		r.ask(r.task, 10, s.use)
 		return s
@@ -294,34 +288,21 @@ func TestTheReadThatConfirmsAStaleWatchIsNoWatch(t *testing.T) {
 	scenario(t, on, func(t *testing.T, r *rig) {
 		s := stale(r)
 		pass(10 * time.Second)
-		s.saw(gate.Immediate).answer(http500)
+		s.saw(query.Read).answer(http500)
 		must.Eq(t, 10*time.Second, r.age())
 	})
 	scenario(t, on, func(t *testing.T, r *rig) {
 		stale(r)
 		pass(15 * time.Second)
-		must.Eq(t, "no answer in time", r.troubles()[r.key()].Cause)
+		must.Eq(t, "no answer in time", r.outages()[r.key()].Cause)
 	})
 }
 
-func TestAQueryWhoseRetryAfterIsOverIsHeldNoLonger(t *testing.T) {
-	scenario(t, on, func(t *testing.T, r *rig) {
-		must.Eq(t, "cached one", now(t, r.ask(r.task, 0, r.script().always(gate.Result{RetryAfter: time.Minute}).use)))
-		s := r.script()
-		r.ask(r.task, 10, s.use)
-		pass(time.Second)
-		must.Eq(t, 1, r.Gate.Held())
-		pass(time.Minute)
-		s.saw(gate.Immediate)
-		must.Eq(t, 0, r.Gate.Held())
-	})
-}
-
-func TestAFirstRenderDoesNotInheritARetryAfter(t *testing.T) {
+func TestAFirstRenderDoesNotInheritABackoff(t *testing.T) {
 	scenario(t, on, func(t *testing.T, r *rig) {
 		r.Tasks.SetReplaying(true)
 		task := r.AddTask("new", allocrunner.Task{Meta: map[string]string{structs.MetaStaleOK: "false"}})
-		mustWait(t, time.Second, r.ask(task, 0, r.script().always(gate.Result{RetryAfter: time.Hour}).use))
+		mustWait(t, 2*time.Minute, r.ask(task, 0, r.script().always(http500).use))
 		r.AddTask("new", allocrunner.Task{})
 		must.Eq(t, "live one", now(t, r.ask(task, 0)))
 	})
@@ -331,11 +312,11 @@ func TestAPollThatMayHaveAnEffectGetsNoErrorWhileThereIsHope(t *testing.T) {
 	scenario(t, policy.Policy{StaleOK: true, Limit: time.Minute}, func(t *testing.T, r *rig) {
 		s := r.script()
 		held := r.ask(r.task, 10, s.use, write)
-		s.saw(gate.AsAsked).answer(http500)
+		s.saw(query.Read).answer(http500)
 		mustWait(t, time.Second, held) // the cache could answer
 		r.cut()
 		mustWait(t, 2*time.Minute, held) // it no longer could, but a try is under way
-		s.saw(gate.AsAsked, gate.Immediate).answer(value("two", 11))
+		s.saw(query.Read, query.Read).answer(value("two", 11))
 		must.Eq(t, "live two", now(t, held))
 	})
 }
@@ -344,8 +325,8 @@ func TestAHeldQuerySleepsWhileItsUpstreamIsDown(t *testing.T) {
 	scenario(t, on, func(t *testing.T, r *rig) {
 		r.cut()
 		var looks atomic.Int64
-		r.ask(r.task, 10, func(q *query) {
-			q.Replay = func(servicecache.Answer) (string, bool) { return "", looks.Add(1) > 0 }
+		r.ask(r.task, 10, func(q *request) {
+			q.replay = func(servicecache.Answer) (string, bool) { return "", looks.Add(1) > 0 }
 		})
 		pass(time.Second)
 		looks.Store(0)
@@ -361,14 +342,15 @@ func TestOnlyTheStartOfARepeatedFailureOfAnUpstreamThatIsUpIsCheckpointed(t *tes
 		want bool
 	}{
 		"again and again": {func(r *rig) { r.ask(r.task, 10, r.script().always(http500).use) }, true},
-		"once":            {func(r *rig) { r.ask(r.task, 0, r.script().always(http500).use) }, false},
+		"once": {func(r *rig) {
+			s := r.script()
+			r.ask(r.task, 0, s.use)
+			s.saw(query.Read).answer(http500)
+			s.always(value("one", 10))
+		}, false},
 		"withheld": {func(r *rig) {
-			sign := make(chan struct{})
-			s := r.script().always(gate.Result{Verdict: gate.Withheld, Since: r.Clock.Now(), Changed: sign})
-			r.ask(r.task, 10, s.use)
-			s.saw(gate.AsAsked)
-			s.always(gate.Result{Verdict: gate.Withheld, Since: r.Clock.Now()})
-			close(sign)
+			r.withhold()
+			r.ask(r.task, 10)
 		}, false},
 		"in a recovery": {func(r *rig) {
 			r.cut()

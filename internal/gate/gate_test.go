@@ -14,19 +14,21 @@ import (
 	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/gate"
 	"github.com/nomad-holdover/holdover/internal/policy"
+	"github.com/nomad-holdover/holdover/internal/query"
 	"github.com/nomad-holdover/holdover/internal/templates"
 	"github.com/nomad-holdover/holdover/internal/test/node"
 	"github.com/nomad-holdover/holdover/internal/upstream"
+	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
 var (
 	on     = policy.Policy{StaleOK: true, Limit: 72 * time.Hour}
-	denied = gate.Result{Verdict: gate.Denied}
+	denied = gate.Result{Verdict: query.Denied}
 )
 
 func value(text string, index uint64) gate.Result {
 	answer := &servicecache.Answer{Body: []byte(text), Index: index, Empty: text == "", Content: servicecache.Sum(text)}
-	return gate.Result{Verdict: gate.Answered, Answer: answer}
+	return gate.Result{Verdict: query.Answered, Answer: answer}
 }
 
 // rig is a running task, and an upstream with one key whose value is "one".
@@ -44,7 +46,7 @@ type rig struct {
 func scenario(t *testing.T, p policy.Policy, test func(*testing.T, *rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		r := &rig{Node: node.New(t, p), t: t}
-		r.up, r.task = r.Upstream(upstream.Servers), r.AddTask("old", allocrunner.Task{Progress: node.Running})
+		r.up, r.task = r.Upstream(upstream.Servers), r.AddTask("old", running(`{{ key "app" }}`))
 		r.set(value("one", 10), value("one", 10))
 		must.Eq(t, "live one", <-r.ask(r.task, 0))
 		test(t, r)
@@ -62,24 +64,42 @@ func (r *rig) cut() {
 	r.up.Confirm(r.t.Context())
 }
 
-type query = gate.Query[string]
+// running returns a task that has started, with that template.
+func running(template string) allocrunner.Task {
+	task := allocrunner.Task{Progress: node.Running}
+	task.Templates.Add(template, "", "")
+	return task
+}
+
+// request is a gate.Request.
+type request struct {
+	gate.Spec
+	fetch  func(context.Context, gate.Try) (string, gate.Result)
+	replay func(servicecache.Answer) (string, bool)
+}
+
+func (q *request) Describe() gate.Spec { return q.Spec }
+func (q *request) Fetch(ctx context.Context, try gate.Try) (string, gate.Result) {
+	return q.fetch(ctx, try)
+}
+func (q *request) FromCache(a servicecache.Answer) (string, bool) { return q.replay(a) }
+func (*request) Unavailable() string                              { return "error" }
 
 // ask returns what the query gets, once it gets something.
-func (r *rig) ask(owner servicecache.Owner, index uint64, edits ...func(*query)) <-chan string {
-	q, g, got := r.query(owner, index, edits...), r.Gate, make(chan string, 1)
-	r.Go(func(ctx context.Context) { got <- gate.Resolve(ctx, g, q) })
+func (r *rig) ask(owner servicecache.Owner, index uint64, edits ...func(*request)) <-chan string {
+	q, g, got := r.request(owner, index, edits...), r.Gate, make(chan string, 1)
+	r.Go(func(ctx context.Context) { got <- gate.Ask(ctx, g, q) })
 	return got
 }
 
-func (r *rig) query(owner servicecache.Owner, index uint64, edits ...func(*query)) *query {
-	q := &query{
-		Upstream: r.up.Monitor, Owner: owner, Label: templates.Label("key", "app"), MinIndex: index, HasLeader: true, Harmless: true,
-		Fetch:   r.fetch,
-		Replay:  func(a servicecache.Answer) (string, bool) { return "cached " + string(a.Body), true },
-		Failure: func() string { return "error" },
-	}
-	if index > 0 {
-		q.Wait = 5 * time.Minute
+func (r *rig) request(owner servicecache.Owner, index uint64, edits ...func(*request)) *request {
+	q := &request{
+		Spec: gate.Spec{
+			Key: servicecache.Key{Owner: owner, Upstream: r.up.String()}, Label: templates.Label("key", "app"), Index: index,
+			Shape: query.Shape{HasLeader: true, Wait: 5 * time.Minute},
+		},
+		fetch:  r.fetch,
+		replay: func(a servicecache.Answer) (string, bool) { return "cached " + string(a.Body), true },
 	}
 	for _, edit := range edits {
 		edit(q)
@@ -87,20 +107,34 @@ func (r *rig) query(owner servicecache.Owner, index uint64, edits ...func(*query
 	return q
 }
 
-func (r *rig) fetch(_ context.Context, mode gate.Mode) (reply string, result gate.Result) {
+// parks is an edit of a query: a watch takes its whole wait.
+func parks(q *request) {
+	fetch := q.fetch
+	q.fetch = func(ctx context.Context, try gate.Try) (string, gate.Result) {
+		if try.Mode == query.Block {
+			select {
+			case <-ctx.Done():
+			case <-time.After(q.Shape.Wait):
+			}
+		}
+		return fetch(ctx, try)
+	}
+}
+
+func (r *rig) fetch(_ context.Context, try gate.Try) (reply string, result gate.Result) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.fetches++
 	switch {
 	case r.up.Failure() != nil:
 		r.up.Poke() // as a link does
-		result = gate.Result{Verdict: gate.Failed, Cause: "refused"}
-	case mode == gate.FromLeader:
+		result = gate.Result{Verdict: query.Failed, Cause: "refused"}
+	case try.Mode == query.FromLeader:
 		result = r.leader
 	default:
 		result = r.follower
 	}
-	if result.Verdict == gate.Answered || result.Verdict == gate.Leaderless {
+	if result.Verdict == query.Answered || result.Verdict == query.Leaderless {
 		return "live " + string(result.Answer.Body), result
 	}
 	return "error", result
@@ -124,7 +158,7 @@ func TestAnOutageIsServedFromTheCache(t *testing.T) {
 		// An instant reply with the index that it has would make a template spin.
 		blocking := r.ask(r.task, 10)
 		mustWait(t, 5*time.Minute-time.Second, blocking)
-		must.SliceEmpty(t, r.Gate.Blocked())
+		must.SliceEmpty(t, r.blocked())
 		must.Eq(t, "cached one", <-blocking)
 
 		blocking = r.ask(r.task, 10)
@@ -138,7 +172,7 @@ func TestAnOutageIsServedFromTheCache(t *testing.T) {
 // coredns#7956
 func TestAnErrorOfAHealthyUpstreamIsStoodInForAndNotKept(t *testing.T) {
 	scenario(t, on, func(t *testing.T, r *rig) {
-		r.set(gate.Result{Verdict: gate.Failed}, gate.Result{})
+		r.set(gate.Result{Verdict: query.Failed}, gate.Result{})
 		must.Eq(t, "cached one", <-r.ask(r.task, 0))
 		r.set(value("two", 11), gate.Result{})
 		must.Eq(t, "live two", <-r.ask(r.task, 0))
@@ -179,7 +213,7 @@ func TestARunningTaskWaitsForWhatWasNeverCached(t *testing.T) {
 		r.cut()
 		held := r.ask(sibling, 0)
 		mustWait(t, time.Hour, held)
-		must.SliceLen(t, 1, r.Gate.Blocked())
+		must.SliceLen(t, 1, r.blocked())
 		r.up.Fail(nil)
 		must.Eq(t, "live one", <-held)
 	})
@@ -188,7 +222,9 @@ func TestARunningTaskWaitsForWhatWasNeverCached(t *testing.T) {
 func TestTheLimitCountsFromTheOutage(t *testing.T) {
 	for _, exit := range []bool{false, true} {
 		scenario(t, policy.Policy{StaleOK: true, Limit: 2 * time.Minute, Exit: exit}, func(t *testing.T, r *rig) {
-			time.Sleep(time.Hour)
+			for range 12 {
+				must.Eq(t, "live one", <-r.ask(r.task, 10, parks))
+			}
 			r.cut()
 			time.Sleep(time.Minute)
 			must.Eq(t, "cached one", <-r.ask(r.task, 0))
@@ -206,12 +242,29 @@ func TestTheLimitCountsFromTheOutage(t *testing.T) {
 	}
 }
 
-func TestAConfirmedDenialEvicts(t *testing.T) {
+func TestAConfirmedDenialEvictsAndNeverReachesARunningTask(t *testing.T) {
 	scenario(t, on, func(t *testing.T, r *rig) {
 		r.set(denied, denied)
-		must.Eq(t, "error", <-r.ask(r.task, 0))
+		held := r.ask(r.task, 10)
+		mustWait(t, 4*time.Minute, held)
+		must.Eq(t, 0, r.cached())
+		must.Eq(t, structs.StateDenied, r.shown().State)
+		must.Eq(t, "error", <-r.ask(r.AddTask("new", allocrunner.Task{}), 0))
+
+		r.set(value("two", 11), value("two", 11))
+		pass(time.Minute)
+		must.Eq(t, "live two", now(t, held))
+		must.Eq(t, 1, r.cached())
+		must.False(t, r.stale())
+	})
+}
+
+func TestADenialReachesATaskThatAsksForErrors(t *testing.T) {
+	scenario(t, policy.Policy{StaleOK: true, Exit: true}, func(t *testing.T, r *rig) {
+		r.set(denied, denied)
+		must.Eq(t, "error", now(t, r.ask(r.task, 10)))
 		r.cut()
-		mustWait(t, time.Hour, r.ask(r.task, 0))
+		must.Eq(t, "error", now(t, r.ask(r.task, 0)))
 	})
 }
 
@@ -228,7 +281,7 @@ func TestOnlyTheLeaderCanTakeAnAnswerBack(t *testing.T) {
 // eureka#1073
 func TestADenialOrAnEmptyListIsBelievedOnlyAfterRecovery(t *testing.T) {
 	for want, result := range map[string]gate.Result{"error": denied, "live ": value("", 11)} {
-		scenario(t, on, func(t *testing.T, r *rig) {
+		scenario(t, policy.Policy{StaleOK: true, Exit: true}, func(t *testing.T, r *rig) {
 			r.cut()
 			parked := r.ask(r.task, 10)
 			r.set(result, result)
@@ -242,17 +295,14 @@ func TestADenialOrAnEmptyListIsBelievedOnlyAfterRecovery(t *testing.T) {
 	}
 }
 
-func TestWhatMayHaveHadAnEffectIsRepeatedOnlyOnceItsAskerHas(t *testing.T) {
+func TestWhatMayHaveHadAnEffectIsHeldAndRepeatedOneAtATime(t *testing.T) {
 	scenario(t, on, func(t *testing.T, r *rig) {
-		write := func(q *query) { q.Harmless, q.Digest = false, servicecache.Sum("write") }
-		r.up.Fail(errors.New("not yet noticed"))
-		must.Eq(t, "error", <-r.ask(r.task, 0, write))
-		must.Eq(t, 2, r.fetches)
-
-		held := r.ask(r.task, 0, write)
+		s := r.script()
+		held := r.ask(r.task, 0, s.use, write, uncached)
+		s.saw(query.Read).answer(http500)
 		mustWait(t, time.Hour, held)
-		r.up.Fail(nil)
-		must.Eq(t, "live one", <-held)
+		s.saw(query.Read, query.Read).answer(value("two", 0))
+		must.Eq(t, "live two", now(t, held))
 	})
 }
 
@@ -269,6 +319,7 @@ func TestATaskThatIsOffIsAsOnStockNomad(t *testing.T) {
 func TestAnAllocationTakesItsAnswersAndWatchesWithIt(t *testing.T) {
 	scenario(t, policy.Policy{StaleOK: true}, func(t *testing.T, r *rig) {
 		var node servicecache.Owner
+		r.AddTask("other", running(`{{ key "app" }}`))
 		must.Eq(t, "live one", <-r.ask(node, 0))
 		r.cut()
 		parked := r.ask(r.task, 10)
@@ -283,28 +334,20 @@ func TestAnAllocationTakesItsAnswersAndWatchesWithIt(t *testing.T) {
 
 func TestABlockingQueryRefillsAPurgedCacheAtOnce(t *testing.T) {
 	scenario(t, on, func(t *testing.T, r *rig) {
-		r.Cache.Purge(func(servicecache.Key) bool { return true })
-		parked := r.ask(r.task, 10, func(q *query) {
-			fetch := q.Fetch
-			q.Fetch = func(ctx context.Context, mode gate.Mode) (string, gate.Result) {
-				if mode == gate.AsAsked {
-					<-ctx.Done()
-				}
-				return fetch(ctx, mode)
-			}
-		})
-		mustWait(t, time.Second, parked)
+		r.Gate.PurgeAnswers()
+		mustWait(t, time.Second, r.ask(r.task, 10, parks))
 		r.cut()
 		must.Eq(t, "cached one", <-r.ask(r.task, 0))
 	})
 }
 
-func TestPastTheLimitOfHeldQueriesTheNextGetsAnError(t *testing.T) {
+func TestPastTheLimitOfWaitersTheNextGoesStraightUpstream(t *testing.T) {
 	scenario(t, on, func(t *testing.T, r *rig) {
 		r.cut()
-		r.Gate.PretendHeld(gate.MaxHeld - 1)
+		r.Gate.PretendWaiting(gate.MaxWaiting - 1)
 		mustWait(t, time.Second, r.ask(r.task, 10))
 		must.Eq(t, "error", <-r.ask(r.task, 10))
-		must.Eq(t, "cached one", <-r.ask(r.task, 0))
+		must.Eq(t, "live two", <-r.ask(r.task, 0, r.script().always(value("two", 11)).use))
+		must.Eq(t, "one", string(r.entry().Body))
 	})
 }

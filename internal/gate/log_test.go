@@ -5,13 +5,13 @@ import (
 	"encoding/json"
 	"fmt"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/shoenig/test/must"
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
-	"github.com/nomad-holdover/holdover/internal/gate"
 	"github.com/nomad-holdover/holdover/internal/policy"
 	"github.com/nomad-holdover/holdover/internal/templates"
 )
@@ -19,8 +19,10 @@ import (
 func TestEachDecisionIsLoggedOnceWithItsReasonAndNoSecret(t *testing.T) {
 	scenario(t, policy.Policy{StaleOK: true, Limit: time.Minute}, func(t *testing.T, r *rig) {
 		var log bytes.Buffer
-		r.Gate = gate.New(r.Cache, r.Tasks, r.Clock, hclog.New(&hclog.LoggerOptions{Output: &log, Level: hclog.Debug, JSONFormat: true}))
-		secret := func(q *query) { q.Label = templates.Label("secret", "kv/hunter2") }
+		synctest.Wait()
+		r.Gate.Log = hclog.New(&hclog.LoggerOptions{Output: &log, Level: hclog.Debug, JSONFormat: true})
+		r.AddTask("old", running(`{{ secret "kv/hunter2" }}`))
+		secret := func(q *request) { q.Label = templates.Label("secret", "kv/hunter2") }
 		s := r.script().always(value("swordfish", 11))
 		<-r.ask(r.task, 0, s.use, secret)
 
@@ -29,7 +31,7 @@ func TestEachDecisionIsLoggedOnceWithItsReasonAndNoSecret(t *testing.T) {
 		held := r.ask(r.task, 11, s.use, secret)
 		mustWait(t, 2*time.Minute, held)
 		s.always(value("swordfish", 11))
-		<-held
+		<-r.ask(r.task, 0, s.use, secret)
 
 		s.always(http500)
 		r.cut()

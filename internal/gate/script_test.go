@@ -13,9 +13,11 @@ import (
 
 	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/gate"
+	"github.com/nomad-holdover/holdover/internal/query"
+	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
-var http500 = gate.Result{Verdict: gate.Failed, Cause: "HTTP 500"}
+var http500 = gate.Result{Verdict: query.Failed, Cause: "HTTP 500"}
 
 // script is an upstream whose every try waits for the test to answer it.
 type script struct {
@@ -28,7 +30,7 @@ type script struct {
 
 type try struct {
 	ctx    context.Context
-	mode   gate.Mode
+	mode   query.Mode
 	at     time.Time
 	result chan gate.Result
 }
@@ -36,9 +38,9 @@ type try struct {
 func (r *rig) script() *script { return &script{t: r.t} }
 
 // use is an edit of a query.
-func (s *script) use(q *query) {
-	q.Fetch = func(ctx context.Context, mode gate.Mode) (string, gate.Result) {
-		try := &try{ctx, mode, time.Now(), make(chan gate.Result, 1)}
+func (s *script) use(q *request) {
+	q.fetch = func(ctx context.Context, how gate.Try) (string, gate.Result) {
+		try := &try{ctx, how.Mode, time.Now(), make(chan gate.Result, 1)}
 		s.mu.Lock()
 		if s.tries = append(s.tries, try); s.standing != nil {
 			try.result <- *s.standing
@@ -72,9 +74,9 @@ func (s *script) all() []*try {
 }
 
 // saw checks every try so far, and returns the last.
-func (s *script) saw(modes ...gate.Mode) *try {
+func (s *script) saw(modes ...query.Mode) *try {
 	s.t.Helper()
-	var got []gate.Mode
+	var got []query.Mode
 	var last *try
 	for _, last = range s.all() {
 		got = append(got, last.mode)
@@ -94,10 +96,10 @@ func (t *try) open() bool {
 }
 
 // poll and write are edits of a query.
-func poll(q *query)  { q.Wait = 5 * time.Minute }
-func write(q *query) { q.Harmless = false }
+func poll(q *request)  { q.Shape.Polls = true }
+func write(q *request) { q.Shape.Effect = true }
 
-func uncached(q *query) { q.Digest = servicecache.Sum("other") }
+func uncached(q *request) { q.Key.Query = servicecache.Sum("other") }
 
 // now returns what a query has got already.
 func now(t *testing.T, got <-chan string) string {
@@ -112,8 +114,60 @@ func pass(d time.Duration) {
 	synctest.Wait()
 }
 
-func (r *rig) troubles() map[servicecache.Key]gate.Trouble {
-	return r.Gate.Troubles(func(servicecache.Key, gate.Trouble) bool { return true })
+func (r *rig) outages() map[servicecache.Key]query.Outage {
+	synctest.Wait()
+	outages := map[servicecache.Key]query.Outage{}
+	for _, q := range r.Gate.Failing(r.up.ID) {
+		outages[q.Key] = q.Outage
+	}
+	return outages
+}
+
+// blocked returns the queries whose first read waits with nothing to go on.
+func (r *rig) blocked() []gate.Query {
+	synctest.Wait()
+	return slices.DeleteFunc(r.Gate.Failing(r.up.ID), func(q gate.Query) bool { return !q.Held })
+}
+
+// shown returns how the rig's own query stands.
+func (r *rig) shown() gate.Query {
+	r.t.Helper()
+	synctest.Wait()
+	queries := r.Gate.Queries(r.task)
+	i := slices.IndexFunc(queries, func(q gate.Query) bool { return q.Key == r.key() })
+	must.NonNegative(r.t, i, must.Sprint("the query has no record"))
+	return queries[i]
+}
+
+func (r *rig) stale() bool { return r.shown().State != structs.StateFresh }
+
+func (r *rig) cached() int {
+	synctest.Wait()
+	entries, _ := r.Cache.Size()
+	return entries
+}
+
+// setToken gives every task's queries that token.
+func (r *rig) setToken(token query.Token) {
+	r.Gate.SetToken(r.up.ID, func(servicecache.Owner) query.Token { return token })
+	r.Gate.Wake(r.task)
+}
+
+// withhold keeps every query from the upstream, from now on.
+func (r *rig) withhold() { r.setToken(query.Token{Use: query.SendNone, Since: r.Clock.Now()}) }
+
+// restart is that of the agent. The old gate has nothing left to do.
+func (r *rig) restart() {
+	synctest.Wait()
+	r.Restart()
+	r.Follow(r.up.Monitor)
+}
+
+// reboot is that of a machine which has stale_reboot.
+func (r *rig) reboot() {
+	r.BootID += "+"
+	r.restart()
+	r.Tasks.NoteReboot(r.Dirs, true, true)
 }
 
 func (r *rig) key() servicecache.Key {
@@ -126,7 +180,7 @@ func (r *rig) entry() servicecache.Entry {
 	return entry
 }
 
-func (r *rig) age() time.Duration { return r.entry().Age(r.Clock.Now(), r.up.View().Healthy) }
+func (r *rig) age() time.Duration { return r.shown().Age }
 
 // mend ends an outage, and returns the moment that this is noticed.
 func (r *rig) mend() {

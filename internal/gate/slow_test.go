@@ -13,6 +13,7 @@ import (
 	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/gate"
 	"github.com/nomad-holdover/holdover/internal/policy"
+	"github.com/nomad-holdover/holdover/internal/query"
 	"github.com/nomad-holdover/holdover/internal/upstream"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
@@ -23,13 +24,13 @@ func TestAnAnswerWithinTheGraceBeatsTheCacheThoughTheUpstreamIsDown(t *testing.T
 		s := r.script()
 		got := r.ask(r.task, 0, s.use)
 		mustWait(t, r.up.View().Grace()-time.Millisecond, got)
-		s.saw(gate.AsAsked).answer(value("two", 11))
+		s.saw(query.Read).answer(value("two", 11))
 		must.Eq(t, "live two", now(t, got))
 	})
 }
 
 func TestACallThatIsStoodInForGoesOnForAMinute(t *testing.T) {
-	for want, edit := range map[string]func(*query){"cached one": func(*query) {}, "error": uncached} {
+	for want, edit := range map[string]func(*request){"cached one": func(*request) {}, "error": uncached} {
 		scenario(t, policy.Policy{StaleOK: true, Exit: true}, func(t *testing.T, r *rig) {
 			r.cut()
 			s := r.script()
@@ -37,9 +38,9 @@ func TestACallThatIsStoodInForGoesOnForAMinute(t *testing.T) {
 			pass(r.up.View().Grace())
 			must.Eq(t, want, now(t, got))
 			pass(59 * time.Second)
-			must.True(t, s.saw(gate.AsAsked).open(), must.Sprint(want))
+			must.True(t, s.saw(query.Read).open(), must.Sprint(want))
 			pass(time.Second)
-			must.False(t, s.saw(gate.AsAsked).open())
+			must.False(t, s.saw(query.Read).open())
 		})
 	}
 }
@@ -56,7 +57,8 @@ func TestASlowAnswerReachesWhoeverWaitsThoughTheUpstreamIsDown(t *testing.T) {
 			s := r.script()
 			got := ask(s)
 			mustWait(t, 2*time.Minute, got)
-			s.saw(gate.AsAsked).answer(value("two", 11))
+			must.SliceLen(t, 1, s.all())
+			s.all()[0].answer(value("two", 11))
 			must.Eq(t, "live two", now(t, got), must.Sprint(name))
 		}
 	})
@@ -74,7 +76,7 @@ func TestWhatMayHaveAnEffectIsAwaitedAndNeverSentTwice(t *testing.T) {
 		r.mend()
 		mustWait(t, time.Minute, got)
 		must.Eq(t, 0, r.Gate.Held())
-		s.saw(gate.AsAsked).answer(value("two", 0))
+		s.saw(query.Read).answer(value("two", 0))
 		must.Eq(t, "live two", now(t, got))
 	})
 }
@@ -89,7 +91,7 @@ func TestAnOverdueReadIsStoodInFor(t *testing.T) {
 			mustWait(t, overdue-time.Second, got)
 			pass(time.Second)
 			must.Eq(t, "cached one", now(t, got))
-			must.Eq(t, "no answer in time", r.troubles()[r.key()].Cause)
+			must.Eq(t, "no answer in time", r.outages()[r.key()].Cause)
 			must.Eq(t, overdue, r.age())
 		})
 	}
@@ -100,17 +102,17 @@ func TestAWatchIsOverdueOnlyAfterItsWaitAndTheServersJitter(t *testing.T) {
 		s := r.script()
 		got := r.ask(r.task, 10, s.use)
 		mustWait(t, 5*time.Minute+33*time.Second, got)
-		must.False(t, r.entry().Stale())
+		must.False(t, r.stale())
 		pass(time.Second)
 		must.Eq(t, "cached one", now(t, got))
-		s.saw(gate.AsAsked)
+		s.saw(query.Block)
 	})
 }
 
 func TestASlowFirstRenderIsNoOutage(t *testing.T) {
 	scenario(t, on, func(t *testing.T, r *rig) {
 		mustWait(t, 16*time.Second, r.ask(r.AddTask("new", allocrunner.Task{}), 0, r.script().use))
-		must.MapEmpty(t, r.troubles())
+		must.MapEmpty(t, r.outages())
 	})
 }
 
@@ -119,12 +121,12 @@ func TestAnOverdueReadThatIsHeldGetsOneBesideItAtATime(t *testing.T) {
 		s := r.script()
 		got := r.ask(r.task, 0, s.use, uncached)
 		mustWait(t, 30*time.Second, got)
-		second := s.saw(gate.AsAsked, gate.Beside)
+		second := s.saw(query.Block, query.Beside)
 		mustWait(t, 59*time.Second, got)
 		must.True(t, second.open())
 		mustWait(t, time.Second, got)
 		must.False(t, second.open())
-		s.saw(gate.AsAsked, gate.Beside, gate.Beside).answer(value("two", 0))
+		s.saw(query.Block, query.Beside, query.Beside).answer(value("two", 0))
 		must.Eq(t, "live two", now(t, got))
 		must.False(t, s.all()[0].open())
 	})
@@ -138,7 +140,7 @@ func (r *rig) parkThroughAnOutage() (*script, <-chan string) {
 	r.cut()
 	mustWait(r.t, 5*time.Second, got)
 	must.Between(r.t, 5*time.Second, r.age(), 7*time.Second)
-	s.saw(gate.AsAsked)
+	s.saw(query.Block)
 	r.mend()
 	return s, got
 }
@@ -150,22 +152,22 @@ func TestAParkedWatchStaysWhileOneIsReadBesideIt(t *testing.T) {
 		hear()
 		mustWait(t, 12*time.Second, got)
 		must.Eq(t, 1, r.Gate.Held())
-		s.saw(gate.AsAsked, gate.Beside).answer(value("one", 10))
+		s.saw(query.Block, query.Beside).answer(value("one", 10))
 		must.Eq(t, 0, r.Gate.Held())
-		must.False(t, r.entry().Stale())
+		must.False(t, r.stale())
 
 		mustWait(t, time.Minute, got)
-		s.saw(gate.AsAsked, gate.Beside)
+		s.saw(query.Block, query.Beside)
 		s.all()[0].answer(value("two", 11))
 		must.Eq(t, "live two", now(t, got))
 	})
 }
 
 func TestNewsBesideAParkedWatchEndsIt(t *testing.T) {
-	for want, news := range map[string]gate.Result{"live two": value("two", 11), "live one": {Verdict: gate.Unstorable, Answer: value("one", 10).Answer}} {
+	for want, news := range map[string]gate.Result{"live two": value("two", 11), "live one": {Verdict: query.Expected, Answer: value("one", 10).Answer}} {
 		scenario(t, on, func(t *testing.T, r *rig) {
 			s, got := r.parkThroughAnOutage()
-			s.saw(gate.AsAsked, gate.Beside).answer(news)
+			s.saw(query.Block, query.Beside).answer(news)
 			must.Eq(t, want, now(t, got))
 			must.False(t, s.all()[0].open())
 		})
@@ -177,7 +179,7 @@ func TestTheReadBesideAWatchEndsWithIt(t *testing.T) {
 		s, got := r.parkThroughAnOutage()
 		s.all()[0].answer(value("one", 10))
 		must.Eq(t, "live one", now(t, got))
-		must.False(t, s.saw(gate.AsAsked, gate.Beside).open())
+		must.False(t, s.saw(query.Block, query.Beside).open())
 	})
 }
 
@@ -186,7 +188,7 @@ func TestTheReadBesideAWatchTakesOverIfThatFails(t *testing.T) {
 		s, got := r.parkThroughAnOutage()
 		s.all()[0].answer(http500)
 		mustWait(t, 5*time.Second, got)
-		s.saw(gate.AsAsked, gate.Beside).answer(value("one", 10))
+		s.saw(query.Block, query.Beside).answer(value("one", 10))
 		must.Eq(t, "live one", now(t, got))
 	})
 }
@@ -196,33 +198,33 @@ func TestAReadBesideAWatchThatFailsIsRepeated(t *testing.T) {
 		hear := r.connection()
 		s, got := r.parkThroughAnOutage()
 		hear()
-		s.saw(gate.AsAsked, gate.Beside).answer(http500)
-		s.saw(gate.AsAsked, gate.Beside)
+		s.saw(query.Block, query.Beside).answer(http500)
+		s.saw(query.Block, query.Beside)
 		must.Eq(t, 1, r.Gate.Held())
 		pass(250 * time.Millisecond)
-		s.saw(gate.AsAsked, gate.Beside, gate.Beside).answer(value("one", 10))
+		s.saw(query.Block, query.Beside, query.Beside).answer(value("one", 10))
 		mustWait(t, time.Minute, got)
 		must.SliceLen(t, 3, s.all())
-		must.MapEmpty(t, r.troubles())
+		must.MapEmpty(t, r.outages())
 	})
 }
 
 func TestAReadBesideAWatchIsReplacedAfterAnotherOutage(t *testing.T) {
 	scenario(t, on, func(t *testing.T, r *rig) {
 		s, _ := r.parkThroughAnOutage()
-		second := s.saw(gate.AsAsked, gate.Beside)
+		second := s.saw(query.Block, query.Beside)
 		r.cut()
 		must.True(t, second.open())
 		r.mend()
 		must.False(t, second.open())
-		s.saw(gate.AsAsked, gate.Beside, gate.Beside)
+		s.saw(query.Block, query.Beside, query.Beside)
 	})
 }
 
 // loseConnections gives the rig an upstream that answers only on a new
 // connection, once, without ever being down.
-func (r *rig) loseConnections() (use func(*query), lose func()) {
-	m, lost := r.Monitor(upstream.Servers), new(atomic.Bool)
+func (r *rig) loseConnections() (use func(*request), lose func()) {
+	m, lost := r.Monitor(elsewhere), new(atomic.Bool)
 	r.Go(func(ctx context.Context) {
 		m.Run(ctx, func(context.Context, bool) error {
 			if lost.Swap(false) {
@@ -232,7 +234,8 @@ func (r *rig) loseConnections() (use func(*query), lose func()) {
 		})
 	})
 	m.Settled(r.t.Context())
-	return func(q *query) { q.Upstream = m }, func() {
+	must.Eq(r.t, "live one", <-r.ask(r.task, 0, toElsewhere))
+	return toElsewhere, func() {
 		lost.Store(true)
 		must.True(r.t, m.Confirm(r.t.Context()).Up())
 	}
@@ -245,10 +248,10 @@ func TestAWatchOnADoubtedConnectionIsCheckedEveryTenSeconds(t *testing.T) {
 		got := r.ask(r.task, 10, s.use, use)
 		mustWait(t, 5*time.Second, got)
 		lose()
-		s.always(value("one", 10)).saw(gate.AsAsked)
+		s.always(value("one", 10)).saw(query.Block)
 		mustWait(t, 30*time.Second, got)
-		s.saw(gate.AsAsked, gate.Beside, gate.Beside, gate.Beside)
-		must.False(t, r.entry().Stale())
+		s.saw(query.Block, query.Beside, query.Beside, query.Beside)
+		must.False(t, r.stale())
 		s.always(value("two", 11))
 		pass(10 * time.Second)
 		must.Eq(t, "live two", now(t, got))
@@ -260,23 +263,26 @@ func TestAReadOnADoubtedConnectionIsRepeatedAtOnce(t *testing.T) {
 		use, lose := r.loseConnections()
 		s := r.script()
 		got := r.ask(r.task, 0, s.use, use)
-		s.saw(gate.AsAsked)
+		s.saw(query.Read)
 		lose()
-		s.saw(gate.AsAsked, gate.Beside).answer(value("two", 11))
+		s.saw(query.Read, query.Beside).answer(value("two", 11))
 		must.Eq(t, "live two", now(t, got))
 	})
 }
 
-func TestAnAskerThatLeavesTakesItsCallWithIt(t *testing.T) {
+func TestAnAskerThatLeavesTakesItsCallWithItAfterAMinute(t *testing.T) {
 	scenario(t, on, func(t *testing.T, r *rig) {
 		r.cut()
 		s := r.script()
-		q := r.query(r.task, 10, s.use)
+		q := r.request(r.task, 10, s.use)
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
-		must.Eq(t, "error", gate.Resolve(ctx, r.Gate, q))
-		must.False(t, s.saw(gate.AsAsked).open())
+		must.Eq(t, "error", gate.Ask(ctx, r.Gate, q))
 		must.Eq(t, 0, r.Gate.Held())
+		pass(59 * time.Second)
+		must.True(t, s.saw(query.Block).open())
+		pass(time.Second)
+		must.False(t, s.all()[0].open())
 	})
 }
 
@@ -284,7 +290,7 @@ func TestAPollIsOverdueAsSoonAsAnyRead(t *testing.T) {
 	scenario(t, on, func(t *testing.T, r *rig) {
 		r.ask(r.task, 0, r.script().use, poll)
 		pass(15 * time.Second)
-		must.Eq(t, "no answer in time", r.troubles()[r.key()].Cause)
+		must.Eq(t, "no answer in time", r.outages()[r.key()].Cause)
 	})
 }
 
@@ -295,15 +301,15 @@ func TestATryGetsNoneBesideItForWhatCameBeforeIt(t *testing.T) {
 		s := r.script()
 		mustWait(t, upstream.Recovery+2*time.Second, r.ask(r.task, 0, s.use))
 		must.True(t, r.up.View().Up())
-		s.saw(gate.AsAsked)
+		s.saw(query.Read)
 	})
 	scenario(t, on, func(t *testing.T, r *rig) {
 		s := r.script()
 		held := r.ask(r.task, 10, s.use)
-		s.saw(gate.AsAsked).answer(http500)
+		s.saw(query.Block).answer(http500)
 		mustWait(t, time.Second, held)
 		r.AddTask("other", allocrunner.Task{}) // any change has it look up
-		s.saw(gate.AsAsked, gate.Immediate)
+		s.saw(query.Block, query.Read)
 	})
 }
 
@@ -315,7 +321,7 @@ func TestAWatchGetsNoneBesideItWhileItsUpstreamIsDown(t *testing.T) {
 		r.cut()
 		mustWait(t, time.Minute, held)
 		r.AddTask("other", allocrunner.Task{})
-		s.saw(gate.AsAsked)
+		s.saw(query.Block)
 	})
 }
 
@@ -326,7 +332,7 @@ func TestASharedQueryInDoubtIsHeldWhileItsTryHangs(t *testing.T) {
 		r.AddTask("new", fromFile)
 		r.cut()
 		mustWait(t, time.Second, r.ask(servicecache.Owner{}, 0, r.script().use))
-		must.SliceLen(t, 1, r.Gate.Blocked())
+		must.SliceLen(t, 1, r.blocked())
 	})
 }
 
@@ -334,10 +340,10 @@ func TestATaskThatOptsOutDuringACallGetsThatCallsReply(t *testing.T) {
 	scenario(t, on, func(t *testing.T, r *rig) {
 		s := r.script()
 		got := r.ask(r.task, 0, s.use, write)
-		s.saw(gate.AsAsked)
+		s.saw(query.Read)
 		r.AddTask(r.task.AllocID, allocrunner.Task{Meta: map[string]string{structs.MetaStaleOK: "false"}})
 		r.cut()
-		s.saw(gate.AsAsked).answer(value("two", 11))
+		s.saw(query.Read).answer(value("two", 11))
 		must.Eq(t, "live two", now(t, got))
 	})
 }

@@ -2,79 +2,95 @@ package gate_test
 
 import (
 	"context"
+	"strconv"
 	"testing"
 	"time"
 
-	"github.com/hashicorp/go-hclog"
 	"github.com/shoenig/test/must"
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/client/servicecache"
-	"github.com/nomad-holdover/holdover/internal/durable"
 	"github.com/nomad-holdover/holdover/internal/gate"
 	"github.com/nomad-holdover/holdover/internal/policy"
+	"github.com/nomad-holdover/holdover/internal/query"
 	"github.com/nomad-holdover/holdover/internal/test/node"
 	"github.com/nomad-holdover/holdover/internal/upstream"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
+// elsewhere is a second upstream.
+var elsewhere = upstream.ID{Kind: structs.KindConsul, Name: "default"}
+
+func toElsewhere(q *request) { q.Key.Upstream = elsewhere.String() }
+
 func leaderless(text string, index uint64) gate.Result {
 	result := value(text, index)
-	result.Verdict = gate.Leaderless
+	result.Verdict = query.Leaderless
 	return result
 }
 
 func TestOnlyADenialOrWhatCannotBeStoredEvicts(t *testing.T) {
-	for verdict, kept := range map[gate.Verdict]string{gate.Rejected: "one", gate.Moot: "one", gate.Denied: "", gate.Unstorable: ""} {
+	private := value("two", 11)
+	private.Private = true
+	for name, c := range map[string]struct {
+		result gate.Result
+		reply  string
+		cached int
+	}{
+		"a failure":           {http500, "cached one", 1},
+		"a denial":            {denied, "cached one", 0},
+		"an expected refusal": {gate.Result{Verdict: query.Expected, Cause: "refusal"}, "live refusal", 0},
+		"a private answer":    {private, "live two", 0},
+	} {
 		scenario(t, on, func(t *testing.T, r *rig) {
-			s := r.script().always(gate.Result{Verdict: verdict, Cause: "refusal"})
-			must.Eq(t, "live refusal", <-r.ask(r.task, 0, s.use))
-			must.Eq(t, kept, string(r.entry().Body))
-			must.False(t, r.entry().Stale())
-			must.MapEmpty(t, r.troubles())
+			must.Eq(t, c.reply, <-r.ask(r.task, 0, r.script().always(c.result).use), must.Sprint(name))
+			must.Eq(t, c.cached, r.cached(), must.Sprint(name))
 		})
 	}
 }
 
-func TestARejectionByAnUpstreamThatIsDownIsAnOutage(t *testing.T) {
+func TestADenialByAnUpstreamThatIsDownIsAnOutage(t *testing.T) {
 	scenario(t, on, func(t *testing.T, r *rig) {
 		r.cut()
-		must.Eq(t, "cached one", <-r.ask(r.task, 0, r.script().always(gate.Result{Verdict: gate.Rejected}).use))
-		must.StrContains(t, r.troubles()[r.key()].Cause, "takes back")
+		must.Eq(t, "cached one", <-r.ask(r.task, 0, r.script().always(denied).use))
+		must.StrContains(t, r.outages()[r.key()].Cause, "takes back")
+		must.Eq(t, 1, r.cached())
 	})
 }
 
 func TestADenialThatCannotBeCheckedEvictsNothing(t *testing.T) {
 	scenario(t, on, func(t *testing.T, r *rig) {
-		stopped := r.Monitor(upstream.Servers)
+		stopped := r.Monitor(elsewhere)
 		ctx, stop := context.WithTimeout(t.Context(), time.Second)
 		defer stop()
 		stopped.Run(ctx, func(context.Context, bool) error { return nil })
+		must.Eq(t, "live one", <-r.ask(r.task, 0, toElsewhere))
 		r.set(denied, denied)
-		must.Eq(t, "cached one", <-r.ask(r.task, 0, func(q *query) { q.Upstream = stopped }))
+		must.Eq(t, "cached one", <-r.ask(r.task, 0, toElsewhere))
+		must.Eq(t, 2, r.cached())
 	})
 }
 
 func TestTheLeaderIsAskedOnlyAboutWhatTakesAnAnswerBack(t *testing.T) {
-	noLeader := func(q *query) { q.HasLeader = false }
+	noLeader := func(q *request) { q.Shape.HasLeader = false }
 	for name, c := range map[string]struct {
 		cached, result gate.Result
-		edit           func(*query)
+		edit           func(*request)
 	}{
 		"a newer value":           {value("one", 10), value("two", 11), poll},
 		"a value at equal index":  {value("one", 10), value("two", 10), poll},
-		"the same, but older":     {value("one", 10), value("one", 5), poll},
-		"another kind of empty":   {value("", 10), gate.Result{Verdict: gate.Answered, Answer: &servicecache.Answer{Index: 11, Empty: true}}, poll},
-		"a rejection":             {value("one", 10), gate.Result{Verdict: gate.Rejected}, poll},
+		"another kind of empty":   {value("", 10), gate.Result{Verdict: query.Answered, Answer: &servicecache.Answer{Index: 11, Empty: true}}, poll},
+		"a failure":               {value("one", 10), http500, poll},
 		"with nothing cached":     {value("one", 10), denied, uncached},
 		"where there is no other": {value("one", 10), denied, noLeader},
 	} {
 		t.Run(name, func(t *testing.T) {
 			scenario(t, on, func(t *testing.T, r *rig) {
-				r.Cache.Put(r.key(), servicecache.Label{}, *c.cached.Answer)
+				r.set(c.cached, c.cached)
+				<-r.ask(r.task, 0)
 				s := r.script().always(c.result)
-				<-r.ask(r.task, 0, s.use, c.edit)
-				s.saw(gate.AsAsked)
+				r.ask(r.task, 0, s.use, c.edit)
+				s.saw(query.Read)
 			})
 		})
 	}
@@ -98,7 +114,7 @@ func TestAnAnswerWithNoLeaderIsPassedOnAndStaysStale(t *testing.T) {
 		must.Eq(t, "live two", now(t, r.ask(r.task, 10, s.use)))
 		must.Eq(t, "two", string(r.entry().Body))
 		must.Eq(t, 10*time.Second, r.age())
-		must.Eq(t, "no leader", r.troubles()[r.key()].Cause)
+		must.Eq(t, "no leader", r.outages()[r.key()].Cause)
 
 		// Passing it on again would make the template spin.
 		mustWait(t, time.Minute, r.ask(r.task, 11, s.use))
@@ -120,8 +136,8 @@ func TestAnAnswerWithNoLeaderTakesNothingBack(t *testing.T) {
 
 func TestAWithheldQueryAgesFromItsOwnOutageAndWaitsForItsSign(t *testing.T) {
 	scenario(t, policy.Policy{StaleOK: true, Limit: time.Minute}, func(t *testing.T, r *rig) {
-		changed := make(chan struct{})
-		s := r.script().always(gate.Result{Verdict: gate.Withheld, Since: r.Clock.Now(), Changed: changed})
+		r.withhold()
+		s := r.script()
 		pass(30 * time.Second)
 		must.Eq(t, "cached one", now(t, r.ask(r.task, 0, s.use)))
 		must.Eq(t, 30*time.Second, r.age())
@@ -129,59 +145,40 @@ func TestAWithheldQueryAgesFromItsOwnOutageAndWaitsForItsSign(t *testing.T) {
 
 		held := r.ask(r.task, 0, s.use, write)
 		mustWait(t, 61*time.Second, held)
-		must.SliceLen(t, 2, s.all())
-		must.MapEmpty(t, r.troubles())
+		must.SliceEmpty(t, s.all())
+		must.Eq(t, "", r.shown().Outage.Cause)
 		s.always(value("two", 11))
-		close(changed)
+		r.setToken(query.Token{})
 		must.Eq(t, "live two", now(t, held))
 	})
 }
 
 func TestAWithheldQueryFailsWithTheRelaysOwnError(t *testing.T) {
 	scenario(t, policy.Policy{StaleOK: true, Exit: true}, func(t *testing.T, r *rig) {
-		s := r.script().always(gate.Result{Verdict: gate.Withheld, Since: r.Clock.Now()})
-		must.Eq(t, "error", now(t, r.ask(r.task, 0, s.use, uncached)))
+		r.withhold()
+		must.Eq(t, "error", now(t, r.ask(r.task, 0, uncached)))
 	})
 }
 
-// Simulated time stands still while a goroutine spins, so this would never end.
-func TestAWithheldQuerySleepsThroughARetryAfter(t *testing.T) {
-	scenario(t, on, func(t *testing.T, r *rig) {
-		changed := make(chan struct{})
-		s := r.script().always(gate.Result{Verdict: gate.Withheld, Since: r.Clock.Now(), Changed: changed})
-		held := r.ask(r.task, 10, s.use)
-		s.saw(gate.AsAsked)
-		<-r.ask(r.task, 0, r.script().always(gate.Result{RetryAfter: time.Minute}).use)
-		s.always(value("two", 11))
-		close(changed)
-		mustWait(t, 59*time.Second, held)
-		pass(time.Second)
-		must.Eq(t, "live two", now(t, held))
-	})
-}
-
-func TestOnlyABlockingQueryWithNothingCachedRefills(t *testing.T) {
+func TestABlockingQueryWithNothingCachedRefillsWithNothingOlder(t *testing.T) {
 	for name, c := range map[string]struct {
 		refill gate.Result
 		want   string
+		next   query.Mode
 	}{
-		"what the asker has": {value("one", 10), "one"},
-		"something older":    {value("older", 9), ""},
-		"with no leader":     {leaderless("one", 10), ""},
+		"what the asker has":    {value("one", 10), "one", query.Block},
+		"something older":       {value("older", 9), "", query.FromLeader},
+		"older, with no leader": {leaderless("older", 9), "", query.Read},
 	} {
 		scenario(t, on, func(t *testing.T, r *rig) {
-			r.Cache.Evict(r.key())
+			r.Gate.Evict(r.key())
 			s := r.script()
-			r.ask(r.task, 10, s.use)
-			s.saw(gate.Immediate).answer(c.refill)
-			s.saw(gate.Immediate, gate.AsAsked)
+			got := r.ask(r.task, 10, s.use)
+			s.saw(query.Read).answer(c.refill)
 			must.Eq(t, c.want, string(r.entry().Body), must.Sprint(name))
-
-			// It has an answer, so it is not blocked, and a try that does not block refills by itself.
-			s.all()[1].answer(http500)
-			pass(250 * time.Millisecond)
-			s.saw(gate.Immediate, gate.AsAsked, gate.Immediate).answer(value("two", 11))
-			must.SliceLen(t, 3, s.all())
+			mustWait(t, r.Retry.Backoff, got)
+			s.saw(query.Read, c.next).answer(value("two", 11))
+			must.Eq(t, "live two", now(t, got))
 			must.Eq(t, "two", string(r.entry().Body))
 		})
 	}
@@ -191,7 +188,7 @@ func TestAnAnswerForATaskThatHasEndedIsNotKept(t *testing.T) {
 	scenario(t, on, func(t *testing.T, r *rig) {
 		s := r.script()
 		got := r.ask(r.task, 10, s.use)
-		call := s.saw(gate.AsAsked)
+		call := s.saw(query.Block)
 		r.Tasks.End(r.task.AllocID, false)
 		call.answer(value("two", 11))
 		must.Eq(t, "live two", now(t, got))
@@ -206,19 +203,19 @@ func TestATaskThatOptsOutGetsExactlyItsOwnCall(t *testing.T) {
 		s := r.script()
 		got := r.ask(off, 10, s.use)
 		mustWait(t, 6*time.Minute, got)
-		s.saw(gate.AsAsked).answer(leaderless("older", 5))
+		s.saw(query.Block).answer(leaderless("older", 5))
 		must.Eq(t, "live older", now(t, got))
 
 		// Started from a replayed list, it must not fail before the servers are back.
 		r.Tasks.SetReplaying(true)
 		s = r.script()
 		got = r.ask(off, 10, s.use)
-		s.saw(gate.AsAsked).answer(http500)
+		s.saw(query.Block).answer(http500)
 		mustWait(t, time.Minute, got)
 		must.Eq(t, 1, r.Gate.Held())
-		must.SliceEmpty(t, r.Gate.Blocked())
+		must.SliceEmpty(t, r.blocked())
 		r.Tasks.SetReplaying(false)
-		call := s.saw(gate.AsAsked, gate.AsAsked)
+		call := s.saw(query.Block, query.Block)
 		must.Eq(t, 0, r.Gate.Held())
 		call.answer(http500)
 		must.Eq(t, "live HTTP 500", now(t, got))
@@ -227,26 +224,18 @@ func TestATaskThatOptsOutGetsExactlyItsOwnCall(t *testing.T) {
 
 func TestATaskThatEndsAsItsAnswerIsStoredLeavesNothing(t *testing.T) {
 	scenario(t, on, func(t *testing.T, r *rig) {
-		// Put reads the time just before it stores.
-		atPut, file := func() {}, durable.Open(durable.Options{})
-		r.Cache = servicecache.Open(file, node.Clock(file, func() time.Time {
-			atPut()
-			return time.Now()
-		}))
-		r.Gate = gate.New(r.Cache, r.Tasks, r.Clock, hclog.NewNullLogger())
-		atPut = func() { r.Tasks.End(r.task.AllocID, false) }
-		must.Eq(t, "live one", now(t, r.ask(r.task, 0)))
-		must.True(t, r.Tasks.Alloc(r.task.AllocID).Ended)
-		entries, _ := r.Cache.Size()
-		must.Eq(t, 0, entries)
-
-		// If it has ended sooner, its secret does not even touch the disk.
-		task, s := r.AddTask("next", allocrunner.Task{Progress: node.Running}), r.script()
-		got := r.ask(task, 0, s.use)
-		try := s.saw(gate.AsAsked)
-		r.Tasks.End(task.AllocID, false)
-		atPut = func() { t.Error("it was stored") }
-		try.answer(value("two", 11))
-		must.Eq(t, "live two", now(t, got))
+		for i := range 50 {
+			task, s := r.AddTask(strconv.Itoa(i), allocrunner.Task{Progress: node.Running}), r.script()
+			got := r.ask(task, 0, s.use)
+			try := s.saw(query.Read)
+			if i > 0 {
+				go r.Tasks.End(task.AllocID, false)
+			} else {
+				r.Tasks.End(task.AllocID, false)
+			}
+			try.answer(value("two", 11))
+			must.Eq(t, "live two", now(t, got))
+			must.Eq(t, 1, r.cached())
+		}
 	})
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/gate"
+	"github.com/nomad-holdover/holdover/internal/query"
 	"github.com/nomad-holdover/holdover/internal/status"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
@@ -139,13 +140,13 @@ func TestATaskIsFreshWhenItsOwnQueryWorksThoughOthersFail(t *testing.T) {
 	withAudience(t, func(t *testing.T, a *audience) {
 		fail := func(allocID string) (heal func()) {
 			q, healed := a.Store(a.Place(allocID, `{{ secret "app" }}`), vault, "secret", "app"), make(chan struct{})
-			q.Harmless, q.Wait = true, time.Hour
-			q.Fetch = func(context.Context, gate.Mode) (none struct{}, _ gate.Result) {
+			q.Shape.Polls = true
+			q.Result = func() gate.Result {
 				select {
 				case <-healed:
-					return none, gate.Result{Verdict: gate.Answered, Answer: &servicecache.Answer{}}
+					return gate.Result{Verdict: query.Answered, Answer: &servicecache.Answer{Content: servicecache.Sum("new"), Poll: time.Hour}}
 				default:
-					return none, gate.Result{Cause: "HTTP 500"}
+					return gate.Result{Cause: "HTTP 500"}
 				}
 			}
 			a.Ask(q)

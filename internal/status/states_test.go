@@ -99,7 +99,7 @@ func TestATaskRestoredPastItsLimitIsSaidToBeUnsupervised(t *testing.T) {
 		n.Ask(q)
 		must.SliceEmpty(t, warningCodes(read(t, n, "a")))
 
-		n.ReopenCache()
+		n.Restart()
 		n.Ask(q)
 		must.Eq(t, structs.StateExpired, read(t, n, "a").State)
 		must.Eq(t, []string{"unsupervised"}, warningCodes(read(t, n, "a")))
@@ -110,7 +110,7 @@ func TestBadMetaAndExpiredLeasesAreWarnedOf(t *testing.T) {
 	onNode(t, func(t *testing.T, n *statusrig.Node) {
 		owner := n.Place("a", `{{ secret "db" }}`, func(task *allocrunner.Task) { task.Meta = map[string]string{structs.MetaStaleOK: "?"} })
 		q := n.Query(owner, vault, "secret", "db")
-		n.Cache.Put(q.Key(), q.Label, servicecache.Answer{Expires: n.Clock.Now().Add(time.Minute)})
+		n.StoreAnswer(q, servicecache.Answer{Expires: n.Clock.Now().Add(time.Minute)})
 		must.Eq(t, []string{"bad-meta"}, warningCodes(read(t, n, "a")))
 		time.Sleep(time.Minute)
 		must.Eq(t, []string{"credential-expired", "bad-meta"}, warningCodes(read(t, n, "a")))
@@ -120,11 +120,12 @@ func TestBadMetaAndExpiredLeasesAreWarnedOf(t *testing.T) {
 func TestTheNodesQueriesCountForEachTaskThatCouldAskThem(t *testing.T) {
 	onNode(t, func(t *testing.T, n *statusrig.Node) {
 		var node servicecache.Owner
+		n.Place("any", "")
 		old := n.Store(node, consul, "key", "a")
 		n.Store(node, consul, "key", "b")
 		n.Store(node, consul, "key", "c")
 		n.Store(node, consul, "service", "db")
-		n.Cache.MarkStale(old.Key(), n.Clock.Now(), true)
+		n.Ask(old)
 		time.Sleep(time.Minute)
 		n.Cut(consul)
 

@@ -7,13 +7,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/hashicorp/go-hclog"
 	"github.com/shoenig/test/must"
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/client/servicecache"
-	"github.com/nomad-holdover/holdover/internal/gate"
-	"github.com/nomad-holdover/holdover/internal/policy"
+	"github.com/nomad-holdover/holdover/internal/templates"
 	"github.com/nomad-holdover/holdover/internal/test/node"
 )
 
@@ -25,12 +23,12 @@ func (r *rig) writeToken(allocID, token string) {
 }
 
 func (r *rig) learn(allocID string, logins ...string) servicecache.Owner {
-	r.Tasks.Learn(&allocrunner.Alloc{ID: allocID, ConsulLogins: logins, Tasks: []allocrunner.Task{{Name: "app", Progress: node.Running}}})
+	r.Tasks.Learn(&allocrunner.Alloc{ID: allocID, ConsulLogins: logins, Tasks: []allocrunner.Task{{Name: "app", Templates: templates.Use{Opaque: true}, Progress: node.Running}}})
 	return servicecache.Owner{AllocID: allocID, Task: "app"}
 }
 
 func (r *rig) answersOf(owner servicecache.Owner) (count int) {
-	r.Cache.Each(owner, func(*servicecache.Entry) { count++ })
+	r.Cache.Each(owner, func(servicecache.Entry) { count++ })
 	return count
 }
 
@@ -38,25 +36,13 @@ func TestATokenFromBeforeHoldoverIsTiedToItsTask(t *testing.T) {
 	r := newRig(t, fakeConsul())
 	const id = "0b565068-cb67-28e6-c840-f39b8bc883a6"
 	r.writeToken(id, "kept")
-	r.Tasks = allocrunner.Open(r.File, r.AllocDir, policy.Policy{StaleOK: true}, hclog.NewNullLogger())
-	r.Gate = gate.New(r.Cache, r.Tasks, r.Clock, hclog.NewNullLogger())
+	r.Restart()
 	r.start()
 	must.Eq(t, []string{id}, r.Tasks.Strangers())
 
 	time.AfterFunc(100*time.Millisecond, func() { r.learn(id, "default") })
 	r.mustRead(read, "kept", http.StatusOK)
 	must.Eq(t, 1, r.answersOf(servicecache.Owner{AllocID: id, Task: "app"}))
-	must.Eq(t, 0, r.answersOf(shared))
-}
-
-func TestAnAnswerThatWasTheNodesGoesWithItsToken(t *testing.T) {
-	r := newRig(t, fakeConsul())
-	owner := r.learn("alloc", "default")
-	r.mustRead(read, "kept", http.StatusOK)
-	r.monitor.Drill(time.Hour)
-	r.writeToken("alloc", "kept")
-	r.mustRead(read, "kept", http.StatusOK)
-	must.Eq(t, 1, r.answersOf(owner))
 	must.Eq(t, 0, r.answersOf(shared))
 }
 

@@ -11,8 +11,8 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
-	"github.com/nomad-holdover/holdover/internal/gate"
 	"github.com/nomad-holdover/holdover/internal/query"
+	"github.com/nomad-holdover/holdover/internal/templates"
 	"github.com/nomad-holdover/holdover/internal/test/node"
 	"github.com/nomad-holdover/holdover/internal/test/servers"
 	"github.com/nomad-holdover/holdover/internal/upstream/httplink"
@@ -20,6 +20,9 @@ import (
 )
 
 var fakeConsul = servers.Consul
+
+// asksAnything is a task that runs, with a template from a file.
+var asksAnything = allocrunner.Task{Progress: node.Running, Templates: templates.Use{Opaque: true}}
 
 func jwt(claims, signature string) string {
 	return "e30." + base64.RawURLEncoding.EncodeToString([]byte(claims)) + "." + signature
@@ -46,6 +49,7 @@ func (r *rig) mustRead(path, token string, wantStatus int) {
 // nomad#27824
 func TestAQueryUnderAnotherTokenIsAMiss(t *testing.T) {
 	r := newRig(t, fakeConsul())
+	r.AddTask("alloc", asksAnything)
 	r.mustRead(read, "shared", http.StatusOK)
 	r.monitor.Drill(time.Hour)
 	r.mustRead(read, "shared", http.StatusOK)
@@ -56,6 +60,7 @@ func TestAQueryUnderAnotherTokenIsAMiss(t *testing.T) {
 
 func TestAnAnswerOutlastsAnUpgradeToANomadThatSendsAPlaceholder(t *testing.T) {
 	r := newRig(t, fakeConsul())
+	r.AddTask("alloc", asksAnything)
 	const private = "/v1/kv/private?stale="
 	r.mustRead(read, "", http.StatusOK)
 	r.mustRead(private, "the node's", http.StatusOK)
@@ -68,7 +73,7 @@ func TestAnAnswerOutlastsAnUpgradeToANomadThatSendsAPlaceholder(t *testing.T) {
 
 func TestAnApplicationsCallsAreNeverCached(t *testing.T) {
 	r := newRig(t, fakeConsul())
-	r.AddTask("alloc", allocrunner.Task{Progress: node.Running})
+	r.AddTask("alloc", asksAnything)
 	r.login(jwt(`{"nomad_allocation_id":"alloc","nomad_service":"web"}`, "a"))
 	calls := [][2]string{
 		{"/v1/kv/lock", ""}, {read + "&consistent", ""}, {read + "&raw", ""}, {"/v1/session/list?stale", ""},
@@ -89,7 +94,7 @@ func TestAnApplicationsCallsAreNeverCached(t *testing.T) {
 
 func TestOnlyAJWTThatTheClientWasGivenLeadsToATasksAnswers(t *testing.T) {
 	r := newRig(t, fakeConsul())
-	owner := r.AddTask("alloc", allocrunner.Task{Progress: node.Running})
+	owner := r.AddTask("alloc", asksAnything)
 	r.given[jwt(appClaims, "real")] = true
 	r.login(jwt(appClaims, "real"))
 	r.login(jwt(appClaims, "from another issuer"))
@@ -113,7 +118,7 @@ func TestARefusedLoginIsPassedOnAndIsNoOutage(t *testing.T) {
 
 func TestALoginIsReplayedOnceAfterARestartInAnOutage(t *testing.T) {
 	r := newRig(t, fakeConsul())
-	r.AddTask("alloc", allocrunner.Task{Progress: node.Running})
+	r.AddTask("alloc", asksAnything)
 	genuine := jwt(appClaims, "real")
 	r.given[genuine] = true
 	_, granted := r.login(genuine)
@@ -132,7 +137,7 @@ func TestALoginIsReplayedOnceAfterARestartInAnOutage(t *testing.T) {
 
 func TestALoginIsReplayedThoughNomadHasLostItsPartition(t *testing.T) {
 	r := newRig(t, fakeConsul())
-	r.AddTask("alloc", allocrunner.Task{Progress: node.Running})
+	r.AddTask("alloc", asksAnything)
 	genuine := jwt(appClaims, "real")
 	r.given[genuine] = true
 	body := fmt.Sprintf(`{"AuthMethod":"m","BearerToken":%q}`, genuine)
@@ -150,12 +155,12 @@ func TestWhatIsNotConsulsAnswerIsNotKept(t *testing.T) {
 	for name, c := range map[string]struct {
 		status              int
 		header, value, body string
-		want                gate.Verdict
+		want                query.Verdict
 	}{
 		"a portal's page":  {200, "Content-Type", "text/html", "<html>", query.Failed},
 		"a balancer's 403": {403, "Content-Type", "text/html", "<html>", query.Failed},
 		"a balancer's 200": {200, "Content-Type", "text/plain", "maintenance", query.Failed},
-		"a balancer's 404": {404, "Content-Type", "text/plain", "no route", gate.Rejected},
+		"a balancer's 404": {404, "Content-Type", "text/plain", "no route", query.Failed},
 		"no leader":        {200, "X-Consul-Knownleader", "false", "[]", query.Leaderless},
 		"no servers":       {500, "X-Consul-Index", "5", "No known Consul servers", query.Failed},
 		"denied":           {403, "Content-Type", "text/plain", "Permission denied", query.Denied},

@@ -12,11 +12,11 @@ import (
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/client/servicecache"
-	"github.com/nomad-holdover/holdover/internal/gate"
 	"github.com/nomad-holdover/holdover/internal/gate/adopt"
 	"github.com/nomad-holdover/holdover/internal/relay/nomad/services"
 	"github.com/nomad-holdover/holdover/internal/site"
 	"github.com/nomad-holdover/holdover/internal/site/catalog"
+	"github.com/nomad-holdover/holdover/internal/templates"
 	"github.com/nomad-holdover/holdover/internal/test/node"
 	"github.com/nomad-holdover/holdover/internal/test/servers"
 	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
@@ -49,9 +49,9 @@ func (s *shop) Servers(context.Context) (down bool, index uint64) {
 func inShop(t *testing.T, test func(*testing.T, *shop)) {
 	servers.Run(t, 1, func(t *testing.T, c *servers.Cluster) {
 		s, link := &shop{Cluster: c, t: t}, c.Link
-		cache := servicecache.Open(link.File, link.Clock)
+		g := c.Gate()
 		s.relay = New(Config{
-			Link: link, Tasks: c.Tasks, Cache: cache, Gate: gate.New(cache, c.Tasks, link.Clock, link.Log), Adopter: adopt.New(c.Tasks, link.Monitor, c.AllocDir),
+			Link: link, Tasks: c.Tasks, Cache: g.Cache, Gate: g, Adopter: adopt.New(c.Tasks, link.Monitor, c.AllocDir),
 			Site: site.New(site.Config{Region: link.Region, Node: s, Tasks: c.Tasks, File: link.File, Clock: link.Clock, Log: link.Log}),
 		})
 		c.Go(s.relay.Site.Run)
@@ -138,7 +138,7 @@ func (s *shop) taskAt(progress allocrunner.Progress, meta map[string]string) *wa
 	id := servers.AllocID(len(s.Tasks.Allocs()) + 1)
 	token := servers.JWT(id, time.Hour)
 	s.Tasks.Learn(&allocrunner.Alloc{ID: id, Namespace: "default", Tasks: []allocrunner.Task{
-		{Name: "app", Meta: meta, Progress: progress, Credentials: []allocrunner.Credential{allocrunner.NewCredential(structs.KindNomad, token)}},
+		{Name: "app", Templates: templates.Use{Opaque: true}, Meta: meta, Progress: progress, Credentials: []allocrunner.Credential{allocrunner.NewCredential(structs.KindNomad, token)}},
 	}})
 	request := rpcwire.Map{
 		"AuthToken": rpcwire.Text(token), "AllowStale": rpcwire.Bool(true),

@@ -7,7 +7,7 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
-	"github.com/nomad-holdover/holdover/client/servicecache"
+	"github.com/nomad-holdover/holdover/internal/query"
 	"github.com/nomad-holdover/holdover/internal/test/servers"
 	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
 	"github.com/nomad-holdover/holdover/nomad/structs"
@@ -24,7 +24,7 @@ func TestATemplateFollowsItsNodeInAnOutageAndTheServersAfterIt(t *testing.T) {
 		w.mustGet("b")
 		s.register(db("c"), 0)
 		w.mustGet("b", "c")
-		must.Greater(t, ownIndex, w.has)
+		must.Greater(t, query.OwnIndex, w.has)
 		must.Eq(t, 2, w.merged())
 
 		// The queue is delivered write by write, and no answer shows a step of that.
@@ -43,7 +43,7 @@ func TestATemplateFollowsItsNodeInAnOutageAndTheServersAfterIt(t *testing.T) {
 		s.serversHave(13, db("c"))
 		w.mustGet("c")
 		for _, request := range s.Calls(methodService) {
-			must.Less(t, ownIndex, request.Get("MinQueryIndex").Uint())
+			must.Less(t, query.OwnIndex, request.Get("MinQueryIndex").Uint())
 		}
 	})
 }
@@ -88,7 +88,7 @@ func TestALocalChangeKeepsTheQueryParkedAtTheServers(t *testing.T) {
 func TestNoChangeIsServedWithoutAUsableAnswer(t *testing.T) {
 	for name, lose := range map[string]func(*shop){
 		"past the limit": func(*shop) { servers.Pass(time.Minute) },
-		"purged":         func(s *shop) { s.relay.Cache.Purge(func(servicecache.Key) bool { return true }) },
+		"purged":         func(s *shop) { s.relay.Gate.PurgeAnswers() },
 	} {
 		t.Run(name, func(t *testing.T) {
 			inShop(t, func(_ *testing.T, s *shop) {

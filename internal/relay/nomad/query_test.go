@@ -7,7 +7,6 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
-	"github.com/nomad-holdover/holdover/internal/gate"
 	"github.com/nomad-holdover/holdover/internal/gate/adopt"
 	"github.com/nomad-holdover/holdover/internal/policy"
 	"github.com/nomad-holdover/holdover/internal/query"
@@ -52,12 +51,13 @@ func TestOnlyAServerWithALeaderGivesAnAnswer(t *testing.T) {
 	must.Eq(t, query.Answered, missing.Verdict)
 	must.True(t, missing.Answer.Empty)
 
-	for err, want := range map[error]gate.Verdict{
+	for err, want := range map[error]query.Verdict{
 		errors.New("refused"): query.Failed,
-		nomadlink.RemoteError("rpc error: No cluster leader"): query.Failed,
-		nomadlink.RemoteError("rpc error: Permission denied"): query.Denied,
-		nomadlink.RemoteError("RPC Error:: 400,bad choose"):   gate.Rejected,
-		nomadlink.RemoteError("No path to region"):            query.Failed,
+		nomadlink.RemoteError("rpc error: No cluster leader"):               query.Failed,
+		nomadlink.RemoteError("rpc error: Permission denied"):               query.Denied,
+		nomadlink.RemoteError("RPC Error:: 400,bad choose"):                 query.Failed,
+		nomadlink.RemoteError("rpc error: no such key \"1234\" in keyring"): query.Failed,
+		nomadlink.RemoteError("No path to region"):                          query.Failed,
 	} {
 		must.Eq(t, want, read.judge(nil, err).Verdict, must.Sprint(err))
 	}

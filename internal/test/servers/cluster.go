@@ -22,7 +22,10 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
+	"github.com/nomad-holdover/holdover/client/privatedir"
+	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/durable"
+	"github.com/nomad-holdover/holdover/internal/gate"
 	"github.com/nomad-holdover/holdover/internal/policy"
 	"github.com/nomad-holdover/holdover/internal/test/node"
 	"github.com/nomad-holdover/holdover/internal/upstream"
@@ -230,3 +233,12 @@ type static []string
 
 func (s static) Static() []string                       { return slices.Clone(s) }
 func (s static) Find(context.Context) ([]string, error) { return nil, nil }
+
+// Gate returns a gate for the node's queries to these servers.
+func (c *Cluster) Gate() *gate.Gate {
+	link := c.Link
+	cache := servicecache.Open(link.File, allocrunner.Homes{Registry: c.Tasks, Dirs: &privatedir.Dirs{AllocDir: c.AllocDir, Log: link.Log}})
+	g := gate.New(gate.Config{Cache: cache, Tasks: c.Tasks, Clock: link.Clock, Log: link.Log, Stopping: context.Background()})
+	c.Go(g.Add(gate.Upstream{Monitor: link.Monitor, Retry: policy.DefaultRetry}))
+	return g
+}

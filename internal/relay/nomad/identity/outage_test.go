@@ -10,7 +10,6 @@ import (
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/client/servicecache"
-	"github.com/nomad-holdover/holdover/internal/gate"
 	"github.com/nomad-holdover/holdover/internal/relay/nomad/allocs"
 	"github.com/nomad-holdover/holdover/internal/test/servers"
 	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
@@ -50,7 +49,7 @@ func run(t *testing.T, test func(*testing.T, *harness)) {
 func (h *harness) open() {
 	stopping, stop := context.WithCancel(context.Background())
 	h.Signer, h.stop = New(stopping, h.Link, h.Tasks, allocs.NewWatch(allocs.NewUpdates(h.Link, h.Tasks), &allocs.Replay{}, nil),
-		gate.New(servicecache.Open(h.Link.File, h.Link.Clock), h.Tasks, h.Link.Clock, h.Link.Log)), stop
+		h.Gate()), stop
 }
 
 func (h *harness) restart() {
