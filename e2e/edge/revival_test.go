@@ -97,7 +97,7 @@ func TestFailedAllocationsAreRevivedOffline(t *testing.T) {
 		client := scenario.StartHoldover(t, c, cluster.ClientOptions{Template: staleRescheduleOn})
 		jobs, optedOut := scenario.Readers("app", "app"), scenario.Readers("out", "app")[0]
 		jobs[0].Services, optedOut.Meta = []string{"web"}, map[string]string{structs.MetaStaleReschedule: "false"}
-		tasks := scenario.RunJobs(t, client, fragile(jobs[0], 1, withPoststop), fragile(jobs[1], 1, withSecretBlock), fragile(jobs[2], 1, withPoststop),
+		tasks := scenario.RunJobs(t, client, fragile(jobs[0], 1, withPoststop), fragile(jobs[1], 1, withSecretBlock, withPoststop), fragile(jobs[2], 1, withPoststop),
 			fragile(optedOut, 1), scenario.VariableReader("bystander", "app"))
 		revived, twice, plain, out, bystander := tasks[:3], tasks[0], tasks[1], tasks[3], tasks[4]
 		kept := []scenario.Condition{scenario.LeaveTaskData(t, bystander), scenario.Running(1, bystander)}

@@ -154,7 +154,7 @@ func TestWhatWasTakenAwayIsNotServed(t *testing.T) {
 		for _, name := range []string{"kept", "deleted", "revoked"} {
 			scenario.PutEverywhere(t, c, name, "old")
 		}
-		client := scenario.StartHoldover(t, c, cluster.ClientOptions{Retries: cluster.EndlessRetries})
+		client := scenario.StartHoldover(t, c, cluster.ClientOptions{Retries: cluster.EndlessRetries, Template: scenario.StaleRebootOn})
 		kept := scenario.RunJobs(t, client, scenario.Readers("kept", "kept")...)
 		gone := scenario.RunJobs(t, client, scenario.Readers("deleted", "deleted")...)
 		revoked := scenario.Readers("revoked", "revoked")
@@ -176,8 +176,9 @@ func TestWhatWasTakenAwayIsNotServed(t *testing.T) {
 		must.NoError(t, client.Restart(ctx, syscall.SIGTERM))
 		scenario.Consistently(t, 8*time.Second, scenario.Running(1, kept...))
 
+		// A task that runs on would be given what it last had, but not after a power cut.
 		c.Links().Refuse()
-		must.NoError(t, client.Stop(ctx, syscall.SIGKILL))
+		must.NoError(t, client.PowerOff(ctx))
 		for _, task := range slices.Concat(kept, gone) {
 			must.NoError(t, os.RemoveAll(task.RenderedPath(0)))
 		}

@@ -9,6 +9,7 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"sync"
+	"time"
 )
 
 // This file has the ways in which a healthy upstream fails one query.
@@ -42,10 +43,11 @@ type KeyFault struct {
 	server *httptest.Server
 	consul *httputil.ReverseProxy
 
-	mu      sync.Mutex
-	status  int
-	working context.Context // ends when the fault begins
-	fail    context.CancelFunc
+	mu         sync.Mutex
+	status     int
+	retryAfter time.Duration
+	working    context.Context // ends when the fault begins
+	fail       context.CancelFunc
 }
 
 // NewKeyFault starts a proxy that works until Fail, and ends with the cluster.
@@ -63,6 +65,9 @@ func (k *Consul) NewKeyFault(key string) (*KeyFault, error) {
 	f.consul.ErrorHandler = func(w http.ResponseWriter, _ *http.Request, _ error) {
 		f.mu.Lock()
 		defer f.mu.Unlock()
+		if f.retryAfter > 0 {
+			w.Header().Set("Retry-After", fmt.Sprint(f.retryAfter.Seconds()))
+		}
 		http.Error(w, http.StatusText(f.status), f.status)
 	}
 	f.server = httptest.NewServer(f)
@@ -80,10 +85,13 @@ func (f *KeyFault) ClientHCL() string {
 }
 
 // Fail answers the key with this status.
-func (f *KeyFault) Fail(status int) {
+func (f *KeyFault) Fail(status int) { f.FailFor(status, 0) }
+
+// FailFor is Fail, with a Retry-After unless that is zero.
+func (f *KeyFault) FailFor(status int, retryAfter time.Duration) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.status = status
+	f.status, f.retryAfter = status, retryAfter
 	f.fail()
 }
 

@@ -57,6 +57,7 @@ func (d *demo) play(ctx context.Context) error {
 	}{
 		{"Two clients, the same jobs", d.start},
 		{"The link is slow", d.slowLink},
+		{"Someone pushes a wrong Vault policy", d.pushWrongPolicy},
 		{"Consul and Vault go away", d.cutUpstreams},
 		{"A new job arrives", d.submitNewJob},
 		{"The servers go away too, and both agents restart", d.restartAgents},
@@ -65,7 +66,7 @@ func (d *demo) play(ctx context.Context) error {
 		{"Everything comes back, with a new password", d.mend},
 	}
 	d.title("Holdover: the same outage, with and without it")
-	d.say("This runs real Nomad, Consul and Vault on loopback for about two minutes. Every PID, value and " +
+	d.say("This runs real Nomad, Consul and Vault on loopback for about three minutes. Every PID, value and " +
 		"status below is read from that cluster. Ctrl-C stops it and cleans up.")
 	d.say("Both clients have the same configuration. Their templates' retries for Nomad and Consul are " +
 		"shortened from 5 minutes to 2 seconds, and failed tasks are not rescheduled.")
@@ -153,6 +154,30 @@ func (d *demo) slowLink(ctx context.Context) error {
 		d.compare()
 	}
 	return nil
+}
+
+func (d *demo) pushWrongPolicy(ctx context.Context) error {
+	d.say("The new policy denies web its secret. Stock Nomad says nothing, and would kill web once its " +
+		"retries ran out. Under Holdover web keeps its last render for as long as it takes, and says why.")
+	h := &d.holdover
+	if err := d.cluster.Vault.SetTaskRules(ctx, cluster.VaultTaskRules+`path "kv1/db" { capabilities = ["deny"] }`); err != nil {
+		return err
+	}
+	var status cluster.Output
+	if err := d.watch(ctx, "Waiting for web's next read", d.untouched, func() (err error) {
+		if status, err = h.client.Holdover(ctx, "status"); err == nil && !strings.Contains(status.Stdout, "DENIED") {
+			err = errors.New("holdover status shows no denial")
+		}
+		return err
+	}); err != nil {
+		return err
+	}
+	_, tasks, _ := strings.Cut(status.Stdout, "\nTasks\n")
+	d.command("holdover status", "...\nTasks\n"+tasks)
+	if err := d.cluster.Vault.SetTaskRules(ctx, cluster.VaultTaskRules); err != nil {
+		return err
+	}
+	return d.watch(ctx, "Putting the policy right", d.untouched, h.fresh(ctx))
 }
 
 func (d *demo) cutUpstreams(ctx context.Context) error {
