@@ -2,6 +2,7 @@ package gate
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 
 	"github.com/nomad-holdover/holdover/client/servicecache"
@@ -85,6 +86,8 @@ type outcome struct {
 	answer *servicecache.Answer
 	// content is that of the answer which the record has, even if its body is gone.
 	content servicecache.Digest
+	// served counts the answer if it proves usable. It is nil outside an outage.
+	served *atomic.Uint64
 }
 
 // Ask runs a request until there is a reply to send, or ctx ends.
@@ -114,6 +117,9 @@ func Ask[R any](ctx context.Context, g *Gate, request Request[R]) R {
 			return request.Unavailable()
 		case o.answer != nil:
 			if reply, usable := request.FromCache(*o.answer); usable {
+				if o.served != nil {
+					o.served.Add(1)
+				}
 				return reply
 			}
 		}

@@ -10,6 +10,7 @@ import (
 	"context"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -62,7 +63,7 @@ type Upstream struct {
 type source struct {
 	Upstream
 	token  func(servicecache.Owner) query.Token
-	served uint64
+	served atomic.Uint64
 	closed bool
 }
 

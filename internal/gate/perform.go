@@ -90,7 +90,7 @@ func (b *batch) perform(r *record, action query.Action, w *query.World) {
 		b.overrides.Delete(r.key.Row())
 		b.sync = true
 	case query.Reply:
-		b.reply(r, a)
+		b.reply(r, a, w)
 	case query.Decided:
 		b.explain(r, a, w)
 	case query.WakeAt:
@@ -137,7 +137,7 @@ func (b *batch) makeRoom(r *record, size int) bool {
 	return b.Cache.Fits(r.key, size)
 }
 
-func (b *batch) reply(r *record, reply query.Reply) {
+func (b *batch) reply(r *record, reply query.Reply, w *query.World) {
 	o := outcome{Reply: reply}
 	switch reply.With {
 	case query.Live:
@@ -153,6 +153,9 @@ func (b *batch) reply(r *record, reply query.Reply) {
 			o.answer = &e.Answer
 		}
 		o.content = r.Answer.Content
+		if reply.Kind != query.Poll && (r.Outage.Since != 0 || w.Upstream.Down) {
+			o.served = &r.source.served
+		}
 	}
 	if r.Shape.Prelude && r.Shape.Polls && reply.With != query.Error {
 		r.announced++
@@ -167,10 +170,14 @@ func (b *batch) reply(r *record, reply query.Reply) {
 // function and digest.
 func (b *batch) explain(r *record, d query.Decided, w *query.World) {
 	if d.Served {
-		r.source.served++
+		r.source.served.Add(1)
 	}
 	if b.Log.IsDebug() {
-		b.Log.Debug(d.Decision.String(), "reason", d.Reason, "cause", cmp.Or(r.Outage.Cause, r.source.View().Cause, "not asked"),
+		cause := r.Outage.Cause
+		if w.Upstream.Down {
+			cause = r.source.View().Cause
+		}
+		b.Log.Debug(d.Decision.String(), "reason", d.Reason, "cause", cmp.Or(cause, "not asked"),
 			"age", r.Show(*w).Age.Round(time.Second).String(), "upstream", r.key.Upstream, "alloc_id", r.key.Owner.AllocID, "task", r.key.Owner.Task,
 			"query", fmt.Sprintf("%s %x", cmp.Or(r.label.Func, "check"), r.key.Query[:4]))
 	}

@@ -72,7 +72,7 @@ func (g *Gate) Served(id upstream.ID) uint64 {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if s := g.sources[id.String()]; s != nil {
-		return s.served
+		return s.served.Load()
 	}
 	return 0
 }

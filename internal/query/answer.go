@@ -43,6 +43,8 @@ func (e Replied) apply(m *step) {
 	t, heard := *found, m.heard(m.World)
 	if t.Mode != Block {
 		heard = min(heard, t.Began)
+	} else {
+		m.Due = max(m.Due, heard) // it was watched until now
 	}
 	m.Tries = slices.DeleteFunc(m.Tries, func(other Try) bool { return other.ID == t.ID })
 
@@ -86,11 +88,12 @@ func (m *step) empties(a *Summary) bool {
 	return a.Empty && newest != nil && !newest.Empty
 }
 
-// askLeader repeats a try, for the same waiters.
+// askLeader repeats a try, for the same waiters. Those of a watch get the leader's reply
+// even if it is no news, or a follower that keeps refusing would be asked without a pause.
 func (m *step) askLeader(t Try) {
 	id := m.fetch(Try{Mode: FromLeader}, 0)
 	for i := range m.Waiters {
-		if w := &m.Waiters[i]; w.Try == t.ID {
+		if w := &m.Waiters[i]; w.Try == t.ID || w.Try == 0 && t.Mode == Block {
 			w.Try = id
 		}
 	}

@@ -78,7 +78,10 @@ func (m *step) applyRule(w *Waiter) (_ Source, ready bool) {
 		with, ready = m.checkPresence(*w)
 	}
 
-	served := decision == Serve && !w.Counted && (ready || w.Kind == Poll)
+	served := decision == Serve && !w.Counted && w.Kind == Poll
+	if decision == Serve && !ready {
+		decision = Hold
+	}
 	if served || reason != w.Reason {
 		m.do(Decided{decision, reason, served})
 	}

@@ -86,7 +86,7 @@ type Reply struct {
 }
 
 // Decided tells of a decision on a Waiter in an outage, for the log. Served is set,
-// once for each, if it runs on the cache.
+// once for each, for a poll that runs on the cache, since its Reply can be long in coming.
 type Decided struct {
 	Decision Decision
 	Reason   string

@@ -138,6 +138,7 @@ func (r *Relay) awaitChange(ctx context.Context, q serviceAsk, f followed) nomad
 	for headStart := true; ; {
 		siteChanged, tasksChanged, view := r.Site.Changed(), r.Tasks.Changed(), r.Link.View()
 		pause := wait.Forever
+		var linkChanged <-chan struct{}
 		select {
 		case <-done:
 			return reply
@@ -152,8 +153,12 @@ func (r *Relay) awaitChange(ctx context.Context, q serviceAsk, f followed) nomad
 			// The site is laid over it only after this, so a change that has passed meanwhile is never shown.
 			r.Gate.PassChange(ctx, q.key.Owner, base.spec.Label, true)
 			return nomadlink.Reply{Body: f.base}
+		case view.Down():
+			linkChanged = view.Changed
+		default:
+			pause = time.Second // the gate gives no reply when the servers only confirm the base
 		}
-		if !wait.For(ctx, pause, done, siteChanged, tasksChanged) {
+		if !wait.For(ctx, pause, done, siteChanged, tasksChanged, linkChanged) {
 			return nomadlink.Reply{Err: r.Link.Unreachable()}
 		}
 	}
