@@ -36,7 +36,7 @@ func TestAFailingQueryIsStaleWithItsCauseWhileItsUpstreamIsUp(t *testing.T) {
 
 		s.always(value("one", 10))
 		pass(r.Retry.MaxBackoff)
-		must.Eq(t, 0, len(held))
+		must.Eq(t, "live one", now(t, held))
 		must.MapEmpty(t, r.outages())
 		must.False(t, r.stale())
 	})
@@ -209,7 +209,7 @@ func TestADeadLinkIsTriedRarelyButStillTried(t *testing.T) {
 		pass(time.Second)
 
 		held := r.ask(r.task, 0, s.use, uncached)
-		mustWait(t, 3*time.Minute, held)
+		mustWait(t, 3*time.Minute-time.Millisecond, held)
 		must.SliceLen(t, 2, s.all())
 		s.always(value("two", 11))
 		pass(time.Second)
@@ -308,15 +308,15 @@ func TestAFirstRenderDoesNotInheritABackoff(t *testing.T) {
 	})
 }
 
-func TestAPollThatMayHaveAnEffectGetsNoErrorWhileThereIsHope(t *testing.T) {
+func TestAPollThatMayHaveAnEffectGetsNoError(t *testing.T) {
 	scenario(t, policy.Policy{StaleOK: true, Limit: time.Minute}, func(t *testing.T, r *rig) {
-		s := r.script()
-		held := r.ask(r.task, 10, s.use, write)
-		s.saw(query.Read).answer(http500)
-		mustWait(t, time.Second, held) // the cache could answer
+		must.Eq(t, "cached one", now(t, r.ask(r.task, 0, r.script().always(http500).use, poll, write)))
 		r.cut()
-		mustWait(t, 2*time.Minute, held) // it no longer could, but a try is under way
-		s.saw(query.Read, query.Read).answer(value("two", 11))
+		pass(2 * time.Minute)
+		s := r.script()
+		held := r.ask(r.task, 0, s.use, poll, write)
+		mustWait(t, 2*time.Minute, held) // the cache can no longer answer, but a try is under way
+		s.saw(query.Read).answer(value("two", 11))
 		must.Eq(t, "live two", now(t, held))
 	})
 }

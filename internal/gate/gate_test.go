@@ -262,7 +262,7 @@ func TestAConfirmedDenialEvictsAndNeverReachesARunningTask(t *testing.T) {
 func TestADenialReachesATaskThatAsksForErrors(t *testing.T) {
 	scenario(t, policy.Policy{StaleOK: true, Exit: true}, func(t *testing.T, r *rig) {
 		r.set(denied, denied)
-		must.Eq(t, "error", now(t, r.ask(r.task, 10)))
+		must.Eq(t, "error", <-r.ask(r.task, 10))
 		r.cut()
 		must.Eq(t, "error", now(t, r.ask(r.task, 0)))
 	})

@@ -31,7 +31,7 @@ func TestEachDecisionIsLoggedOnceWithItsReasonAndNoSecret(t *testing.T) {
 		held := r.ask(r.task, 11, s.use, secret)
 		mustWait(t, 2*time.Minute, held)
 		s.always(value("swordfish", 11))
-		<-r.ask(r.task, 0, s.use, secret)
+		<-held
 
 		s.always(http500)
 		r.cut()

@@ -75,9 +75,10 @@ func TestWhatMayHaveAnEffectIsAwaitedAndNeverSentTwice(t *testing.T) {
 		must.Eq(t, 1, r.Gate.Held())
 		r.mend()
 		mustWait(t, time.Minute, got)
-		must.Eq(t, 0, r.Gate.Held())
+		must.Eq(t, 1, r.Gate.Held()) // only an answer ends its outage
 		s.saw(query.Read).answer(value("two", 0))
 		must.Eq(t, "live two", now(t, got))
+		must.Eq(t, 0, r.Gate.Held())
 	})
 }
 
@@ -92,7 +93,7 @@ func TestAnOverdueReadIsStoodInFor(t *testing.T) {
 			pass(time.Second)
 			must.Eq(t, "cached one", now(t, got))
 			must.Eq(t, "no answer in time", r.outages()[r.key()].Cause)
-			must.Eq(t, overdue, r.age())
+			must.Eq(t, roundTrip+overdue, r.age()) // nothing has watched since the last answer
 		})
 	}
 }
@@ -105,7 +106,7 @@ func TestAWatchIsOverdueOnlyAfterItsWaitAndTheServersJitter(t *testing.T) {
 		must.False(t, r.stale())
 		pass(time.Second)
 		must.Eq(t, "cached one", now(t, got))
-		s.saw(query.Block)
+		s.saw(query.Block, query.Beside)
 	})
 }
 
@@ -120,13 +121,13 @@ func TestAnOverdueReadThatIsHeldGetsOneBesideItAtATime(t *testing.T) {
 	scenario(t, on, func(t *testing.T, r *rig) {
 		s := r.script()
 		got := r.ask(r.task, 0, s.use, uncached)
-		mustWait(t, 30*time.Second, got)
-		second := s.saw(query.Block, query.Beside)
+		mustWait(t, 15*time.Second, got)
+		second := s.saw(query.Read, query.Beside)
 		mustWait(t, 59*time.Second, got)
 		must.True(t, second.open())
 		mustWait(t, time.Second, got)
 		must.False(t, second.open())
-		s.saw(query.Block, query.Beside, query.Beside).answer(value("two", 0))
+		s.saw(query.Read, query.Beside, query.Beside).answer(value("two", 0))
 		must.Eq(t, "live two", now(t, got))
 		must.False(t, s.all()[0].open())
 	})
@@ -189,7 +190,9 @@ func TestTheReadBesideAWatchTakesOverIfThatFails(t *testing.T) {
 		s.all()[0].answer(http500)
 		mustWait(t, 5*time.Second, got)
 		s.saw(query.Block, query.Beside).answer(value("one", 10))
-		must.Eq(t, "live one", now(t, got))
+		must.False(t, r.stale())
+		s.saw(query.Block, query.Beside, query.Block).answer(value("two", 11))
+		must.Eq(t, "live two", now(t, got))
 	})
 }
 

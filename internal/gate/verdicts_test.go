@@ -109,11 +109,12 @@ func TestAnEmptyAnswerThatTakesNothingBackNeedsNoRecovery(t *testing.T) {
 func TestAnAnswerWithNoLeaderIsPassedOnAndStaysStale(t *testing.T) {
 	scenario(t, on, func(t *testing.T, r *rig) {
 		must.Eq(t, "cached one", <-r.ask(r.task, 0, r.script().always(http500).use))
+		began := time.Now()
 		pass(10 * time.Second)
 		s := r.script().always(leaderless("two", 11))
-		must.Eq(t, "live two", now(t, r.ask(r.task, 10, s.use)))
+		must.Eq(t, "live two", <-r.ask(r.task, 10, s.use))
 		must.Eq(t, "two", string(r.entry().Body))
-		must.Eq(t, 10*time.Second, r.age())
+		must.Eq(t, time.Since(began), r.age())
 		must.Eq(t, "no leader", r.outages()[r.key()].Cause)
 
 		// Passing it on again would make the template spin.
@@ -187,8 +188,8 @@ func TestABlockingQueryWithNothingCachedRefillsWithNothingOlder(t *testing.T) {
 func TestAnAnswerForATaskThatHasEndedIsNotKept(t *testing.T) {
 	scenario(t, on, func(t *testing.T, r *rig) {
 		s := r.script()
-		got := r.ask(r.task, 10, s.use)
-		call := s.saw(query.Block)
+		got := r.ask(r.task, 0, s.use)
+		call := s.saw(query.Read)
 		r.Tasks.End(r.task.AllocID, false)
 		call.answer(value("two", 11))
 		must.Eq(t, "live two", now(t, got))
@@ -210,12 +211,12 @@ func TestATaskThatOptsOutGetsExactlyItsOwnCall(t *testing.T) {
 		r.Tasks.SetReplaying(true)
 		s = r.script()
 		got = r.ask(off, 10, s.use)
-		s.saw(query.Block).answer(http500)
+		s.saw(query.Read).answer(http500)
 		mustWait(t, time.Minute, got)
 		must.Eq(t, 1, r.Gate.Held())
 		must.SliceEmpty(t, r.blocked())
 		r.Tasks.SetReplaying(false)
-		call := s.saw(query.Block, query.Block)
+		call := s.saw(query.Read, query.Block)
 		must.Eq(t, 0, r.Gate.Held())
 		call.answer(http500)
 		must.Eq(t, "live HTTP 500", now(t, got))

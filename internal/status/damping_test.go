@@ -157,7 +157,7 @@ func TestATaskIsFreshWhenItsOwnQueryWorksThoughOthersFail(t *testing.T) {
 		fail("c")
 		a.pass(time.Minute)
 		heal()
-		a.pass(30 * time.Second)
+		a.pass(a.Base.Retry.MaxBackoff + 15*time.Second)
 		must.Eq(t, "", a.story("a"))
 		must.Eq(t, "Stale Fresh", a.story("b"))
 		must.Eq(t, "Stale", a.story("c"))
@@ -180,6 +180,7 @@ func TestAnUpstreamThatTheNodeNeverHadMakesNoEvent(t *testing.T) {
 
 func TestALargeCacheIsReadRarelyOnlyWhileNothingChanges(t *testing.T) {
 	withAudience(t, func(t *testing.T, a *audience) {
+		a.Place("a", "")
 		for i := range status.AnswersPerDelay * 4 {
 			a.Store(servicecache.Owner{}, structs.KindConsul, "key", strconv.Itoa(i))
 		}

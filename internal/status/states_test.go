@@ -12,7 +12,10 @@ import (
 	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/status"
+	"github.com/nomad-holdover/holdover/internal/templates"
+	"github.com/nomad-holdover/holdover/internal/test/node"
 	"github.com/nomad-holdover/holdover/internal/test/statusrig"
+	"github.com/nomad-holdover/holdover/internal/upstream"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
@@ -77,6 +80,9 @@ func TestATaskWithNoAnswerSaysWhy(t *testing.T) {
 		n.Place("purged", template)
 		n.Place("dead", template, func(task *allocrunner.Task) { task.State = "dead" })
 		n.Place("poststop", template, func(task *allocrunner.Task) { task.Progress, task.Poststop = allocrunner.Progress{}, true })
+		last := n.Tasks.Alloc("poststop").Tasks[0]
+		n.Tasks.Learn(&allocrunner.Alloc{ID: "poststop", Tasks: []allocrunner.Task{last, {Name: "main", Progress: node.Running}}})
+		n.Tasks.Learn(&allocrunner.Alloc{ID: "due", Tasks: []allocrunner.Task{last, {Name: "main", Progress: allocrunner.Progress{Started: true, State: "dead"}}}})
 		n.Place("other", `{{ key "app" }}`)
 		n.Cut(nomad)
 		n.Ask(n.Query(n.Place("asking", template), nomad, "nomadVar", "app"))
@@ -84,6 +90,7 @@ func TestATaskWithNoAnswerSaysWhy(t *testing.T) {
 		for id, want := range map[string]string{
 			"new": "^blocked .*waiting to start", "off": "^stale .*not protected", "purged": "^stale .*last render",
 			"asking": "^blocked .*no usable answer", "dead": "^fresh $", "poststop": "^fresh $", "other": "^fresh $",
+			"due": "^blocked .*waiting to start",
 		} {
 			task := read(t, n, id)
 			must.RegexMatch(t, regexp.MustCompile(want), string(task.State)+" "+task.Reason, must.Sprint(id))
@@ -91,7 +98,7 @@ func TestATaskWithNoAnswerSaysWhy(t *testing.T) {
 	})
 }
 
-func TestATaskRestoredPastItsLimitIsSaidToBeUnsupervised(t *testing.T) {
+func TestATaskRestoredPastItsLimitIsExpiredButSupervised(t *testing.T) {
 	onNode(t, func(t *testing.T, n *statusrig.Node) {
 		q := n.Store(n.Place("a", `{{ nomadVar "app" }}`), nomad, "nomadVar", "app")
 		n.Cut(nomad)
@@ -102,7 +109,8 @@ func TestATaskRestoredPastItsLimitIsSaidToBeUnsupervised(t *testing.T) {
 		n.Restart()
 		n.Ask(q)
 		must.Eq(t, structs.StateExpired, read(t, n, "a").State)
-		must.Eq(t, []string{"unsupervised"}, warningCodes(read(t, n, "a")))
+		must.SliceEmpty(t, warningCodes(read(t, n, "a")))
+		must.Eq(t, 1, n.Gate.Served(upstream.Servers))
 	})
 }
 
@@ -139,5 +147,33 @@ func TestTheNodesQueriesCountForEachTaskThatCouldAskThem(t *testing.T) {
 			must.Eq(t, 60, task.AgeSeconds)
 			must.True(t, task.Queries[0].Shared)
 		}
+	})
+}
+
+func TestATaskThatIsNotRestoredForAnothersSakeNamesIt(t *testing.T) {
+	onNode(t, func(t *testing.T, n *statusrig.Node) {
+		n.Place("a", `{{ key "app" }}`)
+		q := n.Store(servicecache.Owner{}, consul, "key", "app")
+		n.Cut(consul)
+		n.Base.AddTask("new", allocrunner.Task{Name: "first", Templates: templates.Use{Opaque: true}})
+		n.Restart()
+		n.Ask(q)
+		time.Sleep(time.Minute)
+		task := read(t, n, "a")
+		must.Eq(t, []string{"unsupervised"}, warningCodes(task))
+		must.StrContains(t, task.Warnings[0].Message, `key "app", which task "first" of allocation new could be asking`)
+	})
+}
+
+func TestADenialShowsWithItsCauseAndItsQuery(t *testing.T) {
+	onNode(t, func(t *testing.T, n *statusrig.Node) {
+		n.Deny(n.Store(n.Place("a", `{{ nomadVar "app" }}`), nomad, "nomadVar", "app"))
+		time.Sleep(time.Minute)
+		task := read(t, n, "a")
+		must.Eq(t, structs.StateDenied, task.State)
+		must.StrContains(t, task.Reason, "permission denied")
+		must.StrContains(t, task.Reason, `keeping its last render of nomadVar "app"`)
+		must.Eq(t, structs.StateDenied, task.Queries[0].State)
+		must.Eq(t, "permission denied", task.Queries[0].Cause)
 	})
 }

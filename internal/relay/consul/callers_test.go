@@ -73,7 +73,9 @@ func TestAnAnswerOutlastsAnUpgradeToANomadThatSendsAPlaceholder(t *testing.T) {
 
 func TestAnApplicationsCallsAreNeverCached(t *testing.T) {
 	r := newRig(t, fakeConsul())
-	r.AddTask("alloc", asksAnything)
+	task := allocrunner.Task{Progress: node.Running}
+	task.Templates.Add(`{{ key "app" }}`, "", "")
+	r.AddTask("alloc", task)
 	r.login(jwt(`{"nomad_allocation_id":"alloc","nomad_service":"web"}`, "a"))
 	calls := [][2]string{
 		{"/v1/kv/lock", ""}, {read + "&consistent", ""}, {read + "&raw", ""}, {"/v1/session/list?stale", ""},

@@ -140,6 +140,7 @@ func TestEveryTemplateFunctionRidesOutAnOutage(t *testing.T) {
 	r := newRig(t, newerConsul(t, c.Consul.URL))
 	task := allocrunner.Task{Progress: node.Running}
 	task.Templates.Add(`{{ node }}{{ datacenters true }}`, "", "")
+	task.Templates.Add("", "", "") // a template from a file may ask the others
 	r.AddTask("alloc", task)
 	fetch := func(d dependency.Dependency, index uint64, wait time.Duration) (any, uint64) {
 		t.Helper()

@@ -143,11 +143,13 @@ func TestATaskThatEndsLeavesNoQueryBehind(t *testing.T) {
 		s.Cut()
 		s.remove("a", 0)
 		w.mustGet("b")
+		w.mustWait()
 		must.Eq(t, 1, s.relay.Gate.Held())
 		s.Tasks.End(w.owner.AllocID, false)
 		servers.Pass(time.Second)
 		must.Zero(t, s.relay.Gate.Held())
 		must.MapEmpty(t, s.relay.merges.followed)
+		w.call = nil
 
 		// The servers would hold a query with an index of ours for ever.
 		s.Set(servers.Healthy)
@@ -170,4 +172,17 @@ func TestOnlyAWholeAnswerOfThisRegionIsMerged(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAQueryThatIsNotAskedAgainIsForgotten(t *testing.T) {
+	inShop(t, func(t *testing.T, s *shop) {
+		dead := s.task(nil)
+		live := dead.with("ServiceName", "other")
+		dead.mustGet("a", "b")
+		live.mustGet()
+		must.MapLen(t, 2, s.relay.merges.followed)
+		must.False(t, live.poll(2*time.Minute))
+		must.MapLen(t, 1, s.relay.merges.followed)
+		must.SliceLen(t, 1, s.relay.Cache.All())
+	})
 }

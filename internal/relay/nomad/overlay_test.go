@@ -66,6 +66,7 @@ func TestTheListOfServicesFollowsAndANewOneCanBeRead(t *testing.T) {
 		names := w.names()
 		w.mustGet("a", "b")
 		names.mustGet("db")
+		names.mustWait() // a list that nobody watches is dropped
 		s.Cut()
 		web := db("w")
 		web.ServiceName = "web"

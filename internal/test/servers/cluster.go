@@ -238,7 +238,7 @@ func (s static) Find(context.Context) ([]string, error) { return nil, nil }
 func (c *Cluster) Gate() *gate.Gate {
 	link := c.Link
 	cache := servicecache.Open(link.File, allocrunner.Homes{Registry: c.Tasks, Dirs: &privatedir.Dirs{AllocDir: c.AllocDir, Log: link.Log}})
-	g := gate.New(gate.Config{Cache: cache, Tasks: c.Tasks, Clock: link.Clock, Log: link.Log, Stopping: context.Background()})
+	g := gate.New(gate.Config{Cache: cache, Tasks: c.Tasks, Clock: link.Clock, File: link.File, Log: link.Log, Stopping: context.Background()})
 	c.Go(g.Add(gate.Upstream{Monitor: link.Monitor, Retry: policy.DefaultRetry}))
 	return g
 }

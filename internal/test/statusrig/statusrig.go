@@ -118,6 +118,13 @@ func (n *Node) Ask(q *Query) {
 	n.Base.Go(func(ctx context.Context) { gate.Ask(ctx, g, q) })
 }
 
+// Deny has a query's template poll, and its upstream refuse that.
+func (n *Node) Deny(q *Query) {
+	spec := q.Spec
+	spec.Shape.Polls = true
+	n.Ask(&Query{spec, func() gate.Result { return gate.Result{Verdict: query.Denied, Cause: "permission denied"} }})
+}
+
 // Restart leaves the cache and the gate as an agent restart does.
 func (n *Node) Restart() {
 	n.Base.Restart()
