@@ -147,7 +147,7 @@ func (a *Announcer) observeUpstream(m *upstream.Monitor, tasks []Task) {
 	case !servers && now.Down() && now.Age() >= blip && a.told[m.ID] != outage.Began:
 		a.told[m.ID] = outage.Began
 		a.Events.NodeEvent(fmt.Sprintf("%s since %s", outage.subject(), a.Reader.Clock.Wall(outage.Began).Format(timeOfDay)))
-	case servers && ended && outage.Length(outage.Ended) >= blip:
+	case servers && ended && outage.Length(a.Reader.Clock) >= blip:
 		a.Events.NodeEvent(a.over(outage))
 	}
 }
@@ -228,7 +228,7 @@ func (a *Announcer) freshMessage(causes []upstream.ID) (message string, over boo
 }
 
 func (a *Announcer) over(outage Record) string {
-	return fmt.Sprintf("%s for %s, until %s", outage.subject(), outage.Length(outage.Ended), a.Reader.Clock.Wall(outage.Ended).Format(timeOfDay))
+	return fmt.Sprintf("%s for %s, until %s", outage.subject(), outage.Length(a.Reader.Clock), a.Reader.Clock.Wall(outage.Ended).Format(timeOfDay))
 }
 
 func (r Record) subject() string {

@@ -45,12 +45,14 @@ type taskRecord struct {
 	StartedAt int64
 }
 
-// Length is how long the upstream was, or has been, away.
-func (r Record) Length(now clock.Instant) time.Duration {
+// Length is how long the upstream was, or has been, away, with any time that the
+// machine was switched off.
+func (r Record) Length(clk *clock.Clock) time.Duration {
+	length := clk.Since(r.Began)
 	if r.Ended != 0 {
-		now = r.Ended
+		length -= clk.Since(r.Ended)
 	}
-	return now.Sub(r.Began).Round(time.Second)
+	return length.Round(time.Second)
 }
 
 // Journal keeps the history of outages: when, how long, which tasks,
@@ -243,11 +245,11 @@ func (j *Journal) trim() {
 
 // History returns the outages, oldest first.
 func (j *Journal) History() []structs.Outage {
-	outages, now := []structs.Outage{}, j.clock.Now()
+	outages := []structs.Outage{}
 	for _, e := range j.entries(false) {
 		r := e.Record
 		o := structs.Outage{
-			Kind: r.Upstream.Kind, Name: r.Upstream.Name, Start: j.clock.Wall(r.Began), Seconds: int64(r.Length(now) / time.Second),
+			Kind: r.Upstream.Kind, Name: r.Upstream.Name, Start: j.clock.Wall(r.Began), Seconds: int64(r.Length(j.clock) / time.Second),
 			Cause: r.Cause, Drill: r.Drill, Partial: r.Partial, Drops: r.Drops, Tasks: []structs.OutageTask{},
 		}
 		if r.Ended != 0 {

@@ -237,3 +237,14 @@ func TestAnOutageEndsWhenItsUpstreamIsRemoved(t *testing.T) {
 	d.spend(structs.UpstreamDown, time.Minute)
 	must.Len(t, 2, d.History())
 }
+
+func TestAnOutageCountsTimeSwitchedOffThatTheClockLearnsOfLate(t *testing.T) {
+	const off = 14 * 24 * time.Hour
+	d, wall := newDiary(t), boot
+	d.spend(structs.UpstreamDown, 0)
+	d.clock = clock.Open(d.cache, clock.Source{BootID: "next", Uptime: func() time.Duration { return d.uptime }, Wall: func() time.Time { return wall.Add(d.uptime) }})
+	wall = boot.Add(off)
+	must.Eq(t, off, time.Duration(d.History()[0].Seconds)*time.Second)
+	d.recover()
+	must.Eq(t, off, time.Duration(d.History()[0].Seconds)*time.Second)
+}
