@@ -48,3 +48,14 @@ func TestAJobsNameMayHaveASlash(t *testing.T) {
 	node.status.Tasks[0].JobID = "Report/periodic-1"
 	hasLine(t, node.run("alloc", "status", "Report/periodic-1").stdout, "ID = "+apiAlloc)
 }
+
+func TestAllocStatusSaysWhatIsFilteredAndWhyAQueryIsDenied(t *testing.T) {
+	node := newFakeNode()
+	node.queries = []structs.Query{
+		{Kind: structs.KindConsul, Query: `service "db"`, State: structs.StateFresh, Filtered: true},
+		{Kind: structs.KindVault, Query: `secret "app"`, State: structs.StateDenied, Cause: "permission denied"},
+	}
+	out := node.run("alloc", "status", "web").stdout
+	must.StrContains(t, out, `service "db" (ACLs have left something out)`)
+	must.StrContains(t, out, `secret "app" (permission denied)`)
+}

@@ -22,6 +22,7 @@ func TestStatusExitCodeHoldsInEveryFormat(t *testing.T) {
 		"down":       {func(s *structs.Status) { s.Upstreams[1].State = structs.UpstreamDown }, 2},
 		"recovering": {func(s *structs.Status) { s.Upstreams[1].State = structs.UpstreamRecovering }, 2},
 		"stale":      {func(s *structs.Status) { s.Tasks[1].State = structs.StateStale }, 2},
+		"denied":     {func(s *structs.Status) { s.Tasks[1].State = structs.StateDenied }, 2},
 	} {
 		node := newFakeNode()
 		c.change(&node.status)
@@ -147,4 +148,13 @@ func BenchmarkStatusOf500Tasks(b *testing.B) {
 	for b.Loop() {
 		must.True(b, strings.Contains(node.run("status").stdout, "500 fresh"))
 	}
+}
+
+func TestADeniedTaskIsCountedFirstAndWarnedOf(t *testing.T) {
+	node := newFakeNode()
+	node.status.Tasks[0].State = structs.StateBlocked
+	node.status.Tasks[1].State, node.status.Tasks[1].Reason = structs.StateDenied, "permission denied"
+	out := node.run("status").stdout
+	must.StrContains(t, out, "1 denied, 1 blocked")
+	must.StrContains(t, out, `DENIED: task "app" of allocation ab110000: permission denied.`)
 }

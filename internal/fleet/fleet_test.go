@@ -163,3 +163,14 @@ func BenchmarkThousandNodes(b *testing.B) {
 		must.Len(b, 1000, fleet.Nodes)
 	}
 }
+
+func TestADeniedTaskIsWorseThanAStaleOneUntilItIsFresh(t *testing.T) {
+	s := &standIn{}
+	s.addAlloc(s.addNode("mended", "ready"), event(structs.EventDenied, 1), event(structs.EventFresh, 2))
+	node := s.addNode("denied", "ready")
+	s.addAlloc(node, event(structs.EventStale, 1))
+	denied := s.addAlloc(node, event(structs.EventDenied, 5))
+	nodes := s.read(t, "").Nodes
+	must.Eq(t, []string{"denied", "fresh"}, []string{string(nodes[0].State), string(nodes[1].State)})
+	must.Eq(t, denied.ID, nodes[0].AllocID)
+}

@@ -30,8 +30,6 @@ func leaderless(text string, index uint64) gate.Result {
 }
 
 func TestOnlyADenialOrWhatCannotBeStoredEvicts(t *testing.T) {
-	private := value("two", 11)
-	private.Private = true
 	for name, c := range map[string]struct {
 		result gate.Result
 		reply  string
@@ -40,7 +38,7 @@ func TestOnlyADenialOrWhatCannotBeStoredEvicts(t *testing.T) {
 		"a failure":           {http500, "cached one", 1},
 		"a denial":            {denied, "cached one", 0},
 		"an expected refusal": {gate.Result{Verdict: query.Expected, Cause: "refusal"}, "live refusal", 0},
-		"a private answer":    {private, "live two", 0},
+		"a private answer":    {private("two", 11), "live two", 0},
 	} {
 		scenario(t, on, func(t *testing.T, r *rig) {
 			must.Eq(t, c.reply, <-r.ask(r.task, 0, r.script().always(c.result).use), must.Sprint(name))

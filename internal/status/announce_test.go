@@ -164,3 +164,21 @@ func TestALargeCacheDelaysAnEventByThreeSecondsAtMost(t *testing.T) {
 		must.Eq(t, "Stale", a.story("a"))
 	})
 }
+
+func TestADenialIsAnnouncedAndGoesIntoTheHistory(t *testing.T) {
+	withAudience(t, func(t *testing.T, a *audience) {
+		q := a.Store(a.Place("b", `{{ secret "app" }}`), vault, "secret", "app")
+		a.Deny(q)
+		a.pass(time.Minute)
+		must.Eq(t, "Denied", a.story("b"))
+		must.StrContains(t, a.lastMessage("b"), "permission denied")
+		must.Eq(t, "", a.story("a"))
+
+		a.StoreAnswer(q, servicecache.Answer{Body: []byte("mended"), Poll: time.Hour})
+		a.pass(2 * time.Minute)
+		must.Eq(t, "Denied Fresh", a.story("b"))
+		history := a.announcer.Journal.History()
+		must.SliceLen(t, 1, history)
+		must.Eq(t, []structs.OutageTask{{AllocID: "b", JobID: "web", Task: "app", Worst: structs.StateDenied, Outcome: structs.OutcomeSurvived}}, history[0].Tasks)
+	})
+}

@@ -177,3 +177,25 @@ func TestADenialShowsWithItsCauseAndItsQuery(t *testing.T) {
 		must.Eq(t, "permission denied", task.Queries[0].Cause)
 	})
 }
+
+func TestAListThatACLsHaveFilteredIsFreshAndSaysSo(t *testing.T) {
+	onNode(t, func(t *testing.T, n *statusrig.Node) {
+		q := n.Query(n.Place("a", `{{ service "db" }}`), consul, "service", "db")
+		for _, filtered := range []bool{false, true, false} {
+			n.StoreAnswer(q, servicecache.Answer{Body: []byte("[]"), Filtered: filtered})
+			task := read(t, n, "a")
+			must.Eq(t, structs.StateFresh, task.State)
+			must.Eq(t, filtered, task.Queries[0].Filtered)
+		}
+	})
+}
+
+func TestAnAnswerThatIsTooLargeIsWarnedOfUntilItShrinks(t *testing.T) {
+	onNode(t, func(t *testing.T, n *statusrig.Node) {
+		q := n.Query(n.Place("a", `{{ nomadVar "app" }}`), nomad, "nomadVar", "app")
+		n.StoreAnswer(q, servicecache.Answer{Body: make([]byte, 5<<20)})
+		must.SliceLen(t, 1, warningCodes(read(t, n, "a")))
+		n.StoreAnswer(q, servicecache.Answer{Body: []byte("small")})
+		must.SliceEmpty(t, warningCodes(read(t, n, "a")))
+	})
+}

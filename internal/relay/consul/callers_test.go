@@ -207,3 +207,30 @@ func TestANewAllocationThatMustLogInWaitsForConsul(t *testing.T) {
 	r.relay.Admit(t.Context(), "logs-in")
 	must.False(t, r.monitor.View().Down())
 }
+
+func TestAnApplicationsStaleReadGetsItsDenial(t *testing.T) {
+	consul := fakeConsul()
+	r := newRig(t, http.HandlerFunc(func(w http.ResponseWriter, in *http.Request) {
+		if in.URL.Path == "/v1/kv/forbidden" {
+			http.Error(w, "Permission denied", http.StatusForbidden)
+			return
+		}
+		consul.ServeHTTP(w, in)
+	}))
+	// A template's request would be held, under this policy.
+	task := allocrunner.Task{Progress: node.Running, Meta: map[string]string{structs.MetaExitOnRetryFailure: "false"}}
+	task.Templates.Add(`{{ key "app" }}`, "", "")
+	r.AddTask("alloc", task)
+	r.mustRead("/v1/kv/forbidden?stale=", "", http.StatusForbidden)
+	r.mustRead("/v1/kv/other?stale=", "", http.StatusOK)
+	must.SliceEmpty(t, r.Gate.Queries(shared))
+}
+
+func TestAListThatACLsHaveFilteredIsAnAnswer(t *testing.T) {
+	reply := &httplink.Reply{Status: http.StatusOK, Header: http.Header{}, Body: []byte("[]")}
+	must.False(t, judge("/v1/health/service/web", reply, nil).Answer.Filtered)
+	reply.Header.Set("X-Consul-Results-Filtered-By-ACLs", "true")
+	result := judge("/v1/health/service/web", reply, nil)
+	must.Eq(t, query.Answered, result.Verdict)
+	must.True(t, result.Answer.Filtered)
+}

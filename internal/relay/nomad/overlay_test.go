@@ -65,8 +65,8 @@ func TestTheListOfServicesFollowsAndANewOneCanBeRead(t *testing.T) {
 		w := s.task(nil)
 		names := w.names()
 		w.mustGet("a", "b")
+		w.mustWait() // an answer that no template watches is dropped
 		names.mustGet("db")
-		names.mustWait() // a list that nobody watches is dropped
 		s.Cut()
 		web := db("w")
 		web.ServiceName = "web"

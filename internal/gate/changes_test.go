@@ -1,0 +1,73 @@
+package gate_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/shoenig/test/must"
+
+	"github.com/nomad-holdover/holdover/client/allocrunner"
+	"github.com/nomad-holdover/holdover/internal/templates"
+	"github.com/nomad-holdover/holdover/internal/test/node"
+)
+
+// setChangeMode gives the rig's task a template with that change_mode.
+func (r *rig) setChangeMode(mode string) {
+	task := allocrunner.Task{Progress: node.Running}
+	task.Templates.AddTemplate(templates.Template{Text: `{{ key "app" }}`, ChangeMode: mode})
+	r.AddTask(r.task.AllocID, task)
+	pass(time.Second)
+}
+
+func (r *rig) report(p allocrunner.Progress) {
+	r.Tasks.Report(r.task.AllocID, map[string]allocrunner.Progress{r.task.Task: p})
+}
+
+// change answers a watch that has that index with something new.
+func (r *rig) change(has uint64, text string) <-chan string {
+	return r.ask(r.task, has, r.script().always(value(text, has+1)).use)
+}
+
+var starting = allocrunner.Progress{State: "pending", Starting: true}
+
+func TestAChangeWaitsForTheRestartThatTheLastOneCauses(t *testing.T) {
+	scenario(t, on, func(t *testing.T, r *rig) {
+		r.setChangeMode("restart")
+		must.Eq(t, "live two", now(t, r.change(10, "two")))
+		pass(50 * time.Millisecond)
+		got := r.change(11, "three")
+		mustWait(t, 500*time.Millisecond, got)
+		r.report(starting)
+		mustWait(t, 5*time.Second, got)
+		r.report(allocrunner.Progress{State: "running", StartedAt: 2})
+		must.Eq(t, "live three", now(t, got))
+	})
+}
+
+func TestAChangeWaitsOnlyABoundedTime(t *testing.T) {
+	scenario(t, on, func(t *testing.T, r *rig) {
+		r.setChangeMode("restart")
+		r.report(starting)
+		began := time.Now()
+		must.Eq(t, "live two", <-r.change(10, "two"))
+		must.Eq(t, 10*time.Second, time.Since(began))
+
+		// The client never tells of this one's restart.
+		r.report(node.Running)
+		pass(100 * time.Millisecond)
+		must.Eq(t, "live three", <-r.change(11, "three"))
+		must.Eq(t, 11*time.Second, time.Since(began))
+	})
+}
+
+func TestNeitherAFirstReadNorAChangeWithNoEffectWaitsForAStart(t *testing.T) {
+	scenario(t, on, func(t *testing.T, r *rig) {
+		r.setChangeMode("noop")
+		r.report(starting)
+		must.Eq(t, "live two", now(t, r.change(10, "two")))
+
+		r.setChangeMode("restart")
+		r.set(value("three", 12), value("three", 12))
+		must.Eq(t, "live three", now(t, r.ask(r.task, 0)))
+	})
+}
