@@ -378,3 +378,19 @@ func TestOnlyTheStartOfARepeatedFailureOfAnUpstreamThatIsUpIsCheckpointed(t *tes
 		})
 	}
 }
+
+func TestAgeOutlastsABriefReturnAndARestart(t *testing.T) {
+	scenario(t, on, func(t *testing.T, r *rig) {
+		r.cut()
+		s := r.script().always(http500)
+		must.Eq(t, "cached one", now(t, r.ask(r.task, 0, s.use)))
+		pass(time.Hour)
+		r.mend()
+		r.cut()
+		r.restart()
+		must.Between(t, time.Hour, r.age(), time.Hour+time.Minute)
+		must.Eq(t, "live one", now(t, r.ask(r.task, 0, s.always(value("one", 10)).use)))
+		r.mend()
+		must.False(t, r.stale())
+	})
+}

@@ -270,7 +270,7 @@ func TestADenialReachesATaskThatAsksForErrors(t *testing.T) {
 
 // consul-template#1131, consul#16539
 func TestOnlyTheLeaderCanTakeAnAnswerBack(t *testing.T) {
-	for _, follower := range []gate.Result{denied, value("", 11), value("older", 5)} {
+	for _, follower := range []gate.Result{denied, value("", 11), value("older", 5), value("one", 5)} {
 		scenario(t, on, func(t *testing.T, r *rig) {
 			r.set(follower, value("one", 10))
 			must.Eq(t, "live one", <-r.ask(r.task, 10))
