@@ -1,7 +1,5 @@
 package gate
 
-import ()
-
 const MaxWaiting = maxWaiting
 
 // PretendWaiting saves a test from starting that many goroutines.

@@ -50,8 +50,9 @@ func (r *Relay) templateQuery(method string) Handler {
 		owner, isTemplate := r.asker(ctx, body)
 		q, use := r.describe(owner, method, body), r.Tasks.TemplatesOf(owner)
 		task := r.Tasks.Alloc(owner.AllocID).Task(owner.Task)
+		mayAsk := use.MayAsk(q.spec.Label) || q.spec.Shape.Prelude && use.Asks(structs.KindNomad)
 		switch {
-		case !isTemplate || !use.MayAsk(q.spec.Label) && !(q.spec.Shape.Prelude && use.Asks(structs.KindNomad)):
+		case !isTemplate || !mayAsk:
 			if q.spec.Index >= query.OwnIndex {
 				body = body.Without("MinQueryIndex") // its task has ended since
 			}
