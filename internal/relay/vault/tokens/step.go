@@ -141,6 +141,7 @@ func (m *step) followVault() {
 		m.admit(0)
 	}
 	if m.Spare.expired(m.World) && !m.Busy {
+		m.do(Revoke{m.Spare.Value}) // a crash may have lost the record of its last renewal
 		m.dropSpare()
 	}
 	if m.Phase == Dead && m.Spare.Value == "" && !m.CanLogIn && !m.Down && !m.Denied {
