@@ -97,7 +97,7 @@ func (m *step) startTries() {
 		if m.retryIsDue() {
 			m.read()
 		}
-	case m.anyWaiter(func(w Waiter) bool { return w.Kind != Watch && m.wantsAnswer(w) || m.ahead(w) }):
+	case m.anyWaiter(func(w Waiter) bool { return w.Kind != Watch && m.wantsAnswer(w) || !m.has(w) && !m.usable(w) }):
 		m.read()
 	case blocking:
 		if m.Upstream.Doubted && m.Now >= m.Checked.Add(checkEvery) {
@@ -119,7 +119,8 @@ func (m *step) startTries() {
 // back, as one with once does not, since only an answer ends its outage.
 func (m *step) wantsNews() bool {
 	if len(m.Waiters) == 0 {
-		retries := m.Outage.Since != 0 && m.Asked && m.Answer != nil && m.Asker.Started
+		retries := m.Outage.Since != 0 && m.Asked && m.PollFrom != 0 && m.Answer != nil && m.Asker.Started
+		retries = retries && (!m.Shape.Prelude || m.Outage.Denied) // the query that follows is tried instead
 		return retries && (m.Now < m.unusedAt() || m.Asker.Use == Once) && !m.withheld(Waiter{})
 	}
 	return m.anyWaiter(func(w Waiter) bool {
@@ -140,7 +141,12 @@ func (m *step) needsTry(w Waiter) bool {
 	}
 	reading := slices.ContainsFunc(m.Tries, func(t Try) bool { return t.Mode != Block })
 	deadLink := m.Upstream.Down && m.Outage.Since != 0 && (reading || m.Now.Sub(m.Outage.Last) < sameMoment)
-	return (w.Kind == FirstRead || m.Shape.Effect) && !deadLink
+	decision, _ := m.decide(w)
+	if w.Kind == Poll && m.failing(w) && decision == Serve && !m.retryIsDue() {
+		return false // our short lease has brought it back before the backoff would have
+	}
+	// A waiter that would be given an error gets a new one, as on stock Nomad.
+	return (w.Kind == FirstRead || m.Shape.Effect || m.failing(w) && decision == Pass) && !deadLink
 }
 
 // joinOrFetch returns a try for a waiter. Reads that come together share one. A

@@ -97,15 +97,15 @@ func (m *step) decide(w Waiter) (_ Decision, reason string) {
 		return Pass, "denied to a task that has never started"
 	}
 	age := m.age(m.World)
-	if m.Shape.Prelude || w.Kind == FirstRead && m.Now < m.RestoreUntil && !m.Asker.Died && !m.Asker.Exit {
+	if m.Shape.Prelude || w.Kind == FirstRead && m.Now < m.RestoreUntil && !m.Asker.Exit {
 		age = 0 // an agent restart changes nothing for a task that runs through it
 	}
 	return Decide(m.Asker, m.usable(w), age)
 }
 
 // checkPresence finds out whether a waiter that is held still has a template behind
-// it, which would ask again. One that has the answer can be given it again. One
-// that has none can only be given an error, so that is done only at a roll call,
+// it, which would ask again. One that has the answer can be given it again. A first
+// read can only be given an error, so that is done only at a roll call,
 // and never for more than half of its retries.
 func (m *step) checkPresence(w Waiter) (_ Source, ready bool) {
 	switch {
@@ -114,7 +114,7 @@ func (m *step) checkPresence(w Waiter) (_ Source, ready bool) {
 	case m.has(w) && m.usable(w):
 		return Stored, w.Called || m.waitIsOver(w)
 	}
-	return Error, w.Called && (m.Retry.Attempts == 0 || m.ErrorsSpent < m.Retry.Attempts/2)
+	return Error, w.Called && w.Kind == FirstRead && (m.Retry.Attempts == 0 || m.ErrorsSpent < m.Retry.Attempts/2)
 }
 
 // reply ends a waiter, and notes when its template is to be expected back.
@@ -183,7 +183,10 @@ func (m *step) wantsAnswer(w Waiter) bool {
 	return w.Kind != Poll || !m.early() || m.Now >= m.Due || m.Outage.Since != 0
 }
 
-func (m *step) early() bool { return m.Shape.Early && m.Answer != nil && !m.Answer.Perishable }
+// early reports whether the template polls sooner than its upstream's lease would have it.
+func (m *step) early() bool {
+	return (m.Shape.Early || m.overridden() || m.Newer != nil) && m.Answer != nil && !m.Answer.Perishable
+}
 
 func (m *step) waitIsOver(w Waiter) bool {
 	return w.Kind != FirstRead && m.Now >= w.Since.Add(m.Shape.Wait)

@@ -187,7 +187,7 @@ const restoreTime = 10 * time.Minute
 // healthy is when its upstream last was.
 func Load(e servicecache.Entry, healthy, now clock.Instant) State {
 	s := State{
-		Answer: Summarize(e), StaleSince: e.StaleSince, Due: max(healthy, e.Expires),
+		Answer: Summarize(e), StaleSince: e.StaleSince, Due: healthy,
 		Shape: Shape{Effect: e.Expires != 0, Prelude: e.Label.Func == ""}, ExpectedBy: now.Add(restoreTime), RestoreUntil: never,
 		Outage: Outage{Last: now},
 	}

@@ -124,6 +124,7 @@ func Step(s State, w World, e Event) (State, []Action) {
 	m := &step{State: s, World: w}
 	e.apply(m)
 	m.withdrawWhatHasEnded()
+	m.endRestore()
 	m.noticeOutage()
 	m.startTries()
 	m.replyToWaiters()
@@ -145,7 +146,7 @@ func (e Asked) apply(m *step) {
 	switch {
 	case e.Index > 0:
 		w.Kind = Watch
-	case e.Shape.Polls && !e.First && m.PollFrom != 0 && m.Now >= m.PollFrom:
+	case e.Shape.Polls && !e.Shape.Prelude && !e.First && m.PollFrom != 0 && m.Now >= m.PollFrom:
 		if w.Kind = Poll; !e.Shape.Early || m.Now.Sub(m.Changed) > recheck {
 			w.Has = m.Given
 		}
@@ -208,7 +209,10 @@ func (m *step) planWake() {
 	}
 	if len(m.Waiters) == 0 {
 		consider(m.unusedAt())
-		consider(m.Outage.Last.Add(quietFor))
+		consider(m.quietAt())
+		if !m.Asked {
+			consider(m.Due.Add(lateBy))
+		}
 		if m.Now >= m.unusedAt() && m.Asker.Use != Once {
 			consider(m.Now.Add(time.Minute)) // its task may run again
 		}

@@ -56,10 +56,21 @@ func (e Renewed) apply(m *step) {
 
 func (s State) unusedAt() clock.Instant { return s.ExpectedBy.Add(lateBy) }
 
+// quietAt is by when a template would have asked again, after the last failure or reply.
+func (s State) quietAt() clock.Instant { return max(s.Outage.Last, s.PollFrom).Add(quietFor) }
+
 // Abandoned reports whether the query's template seems to have moved on, though it
 // is too soon to be sure. Its answer is the first to make room for another.
 func (s State) Abandoned(w World) bool {
 	return w.Asker.Use == Dynamic && s.Asked && len(s.Waiters) == 0 && w.Now > s.ExpectedBy.Add(time.Second)
+}
+
+// endRestore stops expecting a restored template's first read, if its task has died or
+// has run for long enough without the query.
+func (m *step) endRestore() {
+	if m.Asker.Died || m.Asker.Use == Dynamic && !m.Asker.Idle && len(m.Waiters) == 0 && m.Now >= m.unusedAt() {
+		m.RestoreUntil = 0
+	}
 }
 
 // dropIfUnused deals with a query that nobody waits for.
@@ -68,6 +79,10 @@ func (m *step) dropIfUnused() {
 		return
 	}
 	m.restIfQuiet()
+	// The upstream's health on the disk moves on, and soon no longer tells this answer's age.
+	if !m.Asked && m.Asker.Use != Once && m.age(m.World) >= lateBy {
+		m.ageFrom(m.heard(m.World))
+	}
 	if m.Now < m.unusedAt() && m.Asker.Protected() {
 		return
 	}
@@ -86,11 +101,11 @@ func (m *step) dropIfUnused() {
 }
 
 // restIfQuiet ends the outage of an answer that has nothing to hear and cannot be
-// tried by itself: a credential that its template is content with, or an answer that
-// no template needs until its task next starts.
+// tried by itself: a credential or a prelude that its template is content with, or an
+// answer that no template needs until its task next starts.
 func (m *step) restIfQuiet() {
-	content := m.Shape.Effect && m.PollFrom != 0 || m.Asker.Use == Once && !m.Asked && !m.Asker.Died
-	if content && m.StaleSince != 0 && !m.Outage.Denied && m.Upstream.Up && m.Token.Use == SendAll && m.Now >= m.Outage.Last.Add(quietFor) {
+	content := (m.Shape.Effect || m.Shape.Prelude) && m.PollFrom != 0 || m.Asker.Use == Once && !m.Asked && !m.Asker.Died
+	if content && m.StaleSince != 0 && !m.Outage.Denied && m.Upstream.Up && m.Token.Use == SendAll && m.Now >= m.quietAt() {
 		restore := m.RestoreUntil
 		m.recover(m.Now)
 		m.RestoreUntil = restore
