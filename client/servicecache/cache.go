@@ -18,6 +18,9 @@ import (
 	"github.com/nomad-holdover/holdover/internal/durable"
 )
 
+// MaxEntryBytes is the size of the largest answer that is cached.
+const MaxEntryBytes = maxEntryBytes
+
 // The limits are far above real use: they are there for a template gone wrong.
 const (
 	maxEntryBytes  = 4 << 20

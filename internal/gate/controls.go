@@ -1,6 +1,8 @@
 package gate
 
 import (
+	"cmp"
+	"errors"
 	"maps"
 	"slices"
 	"time"
@@ -30,31 +32,38 @@ type Freeze struct {
 }
 
 // SetOverride has a query answered with what build returns, until its upstream's content
-// changes. build is given the last override, or else the last answer, which may be zero.
-// It reports whether the query is known.
-func (g *Gate) SetOverride(key servicecache.Key, by string, build func(last servicecache.Answer) (servicecache.Answer, error)) (known bool, err error) {
+// changes. build is given the last override, or else the last answer. If there is
+// neither, its entry has only a Key and a Label.
+func (g *Gate) SetOverride(key servicecache.Key, by string, build func(last servicecache.Entry) (servicecache.Answer, error)) (o *Override, err error) {
 	g.update(func(b *batch) {
 		r := g.find(key)
-		if known = r != nil; !known {
+		switch {
+		case r == nil:
+			err = errors.New("its task no longer asks for it")
+			return
+		case r.Shape.Effect:
+			err = ErrNotOverridable
 			return
 		}
+		o = &Override{Entry: servicecache.Entry{Key: key, Label: r.label}, By: by, At: g.Clock.Now()}
 		last, _ := g.Cache.Get(key)
 		if old, ok := g.overrides.Get(key.Row()); ok {
-			last = old.Entry
+			last, o.Base = old.Entry, old.Base
 		}
-		o := &Override{Entry: servicecache.Entry{Key: key, Label: r.label}, By: by, At: g.Clock.Now()}
-		if o.Answer, err = build(last.Answer); err != nil {
+		// A change that a freeze holds back is older than the override, and must not end it.
+		if upstream := cmp.Or(r.Newer, r.Answer); upstream != nil {
+			o.Base = upstream.Content
+		}
+		last.Key, last.Label = key, r.label
+		if o.Answer, err = build(last); err != nil {
 			return
-		}
-		if r.Answer != nil {
-			o.Base = r.Answer.Content
 		}
 		// The timeline only moves forward, so each has a higher index than the last.
 		o.Content, o.Index, b.sync = servicecache.Sum("override", string(o.Body)), query.OwnIndex+uint64(o.At), true
 		g.overrides.Set(key.Row(), o)
 		b.step(r, query.Overridden{Override: o.summary()})
 	})
-	return known, err
+	return o, err
 }
 
 // ClearOverride reports whether there was one.
@@ -99,4 +108,16 @@ func (g *Gate) Frozen() (_ Freeze, left time.Duration) {
 		left = max(g.Clock.Left(f.At, f.Until), 0)
 	}
 	return f, left
+}
+
+// ChangesWaiting counts the queries for which the freeze is known to hold a change back.
+func (g *Gate) ChangesWaiting() (n int) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for r := range g.all(false) {
+		if r.Newer != nil {
+			n++
+		}
+	}
+	return n
 }
