@@ -47,10 +47,11 @@ func TestALocalTokenOperatesACutOffNode(t *testing.T) {
 	scenario.MustPrint(t, as(client.Nomad, token, "alloc status", id), 0, "Client Status = running", "Task started by client")
 	must.StrNotContains(t, as(client.Nomad, token, "alloc status", "-json", id).String(), "eyJ") // how every JWT begins
 	scenario.MustPrint(t, as(client.Nomad, token, "alloc logs", id), 0, "last words")
+	scenario.MustPrint(t, as(client.Nomad, token, "alloc fs", id), 0, "alloc/")
 	scenario.MustPrint(t, as(client.Nomad, token, "alloc exec", "-i=false", "-t=false", id, "/bin/echo", "inside"), 0, "inside")
 	scenario.MustPrint(t, as(client.Nomad, token, "alloc restart", id), 0)
 	scenario.Eventually(t, scenario.Patience, scenario.Running(2, task))
-	for _, refused := range [][]string{{"alloc stop", id}, {"alloc fs", id}, {"job status"}, {"var get", "app"}, {"agent-info"}} {
+	for _, refused := range [][]string{{"alloc stop", id}, {"job status"}, {"var get", "app"}, {"agent-info"}} {
 		scenario.MustPrint(t, as(client.Nomad, token, refused[0], refused[1:]...), 1, "Permission denied")
 	}
 	scenario.MustPrint(t, as(client.Nomad, token+"x", "alloc logs", id), 1, "Permission denied")

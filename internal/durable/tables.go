@@ -10,6 +10,7 @@ const (
 	StaleMarks   Name = "stale-marks"   // since when an answer has stood in
 	Overrides    Name = "overrides"     // operators' answers
 	Freeze       Name = "freeze"        // an operator's hold on every change
+	Stops        Name = "stops"         // allocations that an operator has stopped
 	Allocs       Name = "allocs"        // tasks, their progress and the hashes of their tokens
 	AllocBodies  Name = "alloc-bodies"  // allocations as the servers last sent them
 	AllocUpdates Name = "alloc-updates" // the client's last report on each

@@ -62,6 +62,10 @@ type Node struct {
 	// Warnings are what an outage would cost, whatever the State.
 	Warnings []Warning `json:",omitempty"`
 
+	// Controls are the emergency controls that it is under, as far as the servers have
+	// heard. A stop shows for a day.
+	Controls []ControlKind `json:",omitempty"`
+
 	Version string `json:",omitempty"` // Holdover's; absent without it
 
 	// These are Nomad's.

@@ -46,6 +46,7 @@ type Status struct {
 	Tasks     []Task
 	Site      *Site `json:",omitempty"` // absent without stale_site
 	Cache     Cache
+	Controls  []Control `json:",omitempty"` // those in force
 	Warnings  []Warning
 }
 
@@ -143,6 +144,11 @@ type Query struct {
 	// or its site has added, replaced or removed, and those of peers that are gone.
 	SiteChanged int `json:",omitempty"`
 	SiteHidden  int `json:",omitempty"`
+
+	// Overridden says that an operator's answer stands in, and ChangeWaits that a
+	// freeze holds a newer answer back.
+	Overridden  bool `json:",omitempty"`
+	ChangeWaits bool `json:",omitempty"`
 
 	// Shared marks a Consul query that belongs to the node, not to the task.
 	Shared bool `json:",omitempty"`

@@ -19,7 +19,10 @@ const (
 // eventReconnected is Nomad's own, which we add in the client's place.
 const eventReconnected = "Reconnected"
 
-var ourTypes = []string{eventReconnected, structs.EventStale, structs.EventFresh, structs.EventExpired, structs.EventBlocked, structs.EventDenied}
+var ourTypes = []string{
+	eventReconnected, structs.EventStale, structs.EventFresh, structs.EventExpired, structs.EventBlocked, structs.EventDenied,
+	structs.EventOverridden, structs.EventOverrideEnded, structs.EventFrozen, structs.EventThawed, structs.EventStopped,
+}
 
 // event is one of our task events.
 type event struct {
@@ -32,6 +35,8 @@ type event struct {
 // history is our events for one allocation.
 type history struct {
 	Events map[string][]event // by task
+	// Notices are by task and topic; see Notice.
+	Notices map[string]map[string]event `codec:",omitempty"`
 	// Reconnected is when the servers last took it back, in Unix nanoseconds.
 	Reconnected int64
 	Added       int
@@ -89,7 +94,7 @@ func (u *Updates) markDelivered(carried map[string]int) {
 // fits reports whether an update has a state for each task that has events. An
 // allocation has none until its first hooks have run.
 func (h history) fits(update rpcwire.Value) bool {
-	for task := range h.Events {
+	for _, task := range slices.AppendSeq(slices.Collect(maps.Keys(h.Events)), maps.Keys(h.Notices)) {
 		if update.Get("TaskStates", task).Absent() {
 			return false
 		}
@@ -100,7 +105,7 @@ func (h history) fits(update rpcwire.Value) bool {
 // addTo returns an allocation or update with our events among Nomad's.
 func (h history) addTo(update rpcwire.Value) rpcwire.Value {
 	for task, state := range update.Get("TaskStates").Fields() {
-		ours := h.Events[task]
+		ours := h.of(task)
 		if h.Reconnected != 0 {
 			ours = append(slices.Clip(ours), event{eventReconnected, "Client reconnected", h.Reconnected, nil})
 		}

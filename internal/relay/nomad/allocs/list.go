@@ -64,7 +64,7 @@ func (w *Watch) List(ctx context.Context, request rpcwire.Value) (rpcwire.Value,
 		for _, id := range edits.Offer {
 			allocs = allocs.With(id, rpcwire.Uint(ReplayedIndex))
 		}
-		for _, id := range edits.Update {
+		for _, id := range append(edits.Update, w.updates.stops.allDue()...) {
 			allocs = allocs.With(id, rpcwire.Uint(math.MaxInt64))
 		}
 	}

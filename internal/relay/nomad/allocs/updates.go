@@ -38,6 +38,7 @@ type Updates struct {
 	latest  *durable.Table[rpcwire.Value] // the client's last word, accepted or not
 	history *durable.Table[history]
 	owed    *durable.Table[bool] // see Reconnect
+	stops   *stops
 	work    wait.Signal
 	watch   *Watch // set by NewWatch
 
@@ -73,6 +74,7 @@ func NewUpdates(link *nomadlink.Link, tasks *allocrunner.Registry) *Updates {
 		latest:  durable.NewTable[rpcwire.Value](link.File, durable.AllocUpdates),
 		history: durable.NewTable[history](link.File, durable.TaskEvents),
 		owed:    durable.NewTable[bool](link.File, durable.Reconnects),
+		stops:   newStops(link.File, tasks),
 		turn:    make(chan struct{}, 1),
 		giveWay: make(chan struct{}),
 		agreed:  map[string]agreement{},
@@ -152,6 +154,10 @@ func (u *Updates) send(ctx context.Context, request rpcwire.Value, batch ...rpcw
 	}
 	carried, decorated := map[string]int{}, make([]rpcwire.Value, len(batch))
 	for i, update := range batch {
+		update, err := u.reportStop(ctx, request, update)
+		if err != nil {
+			return nil, err
+		}
 		id := update.Get("ID").Text()
 		h, _ := u.history.Get(id)
 		if decorated[i] = h.addTo(update); h.fits(update) {
@@ -169,6 +175,7 @@ func (u *Updates) send(ctx context.Context, request rpcwire.Value, batch ...rpcw
 			u.agreed[id] = agreement{update, stay}
 		}
 		if err == nil && Finished(update) {
+			u.stops.reported(id)
 			u.tasks.End(id, failed(update))
 			u.tasks.Sync()
 		}

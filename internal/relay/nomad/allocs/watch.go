@@ -48,7 +48,8 @@ func NewWatch(updates *Updates, replay *Replay, adopter *adopt.Adopter) *Watch {
 	}
 	w.Reviver = revive.New(revive.Config{
 		Client: client{replay, updates}, Servers: link.View, Tasks: tasks, Workloads: w.Workload,
-		Lacks: func(string, allocrunner.Task) []string { return nil }, AllocDir: replay.AllocDir, File: link.File, Clock: link.Clock, Log: link.Log,
+		StopWaits: func() bool { return len(updates.stops.allDue()) > 0 },
+		Lacks:     func(string, allocrunner.Task) []string { return nil }, AllocDir: replay.AllocDir, File: link.File, Clock: link.Clock, Log: link.Log,
 	})
 	updates.watch = w
 	for _, body := range w.stored.All() {
@@ -66,7 +67,7 @@ func (w *Watch) Fetch(ctx context.Context, request rpcwire.Value) (_ rpcwire.Val
 	if w.replay.Local() {
 		for id := range request.Get("AllocIDs").Items() {
 			body, given := w.stored.Get(id.Text())
-			if given = given && (w.Reviver.Offered(id.Text()) != "" || w.Reviver.Unwanted(id.Text()) != nil); given {
+			if given = given && (w.Reviver.Offered(id.Text()) != "" || w.Reviver.Unwanted(id.Text()) != nil || w.updates.stops.due(id.Text())); given {
 				allocs = append(allocs, body)
 			}
 			w.replay.Lacks(id.Text(), given)
@@ -81,7 +82,10 @@ func (w *Watch) Fetch(ctx context.Context, request rpcwire.Value) (_ rpcwire.Val
 	for i, body := range allocs {
 		id := body.Get("ID").Text()
 		w.replay.Handed(id)
-		if reborn, ok := w.reborn(body); ok {
+		if stopped, ok := w.updates.stops.applyTo(body); ok {
+			// The client takes only a body with a higher index than it has.
+			allocs[i], edited = stopped.With("AllocModifyIndex", rpcwire.Uint(body.Get("AllocModifyIndex").Uint()+1)), append(edited, id)
+		} else if reborn, ok := w.reborn(body); ok {
 			allocs[i], edited = reborn, append(edited, id)
 		} else if unwanted := w.Reviver.Unwanted(id); unwanted != nil {
 			allocs[i], edited = withoutTasks(body, unwanted), append(edited, id)
@@ -92,6 +96,7 @@ func (w *Watch) Fetch(ctx context.Context, request rpcwire.Value) (_ rpcwire.Val
 	}
 	if len(allocs) == request.Get("AllocIDs").Len() {
 		w.Reviver.Fetched(edited)
+		w.updates.stops.handed(edited)
 	}
 	return reply.With("Allocs", rpcwire.Array(allocs...)), nil
 }
@@ -126,7 +131,7 @@ func (w *Watch) unchanged(a *allocrunner.Alloc) bool {
 func (w *Watch) Stored() map[string]rpcwire.Value {
 	bodies := w.stored.All()
 	for id, body := range bodies {
-		bodies[id] = body.Without(identities)
+		bodies[id], _ = w.updates.stops.applyTo(body.Without(identities))
 	}
 	return bodies
 }
@@ -168,7 +173,8 @@ func (w *Watch) learn(body rpcwire.Value) {
 		w.tasks.End(id, failed(body))
 		return
 	}
-	w.tasks.Learn(readAlloc(body))
+	wanted, _ := w.updates.stops.applyTo(body)
+	w.tasks.Learn(readAlloc(wanted))
 	w.tasks.Confirm(id, body.Get("AllocModifyIndex").Uint())
 	kept := body.Without(identities)
 	if w.tasks.Alloc(id).Protected() {

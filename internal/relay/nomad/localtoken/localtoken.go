@@ -23,7 +23,7 @@ import (
 const (
 	prefix = "holdover-local-"
 	// The client applies these only to allocations that it runs itself.
-	rules = `namespace "*" { capabilities = ["read-job", "read-logs", "alloc-lifecycle", "alloc-exec", "alloc-node-exec"] }`
+	rules = `namespace "*" { capabilities = ["read-job", "read-logs", "read-fs", "alloc-lifecycle", "alloc-exec", "alloc-node-exec"] }`
 )
 
 // Nomad acts on the text of this error.

@@ -7,7 +7,7 @@ import "time"
 // Due returns a channel that is closed soon, if the client needs a new list.
 func (r *Reviver) Due() <-chan struct{} { return r.due.Next() }
 
-// WantsList reports whether a revival waits for the client to take a list.
+// WantsList reports whether a revival or a stop waits for the client to take a list.
 func (r *Reviver) WantsList() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -16,7 +16,20 @@ func (r *Reviver) WantsList() bool {
 			return true
 		}
 	}
-	return false
+	return r.StopWaits != nil && r.StopWaits()
+}
+
+// UnlessReviving calls do, and reports that it has, unless the allocation is being
+// revived. No revival begins meanwhile.
+func (r *Reviver) UnlessReviving(id string, do func()) bool {
+	defer r.asked.Broadcast()
+	r.writing.Lock()
+	defer r.writing.Unlock()
+	if rec, _ := r.table.Get(id); rec.Phase != idle {
+		return false
+	}
+	do()
+	return true
 }
 
 // Edits is how a list must differ from the servers' now, by allocation ID.

@@ -50,7 +50,7 @@ func (r *Reviver) objection(a *allocrunner.Alloc) string {
 	case !servers.Down():
 		return "the servers can be reached, and rescheduling is theirs"
 	case a.Stopping:
-		return "the servers have stopped it"
+		return "the servers or an operator have stopped it"
 	case a.StopAfter != 0:
 		// Nomad has one timer for the node, and sets it anew for each such allocation.
 		return "its group has stop_on_client_after, which Nomad would count again from the start"

@@ -94,11 +94,13 @@ type Config struct {
 	Workloads workload.Source
 	// Lacks returns what a task would need in order to start, and can get neither
 	// from an upstream nor from the cache.
-	Lacks    func(allocID string, t allocrunner.Task) []string
-	AllocDir string
-	File     *durable.File
-	Clock    *clock.Clock
-	Log      hclog.Logger
+	Lacks func(allocID string, t allocrunner.Task) []string
+	// StopWaits, if set, reports whether an operator's stop needs the client to take a list too.
+	StopWaits func() bool
+	AllocDir  string
+	File      *durable.File
+	Clock     *clock.Clock
+	Log       hclog.Logger
 }
 
 // Reviver is safe for concurrent use.
@@ -157,6 +159,7 @@ func (r *Reviver) advance(ctx context.Context) (done bool) {
 	}
 	if r.WantsList() {
 		r.due.Broadcast()
+		done = false
 	}
 	return done
 }

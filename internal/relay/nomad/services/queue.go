@@ -118,7 +118,7 @@ func (q *Queue) protected(w Write) bool {
 	if a == nil || a.Ended {
 		return q.tasks.Protects(servicecache.Owner{}) || w.Service == nil
 	}
-	return a.Protected()
+	return a.Protected() || a.Stopping && w.Service == nil // a stop must not wait for the servers
 }
 
 func (q *Queue) waiting(w Write) bool {
