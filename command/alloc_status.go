@@ -139,6 +139,12 @@ func (c *allocStatusCommand) printQueries(task structs.Task) {
 		if q.Shared {
 			query += " (shared)"
 		}
+		if q.Overridden {
+			query += " (overridden)"
+		}
+		if q.ChangeWaits {
+			query += " (frozen; a change waits)"
+		}
 		if q.Filtered {
 			query += " (ACLs have left something out)"
 		}

@@ -23,6 +23,7 @@ func (*cachePurgeCommand) Help() string {
 
   Drops cached answers from memory and from disk. Rendered files stay. Until a
   task has asked a healthy upstream again, the cache has nothing to give it.
+  Overrides stay in force.
 
   Exits 1 if the answers could not be removed from the disk.
 
@@ -72,6 +73,9 @@ func (c *cachePurgeCommand) Run(args []string) int {
 			c.out().linef("Dropped %s", countOf(result.Dropped, "answer"))
 		} else {
 			c.out().linef("Dropped %s of allocation %q", countOf(result.Dropped, "answer"), c.id(result.AllocID))
+		}
+		if result.Overrides > 0 {
+			c.out().line(styled{yellow, "A purge leaves overrides in force, with their values: " + countOf(result.Overrides, "override") + `. See "holdover override list".`})
 		}
 	})
 	if !result.Durable {

@@ -17,9 +17,10 @@ func Run(args []string) int {
 func commands(m meta) map[string]cli.Command {
 	remote := remote{meta: m}
 	return map[string]cli.Command{
-		"alloc":           group{"alloc", "Inspect or revive this node's allocations"},
+		"alloc":           group{"alloc", "Inspect, revive or stop this node's allocations"},
 		"alloc revive":    &allocReviveCommand{remote: remote},
 		"alloc status":    &allocStatusCommand{remote: remote},
+		"alloc stop":      &allocStopCommand{remote: remote},
 		"cache":           group{"cache", "Manage the cached answers"},
 		"cache purge":     &cachePurgeCommand{remote: remote},
 		"config":          group{"config", "Check or split the agent's configuration"},
@@ -28,11 +29,17 @@ func commands(m meta) map[string]cli.Command {
 		"drill":           &drillCommand{remote: remote},
 		"fleet":           group{"fleet", "Inspect every node, through the servers"},
 		"fleet status":    &fleetStatusCommand{meta: m},
+		"freeze":          &freezeCommand{remote: remote},
 		"history":         &historyCommand{remote: remote},
 		"job":             group{"job", "Check jobs before an outage"},
 		"job check":       &jobCheckCommand{meta: m},
 		"agent":           &agentCommand{meta: m},
+		"override":        group{"override", "Give tasks your own answers, in an emergency"},
+		"override clear":  &overrideClearCommand{remote: remote},
+		"override list":   &overrideListCommand{remote: remote},
+		"override set":    &overrideSetCommand{remote: remote},
 		"status":          &statusCommand{remote: remote},
+		"thaw":            &thawCommand{remote: remote},
 		"token":           &tokenCommand{remote: remote},
 		"version":         &versionCommand{meta: m},
 	}

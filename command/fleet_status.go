@@ -110,7 +110,7 @@ func (c *fleetStatusCommand) print(nodes []structs.Node) {
 	}
 	var states []structs.NodeState
 	for _, n := range nodes {
-		r := row{c.id(n.ID), n.Name, nodeStateCell(n.State), formatTime(n.Since), formatRunsOut(n)}
+		r := row{c.id(n.ID), n.Name, withMarks(nodeStateCell(n.State), n.Controls), formatTime(n.Since), formatRunsOut(n)}
 		if c.verbose {
 			r = append(r, n.Datacenter, n.NodePool, cmp.Or(n.Version, notApplicable), cmp.Or(n.AllocID, notApplicable), cmp.Or(n.Task, notApplicable))
 		}

@@ -16,7 +16,7 @@ import (
 
 type historyCommand struct {
 	remote
-	tokens bool
+	tokens, controls bool
 }
 
 func (*historyCommand) Synopsis() string { return "Show past outages, and how tasks fared in them" }
@@ -26,9 +26,12 @@ func (*historyCommand) Help() string {
 
   Lists the outages in the agent's journal, oldest first, and draws the latest
   on a timeline. Tasks that did not simply survive are named; -verbose names
-  them all.
+  them all. Overrides, freezes and stops follow, with who made them.
 
 Options:
+
+  -controls
+    List only the overrides, freezes and stops. With -json they need this.
 
   -tokens
     List the tokens that "holdover token" has issued instead.
@@ -38,6 +41,7 @@ Options:
 func (c *historyCommand) flags() *flag.FlagSet {
 	flags := c.flagSet("history")
 	flags.BoolVar(&c.tokens, "tokens", false, "")
+	flags.BoolVar(&c.controls, "controls", false, "")
 	return flags
 }
 
@@ -48,8 +52,18 @@ func (c *historyCommand) Run(args []string) int {
 	if err := c.parseAndConnect(c.flags(), args); err != nil {
 		return c.fail(err)
 	}
+	if c.tokens && c.controls {
+		return c.fail(usageError(c.flags(), "give -tokens or -controls, not both"))
+	}
 	if c.tokens {
 		return c.listTokens()
+	}
+	changes, err := c.client.ControlChanges(context.Background())
+	if err != nil {
+		return c.fail(err)
+	}
+	if c.controls {
+		return c.show(changes, exitOK, func() { c.printControlChanges(changes) })
 	}
 	outages, err := c.client.History(context.Background())
 	if err != nil {
@@ -58,12 +72,16 @@ func (c *historyCommand) Run(args []string) int {
 	return c.show(outages, exitOK, func() {
 		if len(outages) == 0 {
 			c.out().line("No outages recorded")
-			return
+		} else {
+			c.printOutages(outages)
+			c.printTasks(outages)
+			c.out().heading("Timeline (# outage, d drill)")
+			c.out().table(timeline(outages, time.Now()))
 		}
-		c.printOutages(outages)
-		c.printTasks(outages)
-		c.out().heading("Timeline (# outage, d drill)")
-		c.out().table(timeline(outages, time.Now()))
+		if len(changes) > 0 {
+			c.out().heading("Emergency Controls")
+			c.printControlChanges(changes)
+		}
 	})
 }
 

@@ -23,7 +23,7 @@ func (*tokenCommand) Help() string {
 	return `Usage: holdover token [options]
 
   Prints a short-lived token and nothing else. With it, "nomad alloc status",
-  "logs", "exec" and "restart" work against this node's agent, for its own
+  "logs", "fs", "exec" and "restart" work against this node's agent, for its own
   allocations, with ACLs on and the servers away:
 
       export NOMAD_TOKEN=$(sudo holdover token)

@@ -12,6 +12,7 @@ import (
 	"github.com/nomad-holdover/holdover/client/privatedir"
 	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/clock"
+	"github.com/nomad-holdover/holdover/internal/control"
 	"github.com/nomad-holdover/holdover/internal/durable"
 	"github.com/nomad-holdover/holdover/internal/gate"
 	"github.com/nomad-holdover/holdover/internal/gate/adopt"
@@ -61,6 +62,9 @@ type node struct {
 	issuer  *localtoken.Issuer
 	site    *site.Site
 
+	controls   *control.Controls
+	overriders map[string]control.Relay // by upstream
+
 	fingerprints *fingerprint.Keeper
 	unstarted    atomic.Pointer[string] // why Nomad is being held back
 
@@ -90,7 +94,7 @@ func openNode(stopping context.Context, config *nomadconfig.Config, log hclog.Lo
 	settings := config.Settings
 	nodePolicy := policy.Policy{StaleOK: settings.StaleOK != nil, Limit: settings.StaleLimit, Exit: settings.ExitOnRetryFailure, Reschedule: settings.StaleReschedule}
 
-	n := &node{config: config, log: log, stopping: stopping, disk: d, cancel: func() {}}
+	n := &node{config: config, log: log, stopping: stopping, disk: d, cancel: func() {}, overriders: map[string]control.Relay{}}
 	n.clock = clock.Open(d.cache, clock.System())
 	n.tasks = allocrunner.Open(d.cache, config.AllocDir, nodePolicy, log)
 	dirs := &privatedir.Dirs{AllocDir: config.AllocDir, BootID: clock.System().BootID, Sealer: d.sealer, Log: log}
@@ -114,6 +118,7 @@ func openNode(stopping context.Context, config *nomadconfig.Config, log hclog.Lo
 		u.Peers = n.reader.Monitors
 	}
 	n.forgetUnrelayed()
+	n.openControls()
 	n.journal.EndRemoved(n.reader.Monitors)
 	presence := allocs.NewPresence(allocs.PresenceConfig{
 		File: d.cache, StateDir: config.StateDir, SparePath: rundir.Spare(config.DataDir) + "-missed-writes", Forget: n.forgetAnswers, Log: log,

@@ -25,7 +25,7 @@ func (n *node) serveOperators(metricsAddress string) error {
 	if err != nil {
 		return err
 	}
-	n.run(serve(listener, api.Handler(n)))
+	n.run(serve(listener, api.HandlerWithControls(n, n.controls)))
 	if metricsAddress == "" {
 		return nil
 	}
@@ -87,6 +87,8 @@ func (n *node) Status() structs.Status {
 		warn(t.Warnings...)
 	}
 	warn(status.LostAtReconnect(allocs...)...)
+	out.Controls = n.controls.InForce()
+	warn(controlWarnings(out.Controls, "")...)
 	for _, u := range n.upstreams {
 		if !u.Absent() || slices.ContainsFunc(tasks, func(t status.Task) bool { return slices.Contains(t.Causes, u.ID) }) {
 			out.Upstreams = append(out.Upstreams, n.describe(u))
@@ -119,7 +121,7 @@ func (n *node) Allocations(prefix string) []structs.Allocation {
 	allocs := slices.DeleteFunc(n.tasks.Allocs(), func(a *allocrunner.Alloc) bool { return !strings.HasPrefix(a.ID, prefix) })
 	tasks := n.reader.Read(allocs, true)
 	n.reader.WarnOfGaps(tasks)
-	found := []structs.Allocation{}
+	found, controls := []structs.Allocation{}, n.controls.InForce()
 	for _, a := range allocs {
 		out := structs.Allocation{ID: a.ID, Namespace: a.Namespace, JobID: a.JobID, Group: a.Group, Warnings: []structs.Warning{}}
 		for _, t := range tasks[:len(a.Tasks)] {
@@ -127,6 +129,7 @@ func (n *node) Allocations(prefix string) []structs.Allocation {
 			out.Warnings = append(out.Warnings, t.Warnings...)
 		}
 		out.Warnings = append(out.Warnings, status.LostAtReconnect(a)...)
+		out.Warnings = append(out.Warnings, controlWarnings(controls, a.ID)...)
 		found, tasks = append(found, out), tasks[len(a.Tasks):]
 	}
 	return found

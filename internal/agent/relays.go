@@ -8,6 +8,7 @@ import (
 	"net/url"
 	"time"
 
+	"github.com/nomad-holdover/holdover/internal/control"
 	"github.com/nomad-holdover/holdover/internal/gate/adopt"
 	"github.com/nomad-holdover/holdover/internal/gate/fingerprint"
 	"github.com/nomad-holdover/holdover/internal/nomadconfig"
@@ -82,6 +83,7 @@ func (n *node) relayNomad() error {
 	n.run(func(ctx context.Context) { n.adopter.Run(ctx, watch.Describe, n.signer.SignOnce, link.Node.Changed) })
 
 	n.replay, n.watch = replay, watch
+	n.overriders[u.String()] = control.Relay{Override: n.rpc.Override}
 	watch.Reviver.Lacks = n.reader.Lacks
 	n.reader.Workloads, n.reader.Signed, n.reader.Attribute = watch.Workload, n.signer.Signed, n.host.Attribute
 	n.reader.Outlook, n.reader.Merged = watch.Reviver.Outlook, n.rpc.Merged
@@ -146,6 +148,7 @@ func (n *node) relayConsul() error {
 			n.addresses.GRPCPorts[cluster.Name] = relay.GRPCPort(n.stopping, cluster.Token)
 		}
 		n.run(relay.Run, serve(listener, relay))
+		n.overriders[u.String()] = control.Relay{Override: consul.Override}
 		n.signer.Admissions = append(n.signer.Admissions, relay.Admit)
 	}
 	return nil
@@ -182,6 +185,7 @@ func (n *node) relayVault() error {
 		})
 		n.run(relay.Run, serve(listener, relay))
 		n.reader.Keepers[cluster.Name] = keeper
+		n.overriders[u.String()] = control.Relay{Override: relay.Override, PollsLate: relay.PollsLate}
 		n.signer.Admissions = append(n.signer.Admissions, keeper.Admit)
 	}
 	return nil

@@ -78,6 +78,8 @@ type PurgeResult struct {
 	AllocID string `json:",omitempty"` // in full
 	Dropped int
 	Durable bool // false: the answers may still be on disk
+	// Overrides counts those that it has left in force.
+	Overrides int `json:",omitempty"`
 }
 
 // allKinds stands for every upstream in a drill's path.

@@ -127,6 +127,7 @@ func (c *Client) exchange(ctx context.Context, method, path string, body, result
 	if err != nil {
 		return err
 	}
+	request.Header.Set(claimHeader, url.PathEscape(os.Getenv("SUDO_USER")))
 	response, err := c.http.Do(request)
 	if unreachable, ok := errors.AsType[unreachableError](err); ok {
 		return unreachable // without net/http's wrapping, which names a made-up URL

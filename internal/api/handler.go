@@ -36,12 +36,13 @@ func Handler(node Node) http.Handler {
 }
 
 var statusOf = map[string]int{
-	codeBadRequest:    http.StatusBadRequest,
-	codeUnknownRoute:  http.StatusNotFound,
-	codeUnknownAlloc:  http.StatusNotFound,
-	codeAmbiguous:     http.StatusConflict,
-	codeDrillRefused:  http.StatusConflict,
-	codeReviveRefused: http.StatusConflict,
+	codeBadRequest:     http.StatusBadRequest,
+	codeUnknownRoute:   http.StatusNotFound,
+	codeUnknownAlloc:   http.StatusNotFound,
+	codeAmbiguous:      http.StatusConflict,
+	codeDrillRefused:   http.StatusConflict,
+	codeReviveRefused:  http.StatusConflict,
+	codeControlRefused: http.StatusConflict,
 }
 
 func route[T any](answer func(*http.Request) (T, *Error)) http.HandlerFunc {
@@ -152,6 +153,11 @@ func (s server) purge(r *http.Request) (PurgeResult, *Error) {
 		result.AllocID = alloc.ID
 	}
 	result.Dropped, result.Durable = s.node.Purge(result.AllocID)
+	for _, c := range s.node.Status().Controls {
+		if c.Kind == structs.ControlOverride && (request.All || c.AllocID == result.AllocID) {
+			result.Overrides++
+		}
+	}
 	return result, nil
 }
 

@@ -51,6 +51,7 @@ func judge(node *api.Node, k knowledge) structs.Node {
 		v.away(node, allocs, k)
 	}
 	v.warnOfLostAfter(allocs, k)
+	v.markControls(node, allocs, time.Now())
 	return v.Node
 }
 

@@ -19,9 +19,10 @@ const (
 	aftermath = 5 * time.Second
 )
 
-// Record is one outage, or else one Token.
+// Record is one outage, or else one Token or Control.
 type Record struct {
-	Token *tokenRecord `codec:",omitempty"`
+	Token   *tokenRecord   `codec:",omitempty"`
+	Control *ControlRecord `codec:",omitempty"`
 
 	Upstream upstream.ID
 	Began    clock.Instant

@@ -132,7 +132,7 @@ func (s *snapshot) include(out *Task, t *allocrunner.Task, q need) {
 	}
 	entry, _ := s.Cache.Get(q.Key)
 	shown.SiteChanged, shown.SiteHidden = s.Merged(q.Key)
-	shown.Filtered = entry.Filtered
+	shown.Filtered, shown.Overridden, shown.ChangeWaits = entry.Filtered, q.Overridden, q.ChangeWaits
 	if q.Expires != 0 {
 		shown.ExpiresAt = s.Clock.Wall(q.Expires)
 	}

@@ -40,5 +40,7 @@ func (j *Journal) Tokens() []structs.LocalToken {
 
 // entries returns either the tokens or the outages.
 func (j *Journal) entries(tokens bool) []durable.Entry[Record] {
-	return slices.DeleteFunc(j.log.Entries(), func(e durable.Entry[Record]) bool { return (e.Record.Token != nil) != tokens })
+	return slices.DeleteFunc(j.log.Entries(), func(e durable.Entry[Record]) bool {
+		return (e.Record.Token != nil) != tokens || e.Record.Control != nil
+	})
 }

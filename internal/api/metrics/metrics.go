@@ -77,6 +77,7 @@ func (c collector) Collect(ch chan<- prometheus.Metric) {
 	out.tasks(status.Tasks)
 	out.site(status.Site)
 	out.cache(status.Cache)
+	out.controls(status.Controls)
 	out.warnings(status.Warnings)
 }
 

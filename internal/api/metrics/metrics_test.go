@@ -33,6 +33,7 @@ func outage() structs.Status {
 		},
 		Site:     &structs.Site{Peers: []structs.Peer{{State: structs.PeerGone}}},
 		Cache:    structs.Cache{Entries: 4, Bytes: 2048, WriteFailures: 3, HeldRequests: 2},
+		Controls: []structs.Control{{Kind: structs.ControlFreeze, ChangesWaiting: 3}},
 		Warnings: []structs.Warning{{Code: "a"}, {Code: "a"}, {Code: "b\xff"}},
 	}
 }
@@ -64,6 +65,9 @@ func TestSamplesFollowTheStatus(t *testing.T) {
 		`holdover_least_time_left_seconds 40`,
 		`holdover_least_credential_seconds 75`,
 		`holdover_held_requests 2`,
+		`holdover_controls{kind="frozen"} 1`,
+		`holdover_controls{kind="stopped"} 0`,
+		`holdover_freeze_waiting_changes 3`,
 		`holdover_cache_entries 4`,
 		`holdover_cache_bytes 2048`,
 		`holdover_cache_durable 0`,

@@ -25,7 +25,7 @@ var tiers = [][]string{
 	{"internal/test", "e2e"}, // above the product, which therefore cannot import them
 	{"."},
 	{"command"},
-	{"internal/agent", "internal/jobcheck", "internal/fleet", "internal/split", "internal/migrate"},
+	{"internal/agent", "internal/control", "internal/jobcheck", "internal/fleet", "internal/split", "internal/migrate"},
 	{"internal/api", "internal/status", "internal/relay"},
 	{"internal/site", "internal/gate"},
 	{"client", "internal/upstream", "internal/query", "internal/templates", "internal/workload"},
