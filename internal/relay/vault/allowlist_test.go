@@ -1,13 +1,19 @@
 package vault
 
 import (
+	"encoding/json"
+	"fmt"
 	"net/http"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
+	"time"
 
+	"github.com/hashicorp/consul-template/dependency"
 	"github.com/shoenig/test/must"
 
+	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/client/servicecache"
 )
 
@@ -52,11 +58,13 @@ func singleUseRig(t *testing.T) (r *rig, ask func(singleUseRequest) answer) {
 func TestWhatIsNotAllowListedIsNeverCached(t *testing.T) {
 	t.Parallel()
 	r, ask := singleUseRig(t)
-	for _, request := range singleUseRequests {
-		must.Eq(t, 2, ask(request).status/100, must.Sprint(request))
+	var had []answer
+	for i, request := range singleUseRequests {
+		had = append(had, ask(request))
+		must.Eq(t, 2, had[i].status/100, must.Sprint(request))
 	}
-	r.Node.Cache.Each(servicecache.Owner{AllocID: "alloc", Task: "app"}, func(e *servicecache.Entry) {
-		must.Eq(t, servicecache.Label{}, e.Label, must.Sprint("only preflights are kept"))
+	r.Node.Cache.Each(servicecache.Owner{AllocID: "alloc", Task: "app"}, func(e servicecache.Entry) {
+		must.True(t, e.Private || e.Label.Func == "", must.Sprint("only preflights reach the disk, not ", e.Label))
 	})
 	r.cut()
 	for _, request := range singleUseRequests {
@@ -66,19 +74,56 @@ func TestWhatIsNotAllowListedIsNeverCached(t *testing.T) {
 	for _, request := range singleUseRequests {
 		must.SliceLen(t, 1, r.sentTo(request.path), must.Sprint("a request that Nomad gave up is not sent later"))
 	}
+
+	// After an agent restart, the running task's first read gets what it has.
+	r.cut()
+	r.restart()
+	for i, request := range singleUseRequests {
+		must.Eq(t, contentOf(t, had[i]), contentOf(t, ask(request)), must.Sprint(request))
+	}
 }
 
-func TestARequestWhoseReplyIsLostIsNotSentAgain(t *testing.T) {
+// contentOf leaves out the lease, which a replay shortens.
+func contentOf(t *testing.T, a answer) (fields map[string]any) {
+	must.Eq(t, 2, a.status/100)
+	if a.body != "" {
+		must.NoError(t, json.Unmarshal([]byte(a.body), &fields))
+	}
+	delete(fields, "lease_duration")
+	return fields
+}
+
+// A first render has Nomad's own retries.
+func TestARequestWhoseReplyIsLostIsNotSentAgainForAFirstRender(t *testing.T) {
 	t.Parallel()
 	r, ask := singleUseRig(t)
+	r.Node.Tasks.End("alloc", false)
+	token := r.sentTo(preflightPrefix + singleUseRequests[0].path)[0].header.Get("X-Vault-Token")
+	r.logIn(r.AddTask("new", allocrunner.Task{Vault: &allocrunner.Vault{Cluster: "default"}}), token)
 	for _, request := range singleUseRequests {
 		// Go repeats a GET only on a connection that it has used before.
-		ask(singleUseRequest{method: http.MethodGet, path: preflightPrefix + "kv1"})
+		ask(singleUseRequest{method: http.MethodGet, path: preflightPrefix + request.path})
 		r.loseReplyTo.Store(request.path)
 		got := ask(request)
 		must.SliceLen(t, 1, r.sentTo(request.path), must.Sprint(request))
 		must.Eq(t, http.StatusServiceUnavailable, got.status)
 	}
+}
+
+func TestARunningTasksRequestWhoseReplyIsLostIsRetriedAfterAPause(t *testing.T) {
+	t.Parallel()
+	var times []time.Time
+	var writes atomic.Int32
+	r := newNode(t).relay("default", fakeVault(map[string]http.HandlerFunc{"/v1/crypt/": func(w http.ResponseWriter, _ *http.Request) {
+		times = append(times, time.Now())
+		fmt.Fprintf(w, `{"data": {"write": %d}}`, writes.Add(1))
+	}}))
+	r.addTask("alloc", "token")
+	r.loseReplyTo.Store("crypt/encrypt/key")
+	got := r.runner("token").fetch(dependency.NewVaultWriteQuery("crypt/encrypt/key", map[string]any{"plaintext": "aGk="}))
+	must.Eq(t, "2", fmt.Sprint(got.(*dependency.Secret).Data["write"]))
+	must.Eq(t, 2, writes.Load())
+	must.Greater(t, 200*time.Millisecond, times[1].Sub(times[0]))
 }
 
 func TestAHeldWriteIsSentOnceWhenVaultIsBack(t *testing.T) {

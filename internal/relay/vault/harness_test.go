@@ -46,15 +46,21 @@ func (n *host) Given(jwt string) (given, spent bool) {
 	return given, claims.Read(jwt).Expired()
 }
 
-func (*host) Adopted(string) bool                                         { return false }
-func (*host) ForLogin(context.Context, servicecache.Owner, string) string { return "" }
-func (*host) CanLogIn(servicecache.Owner, string) bool                    { return true }
+func (*host) ForLogin(_ context.Context, task servicecache.Owner, _ string) string {
+	return jwtFor(task.AllocID, "ours")
+}
+
+func (*host) Adopted(string) bool                      { return false }
+func (*host) CanLogIn(servicecache.Owner, string) bool { return true }
 
 // rig is a Relay, and a tap on the line to its Vault.
 type rig struct {
 	*Relay
 	*host
-	url string
+	url     string
+	cluster string
+	vault   *url.URL
+	stop    func()
 
 	cutOff atomic.Bool
 	// loseReplyTo is a path whose next request reaches Vault, but gets no reply.
@@ -71,31 +77,48 @@ type sent struct {
 }
 
 func (n *host) relay(cluster string, vault http.Handler) *rig {
-	r := &rig{host: n}
+	r := &rig{host: n, cluster: cluster}
 	tap := httptest.NewServer(r.tap(vault))
 	n.t.Cleanup(tap.Close)
-	address, err := url.Parse(tap.URL)
-	must.NoError(n.t, err)
+	r.vault = &url.URL{Scheme: "http", Host: tap.Listener.Addr().String()}
+	r.start()
+	must.True(n.t, r.Link.View().Up())
+	return r
+}
 
-	ctx := n.t.Context()
-	monitor := n.Monitor(upstream.ID{Kind: structs.KindVault, Name: cluster})
+// restart is an agent restart.
+func (r *rig) restart() {
+	r.stop()
+	r.Node.Restart()
+	r.start()
+}
+
+func (r *rig) start() {
+	n := r.host
+	ctx, cancel := context.WithCancel(n.t.Context())
+	monitor := n.Monitor(upstream.ID{Kind: structs.KindVault, Name: r.cluster})
 	r.Relay = New(Config{
-		Link: httplink.New(monitor, nomadconfig.Endpoint{URL: address}, nil, nil), Gate: n.Gate, Identities: n, Timeout: time.Minute,
+		Link: httplink.New(monitor, nomadconfig.Endpoint{URL: r.vault}, nil, nil), Gate: n.Gate, Identities: n, Timeout: time.Minute, DefaultLease: 5 * time.Minute,
 		Workloads: n.Workload, Fingerprints: n.Fingerprints(), AllocDir: n.AllocDir,
 		Tasks: n.Tasks, Cache: n.Cache, Clock: n.Clock, Adopter: adopt.New(n.Tasks, n.Monitor(upstream.Servers), n.AllocDir),
 		Keeper: tokens.New(tokens.Config{
 			Monitor: monitor, Gate: n.Gate, Tasks: n.Tasks, Cache: n.Cache, Identities: n, Stopping: ctx, File: n.File, Clock: n.Clock,
 		}),
 	})
-	n.Go(r.Run)
+	var running sync.WaitGroup
+	running.Go(func() { r.Run(ctx) })
+	r.stop = func() {
+		cancel()
+		running.Wait()
+	}
+	n.t.Cleanup(r.stop)
 	front := httptest.NewServer(r.Relay)
 	n.t.Cleanup(func() {
 		front.CloseClientConnections()
 		front.Close()
 	})
 	r.url = front.URL
-	must.True(n.t, monitor.Settled(ctx).Up())
-	return r
+	monitor.Settled(ctx)
 }
 
 func (r *rig) tap(vault http.Handler) http.HandlerFunc {
@@ -153,9 +176,23 @@ func (r *rig) addTask(allocID, token string, templates ...string) servicecache.O
 	}
 	owner := r.AddTask(allocID, task)
 	if token != "" {
-		r.Keeper.LoggedIn(tokens.Token{Owner: owner, Value: token, TTL: time.Hour, Renewable: true})
+		r.logIn(owner, token)
 	}
 	return owner
+}
+
+func (r *rig) logIn(owner servicecache.Owner, token string) {
+	r.Keeper.LoggedIn(owner, tokens.LoggedIn{Grant: tokens.Grant{Value: token, TTL: time.Hour, Renewable: true}})
+}
+
+// entry returns the task's one answer for the template function secret.
+func (r *rig) entry(owner servicecache.Owner) (found servicecache.Entry) {
+	r.Node.Cache.Each(owner, func(e servicecache.Entry) {
+		if e.Label.Func == "secret" {
+			found = e
+		}
+	})
+	return found
 }
 
 // answer is what the relay said. Its status is zero if it held the request.
@@ -178,7 +215,11 @@ func (r *rig) send(method, path, body string, headers ...string) answer {
 		defer close(done)
 		r.ServeHTTP(recorder, request)
 	}()
-	for deadline := time.Now().Add(time.Minute); r.Node.Gate.Held() == 0; {
+	// A request in an outage also counts as held during its own try.
+	for deadline, held := time.Now().Add(time.Minute), 0; held < 200; held++ {
+		if r.Node.Gate.Held() == 0 {
+			held = 0
+		}
 		select {
 		case <-done:
 			return answer{recorder.Code, recorder.Body.String()}

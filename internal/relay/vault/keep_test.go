@@ -12,21 +12,12 @@ import (
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/client/servicecache"
-	"github.com/nomad-holdover/holdover/internal/relay/vault/tokens"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
 var theTask = servicecache.Owner{AllocID: "alloc", Task: "app"}
 
-// restart leaves a task's answers as an agent restart does.
-func (r *rig) restart(owner servicecache.Owner) {
-	r.Node.Cache.Each(owner, func(e *servicecache.Entry) { e.Delivered = false })
-}
-
-func (r *rig) purge() {
-	r.Purge(func(string) bool { return true })
-	r.Node.Cache.Purge(func(servicecache.Key) bool { return true })
-}
+func (r *rig) purge() { r.Node.Tasks.Forget("", allocrunner.Purged) }
 
 type credential struct {
 	LeaseID       string `json:"lease_id"`
@@ -51,13 +42,17 @@ func (r *rig) get(token, path, body string) (c credential) {
 	return c
 }
 
+const certificate = `{"common_name": "kept.test", "ttl": "1h"}`
+
 func TestALiveCredentialOutlastsARestartAndARevokedOneDoesNot(t *testing.T) {
-	for path, body := range map[string]string{"dynamic/creds/app": "", "pki/issue/app": `{"common_name": "kept.test", "ttl": "1h"}`} {
+	t.Parallel()
+	for path, body := range map[string]string{"dynamic/creds/app": "", "pki/issue/app": certificate, "pki/issue/leased": certificate} {
 		t.Run(path, func(t *testing.T) {
 			t.Parallel()
 			r, vault, token := realRig(t)
+			must.NoError(t, vault.Write(t.Context(), "pki/roles/leased", `{"allow_any_name": true, "key_type": "ec", "generate_lease": true}`))
 			first := r.get(token, path, body)
-			r.restart(theTask)
+			r.restart()
 			kept := r.get(token, path, body)
 			must.Eq(t, first.Data, kept.Data)
 			must.Eq(t, first.LeaseID, kept.LeaseID)
@@ -76,7 +71,7 @@ func TestALiveCredentialOutlastsARestartAndARevokedOneDoesNot(t *testing.T) {
 			} else {
 				must.NoError(t, vault.Write(t.Context(), "pki/revoke", map[string]string{"serial_number": second.Data.Serial}))
 			}
-			r.restart(theTask)
+			r.restart()
 			must.NotEq(t, second.Data, r.get(token, path, body).Data)
 		})
 	}
@@ -103,19 +98,28 @@ func TestALeaseIsKeptForAsLongAsVaultSays(t *testing.T) {
 		check          http.HandlerFunc
 		template, want string
 	}{
-		"renewed":                 {true, renewed, "", "user1 1800"},
-		"its duration is printed": {true, renewed, `{{ (secret "db/creds").LeaseDuration }}`, "user1 3600"},
-		"at its max_ttl":          {true, says(http.StatusOK, `{"lease_id": "db/1", "lease_duration": 5}`), "", "user2 3600"},
-		"looked up":               {false, says(http.StatusOK, `{"data": {"ttl": 800}}`), "", "user1 800"},
-		"nearly due":              {false, says(http.StatusOK, `{"data": {"ttl": 700}}`), "", "user2 3600"},
-		"not ours to look up":     {false, says(http.StatusForbidden, `{"errors": ["permission denied"]}`), "", "user2 3600"},
-		"the check fails":         {true, says(http.StatusInternalServerError, `{"errors": ["audit"]}`), "", "user1 10"},
+		"renewed":                  {true, renewed, "", "user1 1800"},
+		"its duration is printed":  {true, renewed, `{{ (secret "db/creds").LeaseDuration }}`, "user1 3600"},
+		"at its max_ttl":           {true, says(http.StatusOK, `{"lease_id": "db/1", "lease_duration": 5}`), "", "user2 3600"},
+		"looked up":                {false, says(http.StatusOK, `{"data": {"id": "db/1", "ttl": 800}}`), "", "user1 800"},
+		"nearly due":               {false, says(http.StatusOK, `{"data": {"id": "db/1", "ttl": 700}}`), "", "user2 3600"},
+		"not ours to look up":      {false, says(http.StatusForbidden, `{"errors": ["permission denied"]}`), "", "user2 3600"},
+		"another lease is renewed": {true, says(http.StatusOK, `{"lease_id": "db/7", "lease_duration": 1800}`), "", "user2 3600"},
+		"another lease is found":   {false, says(http.StatusOK, `{"data": {"id": "db/7", "ttl": 800}}`), "", "user2 3600"},
+		"revoked":                  {true, says(http.StatusBadRequest, `{"errors": ["lease not found"]}`), "", "user2 3600"},
+		"an empty reply":           {true, says(http.StatusNoContent, ""), "", "user2 3600"},
+		"no such path":             {true, says(http.StatusNotFound, `{"errors": []}`), "", "user2 3600"},
+		"a quota":                  {true, says(http.StatusTooManyRequests, `{"errors": ["quota"]}`), "", "user1 10"},
+		"a gateway's page":         {true, says(http.StatusOK, "<html>"), "", "user1 10"},
+		"its backend is down":      {true, says(http.StatusBadRequest, `{"errors": ["dial tcp: refused"]}`), "", "user1 10"},
+		"the check fails":          {true, says(http.StatusInternalServerError, `{"errors": ["audit"]}`), "", "user1 10"},
 	} {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			r := leasing(t, c.renewable, c.check)
 			r.addTask("alloc", "token", c.template)
 			r.get("token", "db/creds", "")
-			r.restart(theTask)
+			r.restart()
 			got := r.get("token", "db/creds", "")
 			must.Eq(t, c.want, fmt.Sprint(got.Data.Username, " ", got.LeaseDuration))
 		})
@@ -126,19 +130,20 @@ func TestOnlyAProtectedTaskThatStillRunsKeepsItsLease(t *testing.T) {
 	t.Parallel()
 	for name, event := range map[string]func(*rig){
 		"a purge":       (*rig).purge,
-		"a new login":   func(r *rig) { r.Keeper.LoggedIn(tokens.Token{Owner: theTask, Value: "token", New: true}) },
-		"another token": func(r *rig) { r.Keeper.LoggedIn(tokens.Token{Owner: theTask, Value: "next"}) },
+		"a new login":   func(r *rig) { r.logIn(theTask, "token") },
+		"another token": func(r *rig) { r.logIn(theTask, "next") },
 		"never started": func(*rig) {},
 		"it opts out": func(r *rig) {
 			r.AddTask("alloc", allocrunner.Task{Meta: map[string]string{structs.MetaStaleOK: "false"}})
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			r := leasing(t, true, renewed)
 			r.AddTask("alloc", allocrunner.Task{Progress: allocrunner.Progress{Started: name != "never started"}})
-			r.Keeper.LoggedIn(tokens.Token{Owner: theTask, Value: "token"})
+			r.logIn(theTask, "token")
 			r.get("token", "db/creds", "")
-			r.restart(theTask)
+			r.restart()
 			event(r)
 			must.Eq(t, "user2", r.get("token", "db/creds", "").Data.Username)
 			must.SliceEmpty(t, r.sentTo("sys/leases/renew"))
@@ -153,7 +158,7 @@ func TestACertificateThatIsNearlyDueIsNotKept(t *testing.T) {
 	must.NoError(t, vault.Write(t.Context(), "pki/roles/due", map[string]any{"allow_any_name": true, "key_type": "ec", "not_before_duration": "25s"}))
 	const body = `{"common_name": "due.test", "ttl": "5s"}`
 	first := r.get(token, "pki/issue/due", body)
-	r.restart(theTask)
+	r.restart()
 	must.NotEq(t, first.Data, r.get(token, "pki/issue/due", body).Data)
 }
 
@@ -162,7 +167,43 @@ func TestAKeptLeaseEndsWhenVaultSaid(t *testing.T) {
 	r := leasing(t, true, renewed)
 	r.addTask("alloc", "token")
 	r.get("token", "db/creds", "")
-	r.restart(theTask)
+	r.restart()
 	r.get("token", "db/creds", "")
 	must.Between(t, 29*time.Minute, r.leases(theTask)["db/1"].Expires.Sub(r.Node.Clock.Now()), 30*time.Minute)
+}
+
+func TestACertificateIsKeptOnlyIfVaultHasThatVeryOneUnrevoked(t *testing.T) {
+	t.Parallel()
+	live, _, token := realRig(t)
+	issued := live.ask(token, http.MethodPut, "pki/issue/app", certificate).body
+	var ours credential
+	must.NoError(t, json.Unmarshal([]byte(issued), &ours))
+	other := live.get(token, "pki/issue/app", certificate)
+	stored := func(c credential, more string) http.HandlerFunc {
+		return says(http.StatusOK, fmt.Sprintf(`{"data": {"certificate": %q%s}}`, c.Data.Certificate, more))
+	}
+	for name, c := range map[string]struct {
+		check  http.HandlerFunc
+		issues int
+	}{
+		"unrevoked":            {stored(ours, `, "revocation_time": 0`), 1},
+		"revoked":              {stored(ours, `, "revocation_time": 1`), 2},
+		"no word of that":      {stored(ours, ""), 2},
+		"another certificate":  {stored(other, `, "revocation_time": 0`), 2},
+		"no_store":             {says(http.StatusNotFound, `{"errors": []}`), 2},
+		"denied":               {says(http.StatusForbidden, `{"errors": ["permission denied"]}`), 2},
+		"Vault cannot say yet": {says(http.StatusInternalServerError, `{"errors": ["storage"]}`), 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newNode(t).relay("default", fakeVault(map[string]http.HandlerFunc{
+				"/v1/pki/issue/app": says(http.StatusOK, issued), "/v1/pki/cert/" + ours.Data.Serial: c.check,
+			}))
+			r.addTask("alloc", "token")
+			r.get("token", "pki/issue/app", certificate)
+			r.restart()
+			r.get("token", "pki/issue/app", certificate)
+			must.SliceLen(t, c.issues, r.sentTo("pki/issue/app"))
+		})
+	}
 }

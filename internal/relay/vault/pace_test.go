@@ -2,6 +2,7 @@ package vault
 
 import (
 	"net/http"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -9,7 +10,6 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/nomad-holdover/holdover/client/servicecache"
-	"github.com/nomad-holdover/holdover/internal/relay/vault/tokens"
 )
 
 func TestAFreshReadEndsInALaterSecondThanAReplay(t *testing.T) {
@@ -37,15 +37,21 @@ func TestAFreshReadEndsInALaterSecondThanAReplay(t *testing.T) {
 // A template drops the second of two results within one second of the wall clock.
 func TestTheRelayPacesALiveReadAfterAReplay(t *testing.T) {
 	t.Parallel()
-	r := newNode(t).relay("default", fakeVault(map[string]http.HandlerFunc{"/v1/kv/": says(http.StatusOK, `{"data": {}}`)}))
-	owner := r.addTask("alloc", "")
-	r.Keeper.LoggedIn(tokens.Token{Owner: owner, Value: "dead", State: tokens.Dead})
-	r.addTask("alloc", "new")
-	r.ask("new", http.MethodGet, "kv/app", "")
+	var failOnce atomic.Bool
+	r := newNode(t).relay("default", fakeVault(map[string]http.HandlerFunc{"/v1/kv/": func(w http.ResponseWriter, in *http.Request) {
+		if failOnce.Swap(false) {
+			says(http.StatusInternalServerError, `{"errors": ["storage"]}`)(w, in)
+			return
+		}
+		says(http.StatusOK, `{"data": {}}`)(w, in)
+	}}))
+	r.addTask("alloc", "token")
+	r.ask("token", http.MethodGet, "kv/app", "")
 	for range 2 {
 		began := time.Now().Unix()
-		must.Eq(t, http.StatusOK, r.ask("dead", http.MethodGet, "kv/app", "").status)
-		must.Eq(t, http.StatusOK, r.ask("new", http.MethodGet, "kv/app", "").status)
+		failOnce.Store(true)
+		must.Eq(t, http.StatusOK, r.ask("token", http.MethodGet, "kv/app", "").status)
+		must.Eq(t, http.StatusOK, r.ask("token", http.MethodGet, "kv/app", "").status)
 		must.Greater(t, began, time.Now().Unix())
 	}
 	must.Eq(t, 2, r.Node.Gate.Served(r.Link.ID))

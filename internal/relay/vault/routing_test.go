@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"github.com/shoenig/test/must"
+
+	"github.com/nomad-holdover/holdover/internal/query"
 )
 
 func TestATokenFollowsARedirectOnlyToTheLeader(t *testing.T) {
@@ -37,10 +39,9 @@ func TestATokenFollowsARedirectOnlyToTheLeader(t *testing.T) {
 	r.addTask("alloc", "token")
 
 	must.Eq(t, answer{http.StatusOK, `{"data": {"token": "token"}}`}, r.ask("token", http.MethodGet, "kv/good", ""))
-	for _, token := range []string{"token", "unknown"} {
-		for _, path := range []string{"kv/bad", "kv/onward"} {
-			must.Eq(t, statusFinal, r.ask(token, http.MethodGet, path, "").status)
-		}
+	for _, path := range []string{"kv/bad", "kv/onward"} {
+		must.Eq(t, answer{}, r.ask("token", http.MethodGet, path, ""))
+		must.Eq(t, statusFinal, r.ask("unknown", http.MethodGet, path, "").status)
 	}
 	must.Eq(t, statusFinal, r.send(http.MethodPut, loginPath, loginBody(jwtFor("alloc", "any"), "role")).status)
 	must.Eq(t, http.StatusOK, r.send(http.MethodPut, renewPath, "{}", "X-Vault-Token", "token").status) // locally
@@ -111,7 +112,7 @@ func TestAnOpenBaoStandbyWithNoActiveNodeIsAnOutage(t *testing.T) {
 
 	expired.Store(true)
 	leaderless.Store(false)
-	r.await("the token's turn", func() bool { return r.Keeper.Lapsed(owner) })
+	r.await("the token's turn", func() bool { return r.Keeper.Use(owner).Use == query.SendNone })
 	read()
 }
 

@@ -1,6 +1,7 @@
 package vault
 
 import (
+	"cmp"
 	"encoding/json"
 	"net/http"
 	"path/filepath"
@@ -10,6 +11,8 @@ import (
 
 	"github.com/hashicorp/consul-template/dependency"
 	"github.com/shoenig/test/must"
+
+	"github.com/nomad-holdover/holdover/client/allocrunner"
 )
 
 func init() {
@@ -113,25 +116,72 @@ func TestEveryFunctionGivesTheSameWithVaultCut(t *testing.T) {
 	must.Eq(t, answer{}, r.ask("other", http.MethodGet, "kv1/functions/app", ""))
 }
 
-func TestDeletedSecretsAreNotServed(t *testing.T) {
+func TestADeletedSecretLeavesTheDiskAndFailsOnlyAFirstRender(t *testing.T) {
 	t.Parallel()
-	ctx := t.Context()
-	r, vault, token := realRig(t)
-	must.NoError(t, vault.PutKV1(ctx, "deleted", nil))
-	must.NoError(t, vault.PutKV2(ctx, "deleted", map[string]string{"value": "one"}))
-	paths := []string{"kv1/deleted", "kv2/data/deleted"}
-	for _, path := range paths {
-		must.Eq(t, http.StatusOK, r.ask(token, http.MethodGet, path, "").status)
-		must.NoError(t, vault.Delete(ctx, path))
-		must.Eq(t, http.StatusNotFound, r.ask(token, http.MethodGet, path, "").status)
-	}
-	r.cut()
-	for _, path := range paths {
-		must.Eq(t, answer{}, r.ask(token, http.MethodGet, path, ""))
+	for _, c := range []struct{ read, method, remove, body string }{
+		{"kv1/deleted", http.MethodDelete, "kv1/deleted", ""},
+		{"kv2/data/deleted", http.MethodDelete, "kv2/data/deleted", ""},
+		{"kv2/data/destroyed", http.MethodPut, "kv2/destroy/destroyed", `{"versions": [1]}`},
+	} {
+		t.Run(c.read, func(t *testing.T) {
+			t.Parallel()
+			r, vault, token := realRig(t)
+			must.NoError(t, vault.Write(t.Context(), c.read, `{"data": {"value": "one"}}`))
+			had := r.ask(token, http.MethodGet, c.read, "")
+			must.NoError(t, vault.Call(t.Context(), c.method, "/v1/"+c.remove, cmp.Or(c.body, "{}"), nil))
+			r.restart()
+			must.Eq(t, contentOf(t, had), contentOf(t, r.ask(token, http.MethodGet, c.read, "")))
+			must.True(t, r.entry(theTask).Private)
+			must.Eq(t, "deleted or missing", r.entry(theTask).Denial)
+
+			r.Node.Tasks.End("alloc", false)
+			r.logIn(r.AddTask("new", allocrunner.Task{}), token)
+			must.Eq(t, http.StatusNotFound, r.ask(token, http.MethodGet, c.read, "").status)
+		})
 	}
 }
 
+// A template takes a version whose deletion_time has passed for an error.
+func TestADeletionTimeThatPassesInAnOutageFailsNoTemplate(t *testing.T) {
+	t.Parallel()
+	r, vault, token := realRig(t)
+	must.NoError(t, vault.Write(t.Context(), "kv2/metadata/brief", `{"delete_version_after": "5s"}`))
+	must.NoError(t, vault.PutKV2(t.Context(), "brief", map[string]string{"value": "one"}))
+	read := func() any {
+		return r.runner(token).fetch(dependency.NewVaultReadQuery("kv2/brief")).(*dependency.Secret).Data["data"]
+	}
+	had := read()
+	r.cut()
+	r.await("the version to leave the disk", func() bool { return r.entry(theTask).Private })
+	r.restart()
+	must.Eq(t, had, read())
+}
+
+func TestAKVPollWaitsHereUntilItIsDue(t *testing.T) {
+	t.Parallel()
+	r, vault, token := realRig(t)
+	put := func(value string) {
+		must.NoError(t, vault.PutKV1(t.Context(), "polled", map[string]string{"value": value, "ttl": "8s"}))
+	}
+	put("one")
+	run, began := r.runner(token), time.Now()
+	d, err := dependency.NewVaultReadQuery("kv1/polled")
+	must.Eq(t, 2, run.fetch(d, err).(*dependency.Secret).LeaseDuration)
+	put("two")
+	must.Eq(t, "two", run.fetch(d, nil).(*dependency.Secret).Data["value"])
+	must.Greater(t, 6*time.Second, time.Since(began))
+	must.SliceLen(t, 2, r.sentTo("kv1/polled"))
+
+	// A new template's preflight shows that its read is no poll.
+	time.Sleep(earlyLease)
+	put("three")
+	began = time.Now()
+	must.Eq(t, "three", run.fetch(dependency.NewVaultReadQuery("kv1/polled")).(*dependency.Secret).Data["value"])
+	must.Less(t, 4*time.Second, time.Since(began))
+}
+
 func TestALeaseIsQuietThenResumesOrIsReplaced(t *testing.T) {
+	t.Parallel()
 	for name, revoke := range map[string]bool{"live": false, "dead": true} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

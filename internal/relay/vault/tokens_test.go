@@ -49,19 +49,28 @@ func (r *rig) asNomad(version, path, token, body string) answer {
 }
 
 // loggedIn returns a relay through which a task has got its token. Its Vault
-// refuses renewals once expired is set.
+// refuses that one once expired is set, and gives "next" for a login.
 func loggedIn(t *testing.T, version string) (r *rig, expired *atomic.Bool) {
 	expired = new(atomic.Bool)
-	r = newNode(t).relay("default", fakeVault(map[string]http.HandlerFunc{
-		"/v1/" + loginPath: says(http.StatusOK, granted),
-		"/v1/kv/":          says(http.StatusOK, `{"data": {}}`),
-		"/v1/" + renewPath: func(w http.ResponseWriter, in *http.Request) {
-			if expired.Load() {
+	unlessExpired := func(body string) http.HandlerFunc {
+		return func(w http.ResponseWriter, in *http.Request) {
+			if expired.Load() && in.Header.Get("X-Vault-Token") == "token" {
 				says(http.StatusForbidden, denied)(w, in)
+				return
+			}
+			says(http.StatusOK, body)(w, in)
+		}
+	}
+	r = newNode(t).relay("default", fakeVault(map[string]http.HandlerFunc{
+		"/v1/" + loginPath: func(w http.ResponseWriter, in *http.Request) {
+			if expired.Load() {
+				says(http.StatusOK, strings.Replace(granted, `"token"`, `"next"`, 1))(w, in)
 				return
 			}
 			says(http.StatusOK, granted)(w, in)
 		},
+		"/v1/kv/":          unlessExpired(`{"data": {}}`),
+		"/v1/" + renewPath: unlessExpired(granted),
 	}))
 	r.addTask("alloc", "")
 	r.given.Store(jwtFor("alloc", "given"), true)
@@ -104,7 +113,7 @@ func TestATurnRenewsInTheNamespaceOfTheLogin(t *testing.T) {
 	r.send(http.MethodPut, loginPath, loginBody(jwtFor("alloc", "given"), "role"), "X-Vault-Namespace", "red")
 	owner, _ := r.Adopter.VaultHolder(t.Context(), r.Keeper, "token")
 	token, _ := r.Keeper.Token(owner)
-	r.renewInTurn(t.Context(), token)
+	upkeep{r.Relay}.Renew(t.Context(), token)
 	must.Eq(t, "red", r.sentTo(renewPath)[0].header.Get("X-Vault-Namespace"))
 }
 
@@ -120,7 +129,7 @@ func TestATurnRenewsOnlyTheLeasesThatCannotWait(t *testing.T) {
 	token, _ := r.Keeper.Token(r.addTask("alloc", "token"))
 	r.ask("token", http.MethodGet, "db/soon", "")
 	r.ask("token", http.MethodGet, "db/late", "")
-	r.renewInTurn(t.Context(), token)
+	upkeep{r.Relay}.Renew(t.Context(), token)
 	renewals := r.sentTo("sys/leases/renew")
 	must.SliceLen(t, 1, renewals)
 	must.Eq(t, `{"lease_id":"soon"}`, renewals[0].body)
@@ -144,31 +153,52 @@ func TestOurOwnErrorsNeverCostAToken(t *testing.T) {
 
 // Reported upstream as nomad#28407: Nomad 2.0.5 applies change_mode on every
 // successful renewal. The requests here follow its source, not a running binary.
-func TestNomad205IsGivenNoRenewalThatVaultDidNotGrant(t *testing.T) {
+func TestNomad205IsToldOfNoRenewal(t *testing.T) {
 	t.Parallel()
 	r, _ := loggedIn(t, "2.0.5")
 	renew := func(version string) answer { return r.asNomad(version, renewPath, "token", `{"increment":0}`) }
-	must.Eq(t, answer{http.StatusOK, granted}, renew("2.0.5"))
-	must.Eq(t, `{"increment":0}`, r.sentTo(renewPath)[0].body)
+	for _, then := range []func(){r.cut, r.mend, func() {}} {
+		for _, version := range []string{"2.0.5", "2.0.5+ent"} {
+			got := renew(version)
+			must.Eq(t, statusFinal, got.status)
+			must.False(t, fatalToNomad.MatchString(got.body))
+		}
+		for _, version := range []string{"2.0.4", "2.0.6", "2.0.50"} {
+			must.Eq(t, http.StatusOK, renew(version).status)
+		}
+		then()
+	}
+}
+
+func TestEachNomadsHabits(t *testing.T) {
+	t.Parallel()
+	for version, want := range map[string]tokens.Habits{
+		"1.9.7": {Hasty: true}, "1.10.1": {Hasty: true}, "1.10.2": {}, "2.0.3": {}, "2.0.4+ent": {},
+		"2.0.5": {Kills: true, Touchy: true}, "2.0.6-dev": {Kills: true}, "2.10.0": {Kills: true},
+	} {
+		got, named := call{Request: httplink.Request{Header: http.Header{"User-Agent": {"Nomad/" + version + " (go1.26.0)"}}}}.habits()
+		must.True(t, named)
+		must.Eq(t, want, got, must.Sprint(version))
+	}
+}
+
+func TestNomadsLoginGetsTheTokenThatWeProved(t *testing.T) {
+	t.Parallel()
+	r, expired := loggedIn(t, "1.11.3")
+	r.asNomad("1.11.3", renewPath, "token", "{}")
+	expired.Store(true)
+	r.await("a refusal", func() bool { return fatalToNomad.MatchString(r.asNomad("1.11.3", renewPath, "token", "{}").body) })
+	must.SliceLen(t, 2, r.sentTo(loginPath))
+	must.Eq(t, loginBody(jwtFor("alloc", "ours"), "role"), r.sentTo(loginPath)[1].body)
 
 	r.cut()
-	for _, version := range []string{"2.0.5", "2.0.5+ent"} {
-		got := renew(version)
-		must.Eq(t, http.StatusServiceUnavailable, got.status)
-		must.False(t, fatalToNomad.MatchString(got.body))
-	}
-	for _, version := range []string{"2.0.4", "2.0.6", "2.0.50"} {
-		must.Eq(t, http.StatusOK, renew(version).status)
-	}
-	r.mend()
-	r.await("a real renewal", func() bool { return renew("2.0.5").status == http.StatusOK })
-	must.Eq(t, answer{http.StatusOK, granted}, renew("2.0.5"))
+	must.StrContains(t, r.asNomad("1.11.3", loginPath, "", loginBody(jwtFor("alloc", "given"), "role")).body, `"client_token":"next"`)
 }
 
 // From 2.0.5 on, Nomad kills the task on a refused renewal, with no new login.
 func TestANomadThatKillsIsNotToldOfATokenThatDiedInAnOutage(t *testing.T) {
 	t.Parallel()
-	for version, local := range map[string]int{"2.0.5": http.StatusServiceUnavailable, "2.0.6-dev": http.StatusOK, "2.10.0+ent": http.StatusOK} {
+	for version, local := range map[string]int{"2.0.5": statusFinal, "2.0.6-dev": http.StatusOK, "2.10.0+ent": http.StatusOK} {
 		t.Run(version, func(t *testing.T) {
 			t.Parallel()
 			r, expired := loggedIn(t, version)
@@ -178,50 +208,48 @@ func TestANomadThatKillsIsNotToldOfATokenThatDiedInAnOutage(t *testing.T) {
 			expired.Store(true)
 			r.asNomad(version, renewPath, "token", `{"increment":0}`)
 			r.mend()
-			r.await("a stranded token after the recovery", func() bool {
+			r.await("a token of our own after the recovery", func() bool {
 				must.Eq(t, local, r.asNomad(version, renewPath, "token", `{"increment":0}`).status)
-				token, _ := r.Keeper.Token(owner)
-				return r.Link.View().Up() && token.State == tokens.Stranded
+				must.Eq(t, http.StatusOK, r.ask("token", http.MethodGet, "kv/app", "").status)
+				return r.Link.View().Up() && r.Keeper.InUse(owner, "token") == "next"
 			})
 			must.Eq(t, http.StatusOK, r.ask("token", http.MethodGet, "kv/app", "").status)
-			must.SliceLen(t, 1, r.sentTo("kv/app"))
+			reads := r.sentTo("kv/app")
+			must.Eq(t, "next", reads[len(reads)-1].header.Get("X-Vault-Token"))
 		})
 	}
 }
 
-// One slow login keeps Nomad from renewing any token, so they can expire with Vault up.
-func TestA403EvictsUnlessItIsForATokenThatNomadWillReplace(t *testing.T) {
+// A 403 for a token that is to be replaced says nothing of what the next may read.
+func TestA403EvictsUnlessItIsForATokenThatIsReplaced(t *testing.T) {
 	t.Parallel()
-	for name, tc := range map[string]struct {
-		token tokens.Token
-		kept  bool
-	}{
-		"expired":        {tokens.Token{TTL: time.Nanosecond, Renewable: true}, true},
-		"live":           {tokens.Token{TTL: time.Hour, Renewable: true}, false},
-		"never replaced": {tokens.Token{TTL: time.Nanosecond}, false},
+	for name, c := range map[string]struct{ renewable, dead, kept bool }{
+		"dead": {true, true, true}, "live": {true, false, false}, "never replaced": {false, true, false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			var refuses atomic.Bool
-			r := newNode(t).relay("default", fakeVault(map[string]http.HandlerFunc{
-				"/v1/" + renewPath: says(http.StatusOK, granted),
-				"/v1/kv/": func(w http.ResponseWriter, in *http.Request) {
-					if refuses.Load() {
-						says(http.StatusForbidden, denied)(w, in)
+			unless := func(refusable bool, body string) http.HandlerFunc {
+				return func(w http.ResponseWriter, in *http.Request) {
+					if refusable && refuses.Load() {
+						says(http.StatusForbidden, `{"errors": ["permission denied"]}`)(w, in)
 						return
 					}
-					says(http.StatusOK, `{"data": {}}`)(w, in)
-				},
+					says(http.StatusOK, body)(w, in)
+				}
+			}
+			r := newNode(t).relay("default", fakeVault(map[string]http.HandlerFunc{
+				"/v1/" + renewPath: unless(c.dead, granted), "/v1/kv/": unless(true, `{"data": {}}`),
+				"/v1/" + loginPath: says(http.StatusInternalServerError, `{"errors": ["storage"]}`),
 			}))
-			tc.token.Owner, tc.token.Value = r.addTask("alloc", "token"), "token"
-			r.asNomad("1.11.3", renewPath, "token", "{}")
+			r.Keeper.LoggedIn(r.addTask("alloc", ""), tokens.LoggedIn{
+				Grant: tokens.Grant{Value: "token", TTL: time.Hour, Renewable: c.renewable}, Login: tokens.Login{Path: loginPath},
+			})
 			must.Eq(t, http.StatusOK, r.ask("token", http.MethodGet, "kv/app", "").status)
 
-			r.Keeper.LoggedIn(tc.token)
 			refuses.Store(true)
-			must.Eq(t, answer{http.StatusForbidden, denied}, r.ask("token", http.MethodGet, "kv/app", ""))
-			r.cut()
-			must.Eq(t, tc.kept, r.ask("token", http.MethodGet, "kv/app", "").status == http.StatusOK)
+			must.Eq(t, http.StatusOK, r.ask("token", http.MethodGet, "kv/app", "").status)
+			must.Eq(t, c.kept, !r.entry(theTask).Private)
 		})
 	}
 }
@@ -250,7 +278,7 @@ func TestEveryWordForADeadTokenIsARefusal(t *testing.T) {
 	t.Parallel()
 	for message, want := range map[string]tokens.Outcome{
 		"lease expired": tokens.Refused, "lease not found": tokens.Refused, "token not found": tokens.Refused, "invalid lease ID": tokens.Refused,
-		"lease is not renewable": tokens.Other, "failed to parse JSON input": tokens.Other,
+		"lease is not renewable": tokens.NotRenewable, "failed to parse JSON input": tokens.Other,
 	} {
 		got, _ := outcome(ownError(http.StatusBadRequest, message))
 		must.Eq(t, want, got, must.Sprint(message))

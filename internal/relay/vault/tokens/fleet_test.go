@@ -51,7 +51,7 @@ func recoverFleet(t *testing.T, expired, unpaced bool) (load fleetLoad) {
 		}
 		w.stop()
 		log := w.log()
-		load = fleetLoad{peak(log), peak(logins(log)), len(log), len(logins(log)), log[len(log)-1].at.Sub(back).Round(time.Second)}
+		load = fleetLoad{peak(log), peak(w.restarts), len(log), len(w.restarts), log[len(log)-1].at.Sub(back).Round(time.Second)}
 	})
 	t.Logf("expired=%-5t paced=%-5t peak %5d requests/s, %4d restarts/s; %5d requests and %5d restarts in %s",
 		expired, !unpaced, load.peak, load.peakRestarts, load.requests, load.restarts, load.took)

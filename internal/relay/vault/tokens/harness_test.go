@@ -10,12 +10,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/hashicorp/go-hclog"
-
 	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/client/servicecache"
-	"github.com/nomad-holdover/holdover/internal/durable"
-	"github.com/nomad-holdover/holdover/internal/gate"
 	"github.com/nomad-holdover/holdover/internal/policy"
 	"github.com/nomad-holdover/holdover/internal/test/node"
 	"github.com/nomad-holdover/holdover/internal/upstream"
@@ -25,18 +21,24 @@ import (
 
 const ttl = time.Hour
 
+var role = Login{Role: "role"}
+
 // world is a Vault and its nodes, in a synctest bubble.
 type world struct {
+	t    *testing.T
 	ctx  context.Context
 	stop func() // waits for every goroutine
 	wg   sync.WaitGroup
 	down atomic.Bool
 	// unpaced sends Nomad's renewals straight to a Vault that is not down.
 	unpaced bool
+	// noRole refuses logins, and slowLogin delays their replies.
+	noRole    atomic.Bool
+	slowLogin time.Duration
 
-	mu       sync.Mutex
-	expires  map[string]time.Time
-	requests []request
+	mu                 sync.Mutex
+	expires            map[string]time.Time
+	requests, restarts []request
 }
 
 type request struct {
@@ -47,7 +49,7 @@ type request struct {
 // newWorld begins in an outage.
 func newWorld(t *testing.T) *world {
 	ctx, cancel := context.WithCancel(t.Context())
-	w := &world{ctx: ctx, expires: map[string]time.Time{}}
+	w := &world{t: t, ctx: ctx, expires: map[string]time.Time{}}
 	w.stop = func() {
 		cancel()
 		w.wg.Wait()
@@ -57,7 +59,7 @@ func newWorld(t *testing.T) *world {
 	return w
 }
 
-func (w *world) renew(_ context.Context, t Token) (Outcome, time.Duration) {
+func (w *world) Renew(_ context.Context, t Token) (Outcome, time.Duration) {
 	if w.down.Load() {
 		return NoAnswer, 0
 	}
@@ -68,7 +70,7 @@ func (w *world) renew(_ context.Context, t Token) (Outcome, time.Duration) {
 		return Refused, 0
 	}
 	w.expires[t.Value] = time.Now().Add(ttl)
-	return Renewed, ttl
+	return Granted, ttl
 }
 
 func (w *world) issue(life time.Duration) string {
@@ -85,11 +87,33 @@ func (w *world) revoke(token string) {
 	w.expires[token] = time.Time{}
 }
 
-func (w *world) login() string {
+func (w *world) Revoke(_ context.Context, t Token) { w.revoke(t.Value) }
+
+func (w *world) LogIn(ctx context.Context, _ Token) LoginEnded {
+	if w.down.Load() {
+		return LoginEnded{Cause: "sealed"}
+	}
 	w.mu.Lock()
 	w.requests = append(w.requests, request{at: time.Now()})
 	w.mu.Unlock()
-	return w.issue(ttl)
+	if w.noRole.Load() {
+		return LoginEnded{Outcome: Refused, Cause: "no role"}
+	}
+	grant := Grant{Value: w.issue(ttl), TTL: ttl, Renewable: true}
+	wait.For(ctx, w.slowLogin)
+	return LoginEnded{Outcome: Granted, Grant: grant}
+}
+
+// live returns the tokens that Vault would accept.
+func (w *world) live() (values []string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for value, ends := range w.expires {
+		if time.Now().Before(ends) {
+			values = append(values, value)
+		}
+	}
+	return values
 }
 
 func (w *world) log() []request {
@@ -124,17 +148,16 @@ func (n *host) CanLogIn(servicecache.Owner, string) bool { return !n.serversDown
 
 // addNode starts a node whose jitter is chance.
 func (w *world) addNode(chance float64) *host {
-	log := hclog.NewNullLogger()
-	file := durable.Open(durable.Options{Log: log})
-	clk := node.Clock(file, time.Now)
-	n := &host{world: w}
-	tasks, cache := allocrunner.Open(file, "", policy.Policy{StaleOK: true}, log), servicecache.Open(file, clk)
+	return w.addNodeUnder(policy.Policy{StaleOK: true}, chance)
+}
+
+func (w *world) addNodeUnder(p policy.Policy, chance float64) *host {
+	n, parts := &host{world: w}, node.New(w.t, p)
 	n.Keeper = New(Config{
-		Monitor: upstream.New(upstream.ID{Kind: structs.KindVault, Name: "default"}, file, clk, log),
-		Tasks:   tasks, Cache: cache, Gate: gate.New(cache, tasks, clk, log),
-		Identities: n, Stopping: w.ctx, File: file, Clock: clk,
+		Monitor: parts.Monitor(upstream.ID{Kind: structs.KindVault, Name: "default"}),
+		Tasks:   parts.Tasks, Cache: parts.Cache, Gate: parts.Gate,
+		Identities: n, Stopping: w.ctx, File: parts.File, Clock: parts.Clock,
 	})
-	n.Monitor.SetInterval(node.ProbeInterval)
 	n.chance = func() float64 { return chance }
 	w.wg.Go(func() {
 		n.Monitor.Run(w.ctx, func(context.Context, bool) error {
@@ -145,7 +168,7 @@ func (w *world) addNode(chance float64) *host {
 		})
 	})
 	if !w.unpaced {
-		w.wg.Go(func() { n.Run(w.ctx, w.renew) })
+		w.wg.Go(func() { n.Run(w.ctx, w) })
 	}
 	n.Monitor.Settled(w.ctx)
 	return n
@@ -156,12 +179,17 @@ type task struct {
 	owner    servicecache.Owner
 	first    string // its token at the start
 	restarts atomic.Int32
+	failed   atomic.Bool // by a login that Vault refused
 }
 
 func (n *host) addAlloc(started bool) servicecache.Owner {
 	owner := servicecache.Owner{AllocID: fmt.Sprint("alloc-", len(n.Tasks.Allocs())), Task: "app"}
+	var progress allocrunner.Progress
+	if started {
+		progress = node.Running
+	}
 	n.Tasks.Learn(&allocrunner.Alloc{ID: owner.AllocID, Tasks: []allocrunner.Task{
-		{Name: owner.Task, Vault: &allocrunner.Vault{Cluster: "default"}, Progress: allocrunner.Progress{Started: started}},
+		{Name: owner.Task, Vault: &allocrunner.Vault{Cluster: "default"}, Progress: progress},
 	}})
 	return owner
 }
@@ -169,24 +197,34 @@ func (n *host) addAlloc(started bool) servicecache.Owner {
 // addTask adds a running task whose token has that much of its life left.
 func (n *host) addTask(life time.Duration) *task {
 	t := &task{node: n, owner: n.addAlloc(true), first: n.world.issue(life)}
-	n.LoggedIn(Token{Owner: t.owner, Value: t.first, Login: "role", TTL: ttl, Renewable: true})
-	n.edit(t.owner, t.first, func(t *Token) { t.Expires = n.Clock.Now().Add(life) })
+	n.LoggedIn(t.owner, LoggedIn{Grant{Value: t.first, TTL: ttl, Renewable: true}, role})
+	n.mu.Lock()
+	token := n.tokens[t.owner]
+	token.Expires = n.Clock.Now().Add(life)
+	n.save(token)
+	n.mu.Unlock()
+	n.changed.Broadcast()
 	return t
+}
+
+func (t *task) token() Token {
+	token, _ := t.node.Token(t.owner)
+	return token
 }
 
 // renew is one of Nomad's renewals. It returns the lease that Nomad is told of,
 // or zero for a refusal.
-func (t *task) renew(value string, fatal bool) (lease time.Duration) {
+func (t *task) renew(value string) (lease time.Duration) {
 	w := t.node.world
 	if w.unpaced && !t.node.Monitor.View().Down() {
-		_, lease = w.renew(w.ctx, Token{Value: value})
+		_, lease = w.Renew(w.ctx, Token{Grant: Grant{Value: value}})
 		return lease
 	}
-	local := t.node.Renew(w.ctx, Renewal{Owner: t.owner, Value: value, Fatal: fatal, Send: func(ctx context.Context, t Token) (outcome Outcome, _ time.Duration) {
-		outcome, lease = w.renew(ctx, t)
+	tell := t.node.Renew(w.ctx, Renewal{Owner: t.owner, Value: value, Send: func(ctx context.Context, t Token) (outcome Outcome, _ time.Duration) {
+		outcome, lease = w.Renew(ctx, t)
 		return outcome, lease
 	}})
-	return max(local, lease)
+	return max(tell.Grant.Granted, lease)
 }
 
 // run does as Nomad 1.11 does, after a delay: it renews at half the lease, and
@@ -195,11 +233,23 @@ func (t *task) run(delay time.Duration) *task {
 	w := t.node.world
 	w.wg.Go(func() {
 		for value := t.first; wait.For(w.ctx, delay); {
-			if delay = t.renew(value, false) / 2; delay == 0 {
-				value = w.login()
-				t.node.LoggedIn(Token{Owner: t.owner, Value: value, Login: "role", TTL: ttl, Renewable: true})
-				t.restarts.Add(1)
+			if delay = t.renew(value) / 2; delay > 0 {
+				continue
 			}
+			grant, ok := t.node.HandOver(t.owner)
+			if !ok {
+				login := w.LogIn(w.ctx, Token{})
+				if grant = login.Grant; login.Outcome != Granted {
+					t.failed.Store(true)
+					return
+				}
+				t.node.LoggedIn(t.owner, LoggedIn{grant, role})
+			}
+			value = grant.Value
+			t.restarts.Add(1)
+			w.mu.Lock()
+			w.restarts = append(w.restarts, request{at: time.Now()})
+			w.mu.Unlock()
 		}
 	})
 	return t

@@ -81,7 +81,7 @@ func TestAnOutageOfDaysCostsOneRestart(t *testing.T) {
 		n.serversDown.Store(true)
 		task := n.addTask(ttl).run(0)
 		time.Sleep(49 * time.Hour)
-		since, _ := n.Deferred(task.owner, task.first)
+		since := n.Use(task.owner).Since
 		must.Eq(t, 49*time.Hour, n.Clock.Since(since))
 
 		// With no identity to log in with, a refusal would fail the task.
@@ -90,8 +90,7 @@ func TestAnOutageOfDaysCostsOneRestart(t *testing.T) {
 		must.True(t, n.Monitor.View().Up())
 		must.Eq(t, 0, task.restarts.Load())
 		must.SliceLen(t, 1, w.log())
-		still, _ := n.Deferred(task.owner, task.first)
-		must.Eq(t, since, still)
+		must.Eq(t, since, n.Use(task.owner).Since)
 
 		n.serversDown.Store(false)
 		time.Sleep(LocalLease)
@@ -107,9 +106,9 @@ func TestAnUrgentLeaseGetsItsTokenATurnAtVault(t *testing.T) {
 		n := w.addNode(0.99)
 		urgent, easy := n.addTask(ttl), n.addTask(ttl)
 		for task, life := range map[*task]time.Duration{urgent: 2 * time.Second, easy: time.Minute} {
-			n.Cache.Put(servicecache.Key{Owner: task.owner}, servicecache.Label{}, servicecache.Answer{Lease: "lease", Expires: n.Clock.Now().Add(life)})
-			n.Deferred(task.owner, task.first)
+			n.Cache.Put(servicecache.Entry{Key: servicecache.Key{Owner: task.owner}, Answer: servicecache.Answer{Lease: "lease", Expires: n.Clock.Now().Add(life)}})
 		}
+		synctest.Wait() // for the one try that is made while Vault is down
 		ends := time.Now().Add(2 * time.Second)
 		w.down.Store(false)
 		time.Sleep(time.Minute)

@@ -155,12 +155,12 @@ func (e RenewalAsked) apply(m *step) {
 	first, left := !m.Heard, m.Left(m.World)
 	m.Heard, m.RenewedIn = true, e.Namespace
 	switch {
+	case m.Phase == Dead && (m.Proven || m.Released) && !first && !m.Down && !m.Starting && (m.Replaces || m.Released):
+		m.do(Tell{Refuse: true})
 	case m.Touchy:
 		m.tellLease(LocalLease) // which the relay turns into an error
 	case !m.Renewable:
 		m.tellLease(restLease)
-	case m.Phase == Dead && (m.Proven || m.Released) && !first && !m.Down && !m.Starting && (m.Replaces || m.Released):
-		m.do(Tell{Refuse: true})
 	case m.Phase == Dead && m.CanLogIn && m.Replaces && !m.Down && m.Problem == "":
 		m.tellLease(queueLease)
 	case m.Phase == Untold && left >= max(m.Granted/2, queueLease):
