@@ -2,6 +2,7 @@
 
 SOAK     ?= 45m
 SEED     ?= 1
+SEEDS    ?= 100000
 # For bench: its parts, and for links the lengths of a count of bytes and of the outage.
 ONLY     ?= latency,memory,writes,scale,site,links
 PERIOD   ?= 10m
@@ -76,7 +77,9 @@ demo:
 demo-site:
 	@exec go run ./internal/test/demo -site
 
+# The simulator starts from a new seed each time, and prints a script for each failure.
 soak:
+	go test -count=1 -v -timeout 0 -run TestSeeds ./internal/test/sim -seed=$$(date +%s)000000 -seeds=$(SEEDS)
 	go test -count=1 -v -timeout 0 -tags full ./e2e/soak -soak=$(SOAK) -seed=$(SEED)
 
 bench:
