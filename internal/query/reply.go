@@ -19,7 +19,7 @@ func (m *step) replyToWaiters() {
 	var still []Waiter
 	for _, w := range m.Waiters {
 		with, ready := m.replyFor(w)
-		if !ready && w.Try == 0 && m.failing(w) {
+		if !ready && w.Try == 0 && m.failing(w) && !m.overridden() {
 			with, ready = m.applyRule(&w)
 		}
 		if ready {

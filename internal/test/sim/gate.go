@@ -144,7 +144,7 @@ func (s *sim) askGate(v *view) {
 		prelude.announced--
 		asked.First = true
 	}
-	r.waiters[asked.ID] = v
+	r.waiters[asked.ID], v.called = v, false
 	s.step(r, asked)
 }
 
@@ -158,6 +158,9 @@ func (s *sim) planRollCall(owner string) {
 		delete(s.agent.rollCalls, owner)
 		for _, r := range slices.Clone(s.agent.records) {
 			if r.id.owner == owner && len(r.Waiters) > 0 {
+				for _, v := range r.waiters {
+					v.called = true
+				}
 				s.step(r, call)
 			}
 		}
@@ -215,7 +218,7 @@ func (s *sim) step(r *record, e query.Event) {
 			s.checkOverrideEnd(r)
 			delete(s.disk.overrides, r.id)
 		case query.Reply:
-			s.reply(r, a, e)
+			s.reply(r, a)
 		case query.WakeAt:
 			r.timer = s.inAgent(a.At.Sub(w.Now), func() { s.step(r, query.Tick{}) })
 		case query.Forget:
@@ -303,14 +306,14 @@ func (s *sim) entryOf(id queryID, a answer) *entry {
 }
 
 // reply gives a template what Step has chosen, with the lease that a relay would put on it.
-func (s *sim) reply(r *record, reply query.Reply, during query.Event) {
+func (s *sim) reply(r *record, reply query.Reply) {
 	v := r.waiters[reply.To]
 	delete(r.waiters, reply.To)
 	var a answer
 	sleep := lease
 	switch reply.With {
 	case query.Error, query.Direct: // a query is unprotected here only once its task is gone
-		s.checkError(v, during)
+		s.checkError(r, v)
 		s.inAgent(0, func() { s.gotError(v) })
 		return
 	case query.Live:

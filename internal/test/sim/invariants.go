@@ -60,12 +60,14 @@ func (s *sim) judge(i Invariant, holds bool, format string, args ...any) {
 
 // checkError allows a running task one kind of error: a roll call of a dynamic template's
 // first read, for at most half of its retries.
-func (s *sim) checkError(v *view, during query.Event) {
-	if v.stopped || !v.task.started || s.with(Exit) {
+func (s *sim) checkError(r *record, v *view) {
+	if v.stopped || !v.task.started {
 		return
 	}
-	_, rollCall := during.(query.RollCall)
-	s.judge(NoError, rollCall && s.with(Dynamic) && v.has == nil && v.retries < retry.Attempts/2, "%s gets error %d for %s", v.task.name, v.retries+1, v.key)
+	if _, set := s.disk.overrides[r.id]; set && !s.asker(r.id).Unconfirmed {
+		s.judge(OverrideLasts, false, "%s gets an error for %s in place of the override", v.task.name, v.key)
+	}
+	s.judge(NoError, s.with(Exit) || v.called && s.with(Dynamic) && v.has == nil && v.retries < retry.Attempts/2, "%s gets error %d for %s", v.task.name, v.retries+1, v.key)
 }
 
 // checkAnswer judges an answer on its way to a template.

@@ -39,6 +39,7 @@ type view struct {
 	key  string
 	// stopped views get no more turns. A request of theirs that is under way stays so.
 	stopped, flown bool
+	called         bool // by a roll call, since it last asked
 	index          uint64
 	retries        int
 	has            *answer
