@@ -36,18 +36,35 @@ func (l *Link) newTransport(dial dialFunc) *http.Transport {
 	})
 }
 
+// longestUnused is how long a new connection may have been left unused. Vault closes
+// one that has sent no header in 10 s, and a handshake on a slow link takes much of that.
+const longestUnused = 3 * time.Second
+
 // hesitant spares a fresh probe its handshake, if it proves needless.
 func (l *Link) hesitant(probe context.Context, dial dialFunc) dialFunc {
+	return pausing(dial, func(dialed time.Time) error {
+		l.Hesitate(probe, dialed, true, nil)
+		return probe.Err()
+	})
+}
+
+// pausing dials, pauses, and after a long pause dials again.
+func pausing(dial dialFunc, pause func(dialed time.Time) error) dialFunc {
 	return func(ctx context.Context, network, address string) (net.Conn, error) {
 		dialed := time.Now()
 		conn, err := dial(ctx, network, address)
 		if err != nil {
 			return nil, err
 		}
-		if l.Hesitate(probe, dialed, true, nil); probe.Err() != nil {
-			return nil, errors.Join(probe.Err(), conn.Close())
+		connected := time.Now()
+		if err := pause(dialed); err != nil {
+			return nil, errors.Join(err, conn.Close())
 		}
-		return conn, nil
+		if time.Since(connected) <= longestUnused {
+			return conn, nil
+		}
+		_ = conn.Close() // its peer may have done so already
+		return dial(ctx, network, address)
 	}
 }
 
