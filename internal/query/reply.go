@@ -125,7 +125,8 @@ func (m *step) reply(w Waiter, with Source) {
 		m.PollFrom, m.ExpectedBy = 0, max(m.ExpectedBy, m.Now.Add(m.Retry.Longest()))
 		return
 	}
-	news := content != m.Given || w.Kind == Watch && !m.has(w) && m.Now.Sub(m.Changed) < recheck
+	// The change may have gone first to the request of a template that Nomad has since replaced.
+	news := content != m.Given || w.Kind != Poll && !m.has(w) && m.Now.Sub(m.Changed) < recheck
 	m.do(Reply{w.ID, with, w.Kind, news})
 	if content != m.Given && m.Given != (servicecache.Digest{}) {
 		m.Changed = m.Now
