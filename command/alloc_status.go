@@ -90,7 +90,7 @@ func (c *allocStatusCommand) print(alloc structs.Allocation) {
 		c.printTask(task)
 		c.printQueries(task)
 	}
-	c.printWarnings(alloc.Tasks, alloc.Warnings)
+	c.printWarnings(alloc.Warnings)
 }
 
 func (c *allocStatusCommand) printAllocation(alloc structs.Allocation) {
@@ -151,10 +151,13 @@ func (c *allocStatusCommand) printQueries(task structs.Task) {
 		if q.Cause != "" {
 			query += " (" + q.Cause + ")"
 		}
-		if q.SiteChanged+q.SiteHidden > 0 {
-			query += fmt.Sprintf(": %d changed, %d hidden by the site", q.SiteChanged, q.SiteHidden)
+		if q.SiteChanged > 0 {
+			query += " (" + countOf(q.SiteChanged, "instance") + " added, changed or removed at the site)"
 		}
-		rows = append(rows, row{upstreamName(q.Kind, q.Name), query, stateCell(q.State),
+		if q.SiteHidden > 0 {
+			query += " (" + countOf(q.SiteHidden, "instance") + " left out, whose node is gone)"
+		}
+		rows = append(rows, row{structs.UpstreamName(q.Kind, q.Name), query, stateCell(q.State),
 			formatAge(q.State, q.AgeSeconds), formatTimeLeft(task.Policy, q.State, q.RemainingSeconds), c.credential(q)})
 	}
 	c.out().table(rows)

@@ -30,6 +30,7 @@ func commands(m meta) map[string]cli.Command {
 		"fleet":           group{"fleet", "Inspect every node, through the servers"},
 		"fleet status":    &fleetStatusCommand{meta: m},
 		"freeze":          &freezeCommand{remote: remote},
+		"forecast":        &forecastCommand{remote: remote},
 		"history":         &historyCommand{remote: remote},
 		"job":             group{"job", "Check jobs before an outage"},
 		"job check":       &jobCheckCommand{meta: m},

@@ -35,7 +35,8 @@ func (*drillCommand) Help() string {
 
   Cuts this node off from an upstream, follows the tasks through the outage and
   the recovery, and reports what happened to each. Write vault:NAME or
-  consul:NAME for one cluster. The outage is real to the tasks.
+  consul:NAME for one cluster. The outage is real to the tasks. The report ends
+  with what an outage of 72h would have cost, as "holdover forecast" lists it.
 
   The agent ends the cut by itself, even if this command is killed. Ctrl-C ends
   it early; a second Ctrl-C stops waiting for the recovery.
@@ -99,6 +100,11 @@ func (c *drillCommand) Run(args []string) int {
 	if err != nil {
 		return c.fail(err)
 	}
+	// Afterwards it would count the drill's own staleness, or miss a task that has failed.
+	longer, err := c.client.Forecast(context.Background(), api.ForecastRequest{Length: api.DefaultOutage, Kind: target.kind, Name: target.name})
+	if err != nil {
+		return c.fail(err)
+	}
 	// Signals are caught only from here on, so that Ctrl-C at the question just exits.
 	if c.interrupts == nil {
 		c.interrupts = make(chan os.Signal, 2)
@@ -122,6 +128,7 @@ func (c *drillCommand) Run(args []string) int {
 	}
 
 	report, code := record.report(), exitOK
+	report.LongerOutage = longer
 	if unfinished != nil {
 		code = c.fail(unfinished)
 	}
@@ -149,15 +156,11 @@ func (c *drillCommand) parseTarget(args []string) (drillTarget, error) {
 	if err := api.CheckRestartLength(c.length); c.restart && err != nil {
 		return drillTarget{}, usageError(flags, "-for: %v", err)
 	}
-	if args[0] == "all" {
-		return drillTarget{}, nil
+	kind, name, err := api.ParseUpstream(args[0])
+	if err != nil {
+		return drillTarget{}, usageError(flags, "%v", err)
 	}
-	kind, name, named := strings.Cut(args[0], ":")
-	target := drillTarget{structs.Kind(kind), name}
-	if named && name == "" || !slices.Contains([]structs.Kind{structs.KindNomad, structs.KindConsul, structs.KindVault}, target.kind) {
-		return target, usageError(flags, "unknown upstream %q: use nomad, consul, vault, all or vault:NAME", args[0])
-	}
-	return target, nil
+	return drillTarget{kind, name}, nil
 }
 
 // prepare checks that the drill can and may run, and returns the state before it.
@@ -169,14 +172,14 @@ func (c *drillCommand) prepare(target drillTarget) (structs.Status, error) {
 	if !slices.ContainsFunc(before.Upstreams, target.covers) {
 		var names []string
 		for _, u := range before.Upstreams {
-			names = append(names, upstreamName(u.Kind, u.Name))
+			names = append(names, structs.UpstreamName(u.Kind, u.Name))
 		}
 		return before, fmt.Errorf("this agent does not relay %s; it relays %s", target, strings.Join(names, ", "))
 	}
 	if target.kind != "" && target.kind != structs.KindNomad {
 		return before, nil
 	}
-	if err := c.confirmLosses(before.Tasks); err != nil {
+	if err := c.confirmLosses(); err != nil {
 		return before, err
 	}
 	// The question may have stood for long, and what happened then is not the drill's doing.
@@ -216,11 +219,13 @@ func (c *drillCommand) printReport(report drillReport) {
 		out.line(styled{red, fmt.Sprintf(`%d of %s harmed; "holdover job check <job>" names likely causes and fixes`,
 			report.Harmed, countOf(len(report.Tasks), "task"))})
 	} else {
-		out.line(styled{green, "No task was harmed"})
+		out.line(styled{green, "No task was harmed in this drill"})
 	}
 	if report.Restarted {
 		c.printPowerCut(report)
 	}
+	out.heading("In a Longer Outage")
+	c.printLosses(report.LongerOutage)
 }
 
 // drillTarget selects upstreams. An empty field matches all.
@@ -237,5 +242,5 @@ func (t drillTarget) String() string {
 	if t.kind == "" {
 		return "all"
 	}
-	return upstreamName(t.kind, t.name)
+	return structs.UpstreamName(t.kind, t.name)
 }

@@ -2,22 +2,27 @@ package command
 
 import (
 	"bufio"
+	"context"
 	"errors"
 	"strings"
-	"time"
 
+	"github.com/nomad-holdover/holdover/internal/api"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
 // confirmLosses names the allocations that cutting the servers would cost, and
 // asks if there are any. No cache can save them: heartbeats are never faked.
-func (c *drillCommand) confirmLosses(tasks []structs.Task) error {
+func (c *drillCommand) confirmLosses() error {
+	forecast, err := c.client.Forecast(context.Background(), api.ForecastRequest{Length: c.length, Kind: structs.KindNomad})
+	if err != nil {
+		return err
+	}
 	rows := []row{{"Alloc ID", "Job ID", "Task Group", "Why"}}
 	listed := map[string]bool{}
-	for _, t := range tasks {
-		if why := whyLost(t, c.length); why != "" && t.RunState != runStateDead && !listed[t.AllocID] {
-			listed[t.AllocID] = true
-			rows = append(rows, row{c.id(t.AllocID), t.JobID, t.Group, why})
+	for _, l := range forecast.Losses {
+		if (l.Cause == structs.CauseLostAfter || l.Cause == structs.CauseStopAfter) && !listed[l.AllocID] {
+			listed[l.AllocID] = true
+			rows = append(rows, row{c.id(l.AllocID), l.JobID, l.Group, l.Message})
 		}
 	}
 	if len(listed) == 0 {
@@ -39,17 +44,4 @@ func (c *drillCommand) confirmLosses(tasks []structs.Task) error {
 		return errors.New("nothing was cut; fix the disconnect block of these groups, or pass -yes to accept the loss")
 	}
 	return nil
-}
-
-func whyLost(t structs.Task, length time.Duration) string {
-	shorter := func(seconds int64) bool { return seconds > 0 && float64(seconds) < length.Seconds() }
-	switch {
-	case shorter(t.StopAfterSeconds):
-		return "disconnect.stop_on_client_after is " + formatSeconds(t.StopAfterSeconds)
-	case t.LostAfterSeconds == 0:
-		return "disconnect.lost_after is not set"
-	case shorter(t.LostAfterSeconds):
-		return "disconnect.lost_after is " + formatSeconds(t.LostAfterSeconds)
-	}
-	return ""
 }

@@ -89,7 +89,7 @@ func describeDrill(target drillTarget, status structs.Status) string {
 	var upstreams []string
 	for _, u := range status.Upstreams {
 		if target.covers(u) {
-			upstreams = append(upstreams, upstreamName(u.Kind, u.Name)+" "+string(u.State))
+			upstreams = append(upstreams, structs.UpstreamName(u.Kind, u.Name)+" "+string(u.State))
 		}
 	}
 	return strings.Join(upstreams, ", ") + "; tasks: " + countStates(status.Tasks)

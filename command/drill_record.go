@@ -25,6 +25,8 @@ type drillReport struct {
 	Harmed      int
 	CannotStart int
 	Tasks       []drillTask
+	// LongerOutage is the forecast for the same upstreams, from just before the cut.
+	LongerOutage structs.Forecast
 }
 
 type drillTask struct {

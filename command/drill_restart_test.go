@@ -22,7 +22,7 @@ func TestARestartIsJudgedByTheLastWordWithinTheCut(t *testing.T) {
 		"for all of the cut":      {5, 0, 30, 2, `ab110000 web app no list\x1b[2J`},
 		"until a driver is found": {5, 0, 10, 0, nothing},
 		"only after the cut":      {5, 31, 99, 0, nothing},
-		"restored too late":       {31, 0, 99, 1, "No task was harmed"},
+		"restored too late":       {31, 0, 99, 1, "No task was harmed in this drill"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {

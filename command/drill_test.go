@@ -22,7 +22,7 @@ func TestADrillThatHarmsNothing(t *testing.T) {
 		hasLine(t, got.stdout, "1s vault down; tasks: 2 stale")
 		hasLine(t, got.stdout, "==> 30s Recovered")
 		hasLine(t, got.stdout, "ab110000 web app stale 0 survived")
-		hasLine(t, got.stdout, "No task was harmed")
+		hasLine(t, got.stdout, "No task was harmed in this drill")
 	})
 }
 
@@ -76,22 +76,24 @@ func TestADrillJudgesEachTask(t *testing.T) {
 
 func TestCuttingTheServersAsksFirst(t *testing.T) {
 	for name, c := range map[string]struct {
-		lostAfter, stopAfter int64
-		args                 []string
-		stdin, why           string
-		cuts                 bool
+		cause      structs.Cause
+		in         int64
+		args       []string
+		stdin, why string
+		cuts       bool
 	}{
-		"end of input":  {0, 0, []string{"nomad"}, "", "lost_after is not set", false},
-		"no":            {60, 0, []string{"all"}, "n\n", "lost_after is 1m", false},
-		"yes":           {3600, 30, []string{"nomad"}, "Yes\n", "stop_on_client_after is 30s", true},
-		"-yes":          {0, 0, []string{"nomad", "-yes"}, "", "lost_after is not set", true},
-		"nothing lost":  {3600, 600, []string{"nomad"}, "", "", true},
-		"not the nomad": {0, 0, []string{"vault"}, "", "", true},
+		"end of input":  {structs.CauseLostAfter, 0, []string{"nomad"}, "", "lost_after is not set", false},
+		"no":            {structs.CauseLostAfter, 60, []string{"all"}, "n\n", "lost_after is 1m", false},
+		"yes":           {structs.CauseStopAfter, 30, []string{"nomad"}, "Yes\n", "stop_on_client_after is 30s", true},
+		"-yes":          {structs.CauseLostAfter, 0, []string{"nomad", "-yes"}, "", "lost_after is not set", true},
+		"nothing lost":  {structs.CauseStopAfter, 600, []string{"nomad"}, "", "", true},
+		"another cause": {structs.CauseStaleLimit, 30, []string{"nomad"}, "", "", true},
+		"not the nomad": {structs.CauseLostAfter, 0, []string{"vault"}, "", "", true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				node := newFakeNode()
-				node.status.Tasks[1].LostAfterSeconds, node.status.Tasks[1].StopAfterSeconds = c.lostAfter, c.stopAfter
+				node.losses = []structs.Loss{{AllocID: webAlloc, JobID: "web", Group: "main", Cause: c.cause, InSeconds: c.in, Message: "disconnect." + c.why}}
 				got := session{node: node, stdin: c.stdin}.run(append([]string{"drill"}, c.args...)...)
 				must.Eq(t, c.cuts, len(node.drills) > 0)
 				must.Eq(t, c.cuts, got.code == 0)

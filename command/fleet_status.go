@@ -13,7 +13,9 @@ import (
 	"github.com/hashicorp/nomad/api"
 	"github.com/posener/complete"
 
+	socket "github.com/nomad-holdover/holdover/internal/api"
 	"github.com/nomad-holdover/holdover/internal/fleet"
+	"github.com/nomad-holdover/holdover/internal/plaintext"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
@@ -23,6 +25,7 @@ const fleetTimeout = time.Minute
 type fleetStatusCommand struct {
 	meta
 	filter string
+	outage time.Duration // zero lists every node
 }
 
 func (*fleetStatusCommand) Synopsis() string {
@@ -33,12 +36,12 @@ func (*fleetStatusCommand) Help() string {
 	return `Usage: holdover fleet status [options]
 
   Lists the region's nodes, worst first, from what the Nomad servers know. Each
-  is disconnected, blocked, expired, stale, unprotected (no Holdover) or fresh,
-  with since when, the cause, and what runs out first. Below the table, it warns
-  of each group that has no disconnect.lost_after.
+  is disconnected, denied, blocked, expired, stale, unprotected (no Holdover) or
+  fresh, with since when, the cause, and what runs out first. Endurance is the
+  node's first loss if every upstream went away now. The nodes' warnings follow.
 
   Exits 0 when every node listed is fresh or unprotected, 2 when one is not, and
-  1 on error.
+  1 on error. With -outage, it exits 2 if it lists any node.
 
   NOMAD_ADDR, NOMAD_TOKEN, NOMAD_CACERT and the other NOMAD_* variables mean
   what they mean to Nomad, except that every namespace is read. With ACLs, the
@@ -52,6 +55,10 @@ Options:
   -region=<name>
     The region to list. Overrides NOMAD_REGION.
 
+  -outage=<duration>
+    List only the nodes that would not last an outage of this length, such as
+    72h or 14d, with the shortest endurance first.
+
   -filter=<expression>
     List only the nodes that match, in Nomad's filter language over the fields
     of the JSON: 'State != "fresh" and Meta.site == "north"'.
@@ -63,6 +70,12 @@ func (c *fleetStatusCommand) flags(config *api.Config) *flag.FlagSet {
 	flags.StringVar(&config.Address, "address", config.Address, "")
 	flags.StringVar(&config.Region, "region", config.Region, "")
 	flags.StringVar(&c.filter, "filter", "", "")
+	flags.Func("outage", "", func(text string) (err error) {
+		if c.outage, err = plaintext.ParseDuration(text); err != nil {
+			return err
+		}
+		return socket.CheckOutageLength(c.outage)
+	})
 	return flags
 }
 
@@ -93,18 +106,26 @@ func (c *fleetStatusCommand) Run(args []string) int {
 		c.errorStream().line(styled{yellow, "WARNING: " + warning.Message})
 	}
 	code := exitOK
-	if slices.ContainsFunc(report.Nodes, func(n structs.Node) bool { return n.State != structs.NodeFresh && n.State != structs.NodeUnprotected }) {
+	if c.outage != 0 {
+		report.Nodes = slices.DeleteFunc(report.Nodes, func(n structs.Node) bool { return fleet.Lasts(n, c.outage) })
+		slices.SortStableFunc(report.Nodes, func(a, b structs.Node) int { return cmp.Compare(a.Endurance.Seconds, b.Endurance.Seconds) })
+	}
+	if c.outage != 0 && len(report.Nodes) > 0 || slices.ContainsFunc(report.Nodes, func(n structs.Node) bool { return n.State != structs.NodeFresh && n.State != structs.NodeUnprotected }) {
 		code = exitAttention
 	}
 	return c.show(report, code, func() { c.print(report.Nodes) })
 }
 
 func (c *fleetStatusCommand) print(nodes []structs.Node) {
+	if len(nodes) == 0 && c.outage != 0 {
+		c.out().linef("No node was found that would not last an outage of %s", formatDuration(c.outage))
+		return
+	}
 	if len(nodes) == 0 {
 		c.out().line("No nodes found")
 		return
 	}
-	rows := []row{{"ID", "Name", "State", "Since", "Runs Out", "Cause"}}
+	rows := []row{{"ID", "Name", "State", "Since", "Runs Out", "Cause", "Endurance"}}
 	if c.verbose {
 		rows[0] = slices.Insert(rows[0], 5, "Datacenter", "Node Pool", "Version", "Alloc ID", "Task")
 	}
@@ -114,7 +135,7 @@ func (c *fleetStatusCommand) print(nodes []structs.Node) {
 		if c.verbose {
 			r = append(r, n.Datacenter, n.NodePool, cmp.Or(n.Version, notApplicable), cmp.Or(n.AllocID, notApplicable), cmp.Or(n.Task, notApplicable))
 		}
-		rows, states = append(rows, append(r, cmp.Or(n.Cause, notApplicable))), append(states, n.State)
+		rows, states = append(rows, append(r, cmp.Or(n.Cause, notApplicable), formatEndurance(n.Endurance))), append(states, n.State)
 	}
 	c.out().pairs([]row{{"Nodes", tally(states, fleet.States...)}})
 	c.out().line()
@@ -125,23 +146,27 @@ func (c *fleetStatusCommand) print(nodes []structs.Node) {
 // printNodeWarnings prints each warning once, however many nodes have it.
 func (c *fleetStatusCommand) printNodeWarnings(nodes []structs.Node) {
 	const mostNames = 5
-	names := map[string][]string{}
+	names, remedies := map[string][]string{}, map[string]string{}
 	for _, n := range nodes {
 		for _, w := range n.Warnings {
 			text := fmt.Sprintf("WARNING (%s): %s", w.Code, w.Message)
-			names[text] = append(names[text], n.Name)
+			names[text], remedies[text] = append(names[text], n.Name), w.Remedy
 		}
 	}
 	if len(names) > 0 {
 		c.out().heading("Warnings")
 	}
-	for _, text := range slices.Sorted(maps.Keys(names)) {
+	texts := slices.Sorted(maps.Keys(names))
+	for i, text := range texts {
 		on := names[text]
 		if more := len(on) - mostNames; more > 0 && !c.verbose {
 			on = append(on[:mostNames], fmt.Sprintf("and %d more (-verbose names all)", more))
 		}
 		c.out().line(styled{yellow, text})
 		c.out().line("  On ", strings.Join(on, ", "))
+		if remedy := remedies[text]; remedy != "" && (i == len(texts)-1 || remedies[texts[i+1]] != remedy) {
+			c.out().line("  Remedy: ", remedy)
+		}
 	}
 }
 
@@ -153,12 +178,35 @@ func nodeStateCell(state structs.NodeState) styled {
 }
 
 func formatRunsOut(n structs.Node) string {
+	what := causeOf(string(n.RunsOut), n.RunsOutSubject)
 	switch left := time.Until(n.RunsOutAt); {
 	case n.RunsOut == "":
 		return notApplicable
-	case left <= 0:
-		return string(n.RunsOut) + " passed"
-	default:
-		return string(n.RunsOut) + " in " + formatDuration(left)
+	case left > 0:
+		return what + " in " + formatDuration(left)
+	case n.RunsOutSubject != "" || n.RunsOut == structs.Limit(structs.CauseToken):
+		return what + " has ended"
 	}
+	return what + " passed"
+}
+
+func formatEndurance(e *structs.Endurance) string {
+	if e == nil {
+		return "no limit"
+	}
+	length := formatSeconds(e.Seconds)
+	if e.MostSeconds > e.Seconds {
+		length += " to " + formatSeconds(e.MostSeconds)
+	}
+	if e.JobID == "" {
+		return fmt.Sprintf("%s (%s)", length, e.Cause)
+	}
+	return fmt.Sprintf("%s (%s, job %s)", length, causeOf(string(e.Cause), e.Subject), e.JobID)
+}
+
+func causeOf(cause, subject string) string {
+	if subject == "" {
+		return cause
+	}
+	return cause + " of " + subject
 }

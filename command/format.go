@@ -57,14 +57,6 @@ func countOf(n int, noun string) string {
 	return fmt.Sprintf("%d %s", n, noun)
 }
 
-// upstreamName is what drill takes: vault, or vault:NAME.
-func upstreamName(kind structs.Kind, name string) string {
-	if name == "" || name == "default" {
-		return string(kind)
-	}
-	return string(kind) + ":" + name
-}
-
 // For a task that does not run, these say more than the state of its data.
 const (
 	shownFailing structs.State = "failing"
@@ -118,11 +110,14 @@ func formatCredentialLeft(task structs.Task) string {
 	return formatSeconds(*task.CredentialSeconds)
 }
 
-// formatTaskTimeLeft is to the limit, or to the end of a credential that Vault
-// cannot renew meanwhile, if that is sooner.
+// formatTaskTimeLeft runs to the task's first loss, and names any cause but the stale limit.
 func formatTaskTimeLeft(task structs.Task) string {
-	if ends := task.CredentialSeconds; ends != nil && task.CredentialAtRisk && (task.RemainingSeconds == nil || *ends < *task.RemainingSeconds) {
-		return formatSeconds(*ends)
+	switch {
+	case task.TimeLeftSeconds == nil:
+	case task.TimeLeftCause == structs.CauseStaleLimit:
+		return formatSeconds(*task.TimeLeftSeconds)
+	default:
+		return fmt.Sprintf("%s (%s)", formatSeconds(*task.TimeLeftSeconds), task.TimeLeftCause)
 	}
 	return formatTimeLeft(task.Policy, task.State, task.RemainingSeconds)
 }

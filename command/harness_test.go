@@ -31,6 +31,7 @@ type fakeNode struct {
 	status  structs.Status
 	queries []structs.Query
 	outages []structs.Outage
+	losses  []structs.Loss
 	// script edits each status after a drill has begun, given the time since.
 	script func(*structs.Status, time.Duration)
 	// findings gives the drill's, given the same.
@@ -38,6 +39,7 @@ type fakeNode struct {
 
 	mu               sync.Mutex
 	purged           []string
+	forecasts        []api.ForecastRequest
 	drills           []time.Duration
 	target           drillTarget
 	cutFrom, cutTill time.Time
@@ -92,6 +94,14 @@ func (n *fakeNode) Allocations(prefix string) (allocs []structs.Allocation) {
 		}
 	}
 	return allocs
+}
+
+func (n *fakeNode) Forecast(request api.ForecastRequest) (structs.Forecast, error) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.forecasts = append(n.forecasts, request)
+	losses := slices.DeleteFunc(slices.Clone(n.losses), func(l structs.Loss) bool { return float64(l.InSeconds) >= request.Length.Seconds() })
+	return structs.Forecast{OutageSeconds: int64(request.Length.Seconds()), Upstreams: []string{"nomad", "vault"}, PowerCut: request.PowerCut, Losses: losses}, nil
 }
 
 func (n *fakeNode) History() []structs.Outage { return n.outages }

@@ -114,7 +114,7 @@ func (c *historyCommand) printOutages(outages []structs.Outage) {
 		if o.Drill {
 			cause = "drill"
 		}
-		rows = append(rows, row{formatTime(o.Start), upstreamName(o.Kind, o.Name), length, o.Drops,
+		rows = append(rows, row{formatTime(o.Start), structs.UpstreamName(o.Kind, o.Name), length, o.Drops,
 			nameJobs(o.Tasks), countOutcomes(o.Tasks), cause})
 	}
 	c.out().table(rows)
@@ -126,7 +126,7 @@ func (c *historyCommand) printTasks(outages []structs.Outage) {
 		for _, t := range o.Tasks {
 			unharmed := (t.Outcome == "" || t.Outcome == structs.OutcomeSurvived) && stateRank[t.Worst] <= stateRank[structs.StateStale]
 			if c.verbose || !unharmed {
-				rows = append(rows, row{formatTime(o.Start), upstreamName(o.Kind, o.Name), c.id(t.AllocID), t.JobID, t.Task,
+				rows = append(rows, row{formatTime(o.Start), structs.UpstreamName(o.Kind, o.Name), c.id(t.AllocID), t.JobID, t.Task,
 					stateCell(t.Worst), cmp.Or(t.Outcome, notApplicable)})
 			}
 		}

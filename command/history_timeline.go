@@ -30,7 +30,7 @@ func timeline(outages []structs.Outage, now time.Time) []row {
 
 	bars := map[string][]byte{}
 	for _, o := range outages {
-		name := upstreamName(o.Kind, o.Name)
+		name := structs.UpstreamName(o.Kind, o.Name)
 		if bars[name] == nil {
 			bars[name] = bytes.Repeat([]byte("."), timelineCells)
 		}

@@ -50,7 +50,7 @@ func (c *statusCommand) Run(args []string) int {
 		c.printUpstreams(status.Upstreams)
 		c.printSite(status.Site)
 		c.printTasks(status.Tasks)
-		c.printWarnings(status.Tasks, status.Warnings)
+		c.printWarnings(status.Warnings)
 	})
 }
 
@@ -88,7 +88,7 @@ func (c *statusCommand) printUpstreams(upstreams []structs.Upstream) {
 		if !u.DrillUntil.IsZero() {
 			cause = "drill, ends in " + formatDuration(max(time.Until(u.DrillUntil), 0))
 		}
-		r := row{upstreamName(u.Kind, u.Name), upstreamStateCell(u.State), formatTime(u.Since), u.Address}
+		r := row{structs.UpstreamName(u.Kind, u.Name), upstreamStateCell(u.State), formatTime(u.Since), u.Address}
 		if c.verbose {
 			r = append(r, u.Listen, u.StaleAnswers, formatBytes(u.BytesSent), formatBytes(u.BytesReceived), formatRoundTrip(u.RoundTripSeconds))
 		}

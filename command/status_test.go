@@ -38,7 +38,12 @@ func TestStatusPutsTheWorstFirstAndWarnsLast(t *testing.T) {
 	stale.State, stale.AgeSeconds, stale.RemainingSeconds = structs.StateStale, 93, new(int64(7200))
 	blocked.State, blocked.Reason = structs.StateBlocked, "Vault is down"
 	node.status.Cache.Durable = false
-	node.status.Warnings = []structs.Warning{{Message: "no lost_after", AllocID: apiAlloc}, {Message: "disk full"}}
+	node.status.Warnings = []structs.Warning{
+		{Code: "no-lost-after", Message: "no lost_after", Remedy: "Add it.", AllocID: apiAlloc},
+		{Code: "not-durable", Message: "disk full", Remedy: "Free it."},
+		{Code: "no-lost-after", Message: "no lost_after", Remedy: "Add it.", AllocID: webAlloc},
+		{Code: "not-durable", Message: "disk full", Remedy: "Free it."},
+	}
 
 	must.Eq(t, `Version = 1.2.3
 Tasks   = 1 blocked, 1 stale
@@ -56,28 +61,22 @@ ab110000  web     app   blocked  -      -          true       -
 ab220000  api     app   stale    1m33s  2h         true       -
 
 Warnings
-WARNING: allocation ab220000: no lost_after
-WARNING: disk full
-BLOCKED: task "app" of allocation ab110000 waits for an answer (Vault is down). After an agent restart Nomad does not supervise it until it gets one.
+WARNING (no-lost-after): allocation ab220000: no lost_after
+WARNING (no-lost-after): allocation ab110000: no lost_after
+  Remedy: Add it.
+WARNING (not-durable): disk full
+  Remedy: Free it.
 `, node.run("status").stdout)
 	must.StrContains(t, node.run("status", "-verbose").stdout, webAlloc)
 }
 
-func TestTimeLeftEndsWithACredentialThatCannotBeRenewed(t *testing.T) {
-	for want, c := range map[string]struct {
-		limit, credential *int64
-		atRisk            bool
-	}{
-		"1m true 1m": {new(int64(7200)), new(int64(60)), true},
-		"2h true 1m": {new(int64(7200)), new(int64(60)), false},
-		"2h true 3h": {new(int64(7200)), new(int64(10800)), true},
-		"3h true 3h": {nil, new(int64(10800)), true},
-	} {
+func TestTimeLeftRunsToTheFirstLossAndNamesIt(t *testing.T) {
+	for cause, want := range map[structs.Cause]string{structs.CauseLease: "1m (lease)", structs.CauseStaleLimit: "1m"} {
 		node := newFakeNode()
 		task := &node.status.Tasks[0]
-		task.State, task.AgeSeconds = structs.StateStale, 93
-		task.RemainingSeconds, task.CredentialSeconds, task.CredentialAtRisk = c.limit, c.credential, c.atRisk
-		hasLine(t, node.run("status").stdout, "ab220000 api app stale 1m33s "+want)
+		task.State, task.AgeSeconds, task.RemainingSeconds = structs.StateStale, 93, new(int64(7200))
+		task.TimeLeftSeconds, task.TimeLeftCause, task.CredentialSeconds = new(int64(60)), cause, new(int64(180))
+		hasLine(t, node.run("status").stdout, "ab220000 api app stale 1m33s "+want+" true 3m")
 	}
 }
 

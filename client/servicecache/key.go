@@ -68,6 +68,8 @@ type Answer struct {
 	Lease      string
 	Expires    clock.Instant
 	Perishable bool `codec:",omitempty"`
+	// Certificate says that it holds one, whether or not that has a lease.
+	Certificate bool `codec:",omitempty"`
 	// Deleted is when the upstream is set to delete it, if it is.
 	Deleted clock.Instant `codec:",omitempty"`
 }

@@ -20,7 +20,7 @@ import (
 // about a quarter of a second, so the log is read far more often than usual.
 func awaitPhase(t *testing.T, client *cluster.Client, phase string, cause func()) {
 	t.Helper()
-	count := func() int { return strings.Count(client.Log(), "a revival is "+phase) }
+	count := func() int { return strings.Count(client.Log(), "reviving an allocation: "+phase) }
 	before := count()
 	cause()
 	for began := time.Now(); count() == before; time.Sleep(5 * time.Millisecond) {
@@ -59,7 +59,7 @@ func TestFullARevivalSurvivesAFaultAtEachStep(t *testing.T) {
 				leaveFile(t, task, "alloc/data/file"), leaveFile(t, task, "alloc/logs/file"), scenario.LeaveTaskData(t, tasks...), scenario.Rendered("one", tasks...),
 				scenario.EachTask(tasks, func(task *cluster.Task) error { return scenario.Running(len(task.Starts()), task)() }),
 			}
-			for _, phase := range []string{"decided", "dropping", "listing"} {
+			for _, phase := range []string{"setting its files aside", "waiting for Nomad", "giving it back"} {
 				scenario.CutAndNotice(t, c, client)
 				again := startedOnceMore(task)
 				awaitPhase(t, client, phase, func() { scenario.Crash(t, task) })

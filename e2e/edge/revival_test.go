@@ -117,7 +117,7 @@ func TestFailedAllocationsAreRevivedOffline(t *testing.T) {
 		must.Greater(t, rescheduleDelay, time.Since(crashed))
 		scenario.Eventually(t, scenario.Patience, append(kept, scenario.Running(2, revived...), scenario.Rendered("one", revived...), scenario.ShownFailed(t, client, out, "is off"))...)
 		must.Eq(t, "one", plain.Env(secretVariable))
-		scenario.MustPrint(t, scenario.Holdover(t, client, "status"), 2, "1 failed", "out-nomad app failed", `WARNING: .* has failed \(Terminated: Exit Code`)
+		scenario.MustPrint(t, scenario.Holdover(t, client, "status"), 2, "1 failed", "out-nomad app failed", `WARNING \(task-failed\): .* has failed \(Terminated: Exit Code`)
 		scenario.Eventually(t, 5*time.Second, historySays(t, client, out, structs.OutcomeFailed), historySays(t, client, plain, structs.OutcomeRevived))
 		scenario.MustPrint(t, scenario.Holdover(t, client, "history"), 0, `ongoing`, `out-nomad app \w+ failed`, `app-vault app \w+ revived`)
 

@@ -47,7 +47,7 @@ func TestCommandsFollowAnOutage(t *testing.T) {
 	jobs[1].NoDisconnect = true
 	tasks := scenario.RunJobs(t, client, jobs[1], jobs[2], scenario.Readers("purged", "app")[2])
 	consul, vault, purged := tasks[0], tasks[1], tasks[2]
-	scenario.MustPrint(t, scenario.Holdover(t, client, "status"), 0, "3 fresh", `WARNING: .*"app-consul" has no disconnect.lost_after`)
+	scenario.MustPrint(t, scenario.Holdover(t, client, "status"), 0, "3 fresh", `^WARNING \(no-lost-after\): .*"app-consul" has no disconnect.lost_after.*\n Remedy: Add`)
 	scenario.MustPrint(t, scenario.Holdover(t, client, "history"), 0, "No outages")
 	scenario.MustPrint(t, scenario.Holdover(t, client, "config", "validate", client.ConfigDir()), 0, "72h")
 
@@ -55,7 +55,7 @@ func TestCommandsFollowAnOutage(t *testing.T) {
 	c.Vault.Link.Refuse()
 	scenario.Eventually(t, scenario.Patience, scenario.TasksAre(t, client, structs.StateStale, tasks...))
 	scenario.MustPrint(t, scenario.Holdover(t, client, "status"), 2, "^vault down", "^nomad up", `app-consul app stale \d+s (71h59m|72h)`,
-		`app-vault app stale \d+s (59m|1h)`)
+		`app-vault app stale \d+s (71h59m|72h)`)
 	scenario.MustPrint(t, scenario.Holdover(t, client, "alloc", "status", consul.AllocID[:6]), 0, `^consul key "app" \(shared\) stale \d+s (71h59m|72h)`)
 	shown := scenario.Holdover(t, client, "alloc", "status", vault.AllocID)
 	scenario.MustPrint(t, shown, 0, `^vault secret "kv1/app" stale \d+s (71h59m|72h)`, `^vault \(token\) stale \d+s - expires in`)
@@ -70,7 +70,7 @@ func TestCommandsFollowAnOutage(t *testing.T) {
 	must.NoError(t, client.Start(ctx))
 	scenario.Eventually(t, scenario.Patience, scenario.TasksAre(t, client, structs.StateBlocked, purged), scenario.TasksAre(t, client, structs.StateStale, consul, vault))
 	scenario.Eventually(t, scenario.Patience, scenario.ServersHaveEvent(t, structs.EventBlocked, purged), scenario.Rendered("", purged), scenario.Running(1, tasks...))
-	scenario.MustPrint(t, scenario.Holdover(t, client, "status"), 2, "^BLOCKED: .*"+purged.AllocID[:8]+".*does not supervise")
+	scenario.MustPrint(t, scenario.Holdover(t, client, "status"), 2, `^WARNING \(blocked\): .*`+purged.AllocID[:8], `^WARNING \(unsupervised\): .*`+purged.AllocID[:8])
 	scenario.MustPrint(t, cluster.Output{Stdout: scrapeMetrics(t, metrics)}, 0,
 		`^holdover_upstream_state\{kind="vault",name="default",state="down"\} 1$`,
 		`^holdover_upstream_state\{kind="nomad",name="default",state="up"\} 1$`,
@@ -150,7 +150,7 @@ func TestCommandsCopeWithBadInput(t *testing.T) {
 		must.StrContains(t, shown, "[2J", must.Sprint(args))
 		must.False(t, strings.ContainsAny(shown, "\x1b\u009b\u202e"), must.Sprintf("%s printed %q", args, shown))
 	}
-	must.RegexMatch(t, regexp.MustCompile(`WARNING: The cache is not durable.*is a directory`), scenario.Holdover(t, client, "status").Stdout)
+	must.RegexMatch(t, regexp.MustCompile(`WARNING \(not-durable\): The cache is not durable.*is a directory`), scenario.Holdover(t, client, "status").Stdout)
 	scenario.MustPrint(t, scenario.Holdover(t, client, "alloc", "status", "zz"), 1, "no allocation on this node", task.AllocID)
 	scenario.MustPrint(t, scenario.Holdover(t, client, "cache", "purge", "zz"), 1, "no allocation on this node")
 	scenario.MustPrint(t, scenario.Holdover(t, client, "status", "-data-dir="+filepath.Join(c.Dir, "none")), 1, "no data directory.*-data-dir")

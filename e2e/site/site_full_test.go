@@ -139,7 +139,7 @@ func TestFullASiteFollowsItsTasksAndNodesWithoutServers(t *testing.T) {
 		s.powerOff(2, "127.0.1.3")
 		scenario.WithinOf(t, time.Now(), pastSilence, "a dead node left the lists", lists(0, "127.0.1.2", others...), s.peersAre(0, "live gone"))
 		scenario.MustPrint(t, scenario.Holdover(t, s.nodes[0], "status"), 2, `^c3 127.0.1.3:4649 gone`)
-		scenario.MustPrint(t, scenario.Holdover(t, s.nodes[1], "alloc", "status", others[1].AllocID), 0, `nomadService "web": 1 changed, 1 hidden by the site`)
+		scenario.MustPrint(t, scenario.Holdover(t, s.nodes[1], "alloc", "status", others[1].AllocID), 0, `nomadService "web" \(1 instance added, changed or removed at the site\) \(1 instance left out, whose node is gone\)`)
 
 		s.nodes[2].Options = s.options("shop", "127.0.1.9", s.writeKeys("2", siteKey))
 		must.NoError(t, s.nodes[2].Launch())

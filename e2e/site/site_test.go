@@ -41,7 +41,7 @@ func TestTemplatesFollowTheNodesOwnServicesOffline(t *testing.T) {
 	scenario.Eventually(t, scenario.Patience, func() error { return scenario.Rendered(frozen.Rendered(0), follows)() }, scenario.Running(2, backends[2:]...))
 	scenario.Crash(t, backends[2], backends[3])
 	scenario.Eventually(t, scenario.Patience, lists(1, "a.test b.test", follows), lists(3, "web:x:2", follows), scenario.TasksAre(t, client, structs.StateStale, follows))
-	scenario.MustPrint(t, scenario.Holdover(t, client, "alloc", "status", follows.AllocID), 0, `nomadService "web": 1 changed, 0 hidden by the site`)
+	scenario.MustPrint(t, scenario.Holdover(t, client, "alloc", "status", follows.AllocID), 0, `nomadService "web" \(1 instance added, changed or removed at the site\) stale`)
 	must.NoError(t, stays())
 
 	// The frozen task now gets the servers' own answer, which is the measure.

@@ -106,7 +106,7 @@ func openNode(stopping context.Context, config *nomadconfig.Config, log hclog.Lo
 	n.journal = status.NewJournal(d.journal, n.clock, n.tasks)
 	n.reader = &status.Reader{
 		Node: nodePolicy, Tasks: n.tasks, Cache: n.cache, Gate: n.gate, Clock: n.clock, Keepers: map[string]*tokens.Keeper{},
-		Withheld: n.withheld, KeepsImages: config.Docker.KeepsImages,
+		Withheld: n.withheld, KeepsImages: config.Docker.KeepsImages, Retries: config.Retries, Durable: d.durable,
 	}
 	for _, open := range []func() error{n.openAuthority, n.relayNomad, n.relayConsul, n.relayVault} {
 		if err := open(); err != nil {
@@ -126,6 +126,7 @@ func openNode(stopping context.Context, config *nomadconfig.Config, log hclog.Lo
 	n.mark = presence.Mark()
 	n.run(presence.Run)
 	n.run((&status.Announcer{Reader: n.reader, Journal: n.journal, Events: n.updates, Log: log}).Run, n.housekeep, n.paceProbes, n.warnOfUntestedNomad)
+	n.run(n.report)
 	return n, nil
 }
 
@@ -184,7 +185,8 @@ func (n *node) housekeep(ctx context.Context) {
 		}
 		if was := escaped; n.rpc.Escaped() != was {
 			if escaped = !was; escaped && n.stopping.Err() == nil {
-				n.log.Error(status.Escaped.With().Message)
+				warning := status.Escaped.With()
+				n.log.Error(warning.Message + " " + warning.Remedy)
 			}
 		}
 	}

@@ -18,6 +18,6 @@ func (n *node) warnOfUntestedNomad(ctx context.Context) {
 		}
 	}
 	for _, warning := range status.UntestedNomad(n.nomadVersion()) {
-		n.log.Warn(warning.Message)
+		n.log.Warn(warning.Message + " " + warning.Remedy)
 	}
 }

@@ -21,6 +21,8 @@ type Node interface {
 	Status() structs.Status
 	// Allocations returns those whose ID starts with prefix.
 	Allocations(prefix string) []structs.Allocation
+	// Forecast says what an outage would cost. It fails if the node uses no such upstream.
+	Forecast(ForecastRequest) (structs.Forecast, error)
 	// History returns the journal, oldest first.
 	History() []structs.Outage
 	// Purge drops the answers of the allocation with this full ID, or with ""

@@ -21,6 +21,7 @@ func Handler(node Node) http.Handler {
 	mux.Handle("GET /v1/status", route(s.status))
 	mux.Handle("GET /v1/allocations", route(s.allocations))
 	mux.Handle("GET /v1/allocation/{prefix}", route(s.allocation))
+	mux.Handle("GET /v1/forecast", route(s.forecast))
 	mux.Handle("GET /v1/history", route(s.history))
 	mux.Handle("POST /v1/allocation/{prefix}/revive", route(s.revive))
 	mux.Handle("GET /v1/tokens", route(s.tokens))

@@ -99,3 +99,11 @@ func request(node Node, method, path, body string) *httptest.ResponseRecorder {
 	Handler(node).ServeHTTP(response, httptest.NewRequest(method, path, strings.NewReader(body)))
 	return response
 }
+
+func (n *fakeNode) Forecast(request ForecastRequest) (structs.Forecast, error) {
+	if request.Name == "missing" {
+		return structs.Forecast{}, errors.New("no such cluster")
+	}
+	n.note("forecast %v", request)
+	return structs.Forecast{}, nil
+}

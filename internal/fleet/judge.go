@@ -2,7 +2,6 @@ package fleet
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -29,11 +28,14 @@ var awayCauses = map[string]string{
 }
 
 // A verdict is a node, as far as it has been judged.
-type verdict struct{ structs.Node }
+type verdict struct {
+	structs.Node
+	due structs.Endurance // what RunsOut is about
+}
 
 func judge(node *api.Node, k knowledge) structs.Node {
 	allocs := k.allocs[node.ID]
-	v := verdict{structs.Node{
+	v := verdict{Node: structs.Node{
 		ID: node.ID, Name: node.Name, State: structs.NodeFresh, Version: node.Meta[structs.NodeMetaVersion],
 		Status: node.Status, Datacenter: node.Datacenter, NodePool: node.NodePool, NodeClass: node.NodeClass, Meta: node.Meta,
 	}}
@@ -41,15 +43,19 @@ func judge(node *api.Node, k knowledge) structs.Node {
 		v.Since = time.Unix(node.StatusUpdatedAt, 0).UTC()
 	}
 
+	settings := v.settings(node, allocs, k)
+	var reported []structs.Endurance
 	if v.Version == "" {
 		// Any events are left over from before it went back to stock Nomad.
 		v.State, v.Cause = structs.NodeUnprotected, "No Holdover"
 	} else {
 		v.hearTasks(node, allocs)
+		reported = v.hearForecasts(allocs)
 	}
 	if node.Status != api.NodeStatusReady {
-		v.away(node, allocs, k)
+		v.away(node, settings, k)
 	}
+	v.endure(append(settings, reported...), time.Now())
 	v.warnOfLostAfter(allocs, k)
 	v.markControls(node, allocs, time.Now())
 	return v.Node
@@ -68,7 +74,7 @@ func (v *verdict) hearTasks(node *api.Node, allocs []alloc) {
 		for _, r := range a.reports(node) {
 			if r.state != structs.NodeFresh {
 				troubled = append(troubled, r)
-				v.limit(structs.LimitStale, r.limitAt)
+				v.runsOut(structs.Endurance{Cause: structs.CauseStaleLimit, AllocID: a.ID, JobID: a.JobID, Task: r.task}, r.limitAt)
 			} else if r.since.After(v.Since) {
 				v.Since = r.since
 			}
@@ -117,7 +123,7 @@ func (e taskEvent) detail(key string) time.Time {
 
 // away judges a node that can tell the servers nothing. Its limits are counted
 // from when they missed it.
-func (v *verdict) away(node *api.Node, allocs []alloc, k knowledge) {
+func (v *verdict) away(node *api.Node, settings []structs.Endurance, k knowledge) {
 	v.State, v.Since, v.AllocID, v.Task = structs.NodeDisconnected, missedAt(node, k.states[node.ID]), "", ""
 	v.Cause = cmp.Or(awayCauses[node.Status], "Its status is "+node.Status)
 	if v.Version == "" {
@@ -127,32 +133,13 @@ func (v *verdict) away(node *api.Node, allocs []alloc, k knowledge) {
 		return
 	}
 
-	limitBy := func(p policy.Policy) {
-		if v.Version != "" && p.StaleOK && p.Limit > 0 {
-			v.limit(structs.LimitStale, v.Since.Add(p.Limit))
-		}
+	// Allocations that the servers have collected may well be running still.
+	if p := policyOf(node); len(k.allocs[node.ID]) == 0 && v.Version != "" && p.StaleOK && p.Limit > 0 {
+		v.runsOut(structs.Endurance{Cause: structs.CauseStaleLimit}, v.Since.Add(p.Limit))
 	}
-	nodePolicy := policyOf(node)
-	if len(allocs) == 0 {
-		limitBy(nodePolicy) // allocations that the servers have collected may well be running still
-	}
-	for _, a := range allocs {
-		job, group := k.groupOf(a)
-		if group == nil {
-			continue
-		}
-		if a.wanted() {
-			v.limit(structs.LimitLostAfter, v.Since.Add(lostAfter(group)))
-		}
-		for _, task := range group.Tasks {
-			if a.TaskStates[task.Name].State != "dead" && (len(task.Templates) > 0 || task.Vault != nil) {
-				meta := map[string]string{}
-				for _, level := range []map[string]string{job.Meta, group.Meta, task.Meta} {
-					maps.Copy(meta, level)
-				}
-				taskPolicy, _ := nodePolicy.Override(meta) // the node warns of bad values
-				limitBy(taskPolicy)
-			}
+	for _, bound := range settings {
+		if bound.Cause != structs.CauseUnprotected { // which is a guess
+			v.runsOut(bound, v.Since.Add(time.Duration(bound.Seconds)*time.Second))
 		}
 	}
 }
@@ -162,9 +149,9 @@ func policyOf(node *api.Node) policy.Policy {
 	return policy.Policy{StaleOK: node.Meta[structs.NodeMetaStaleOK] == "true", Limit: time.Duration(seconds) * time.Second}
 }
 
-// limit keeps whatever runs out first.
-func (v *verdict) limit(what structs.Limit, at time.Time) {
-	if order := soonestFirst(at, v.RunsOutAt); order < 0 || order == 0 && !at.IsZero() && what < v.RunsOut {
-		v.RunsOut, v.RunsOutAt = what, at
+// runsOut keeps whatever runs out first.
+func (v *verdict) runsOut(what structs.Endurance, at time.Time) {
+	if order := soonestFirst(at, v.RunsOutAt); order < 0 || order == 0 && !at.IsZero() && what.Cause < v.due.Cause {
+		v.due, v.RunsOut, v.RunsOutSubject, v.RunsOutAt = what, structs.Limit(what.Cause), what.Subject, at
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/hashicorp/go-version"
 	"github.com/hashicorp/nomad/api"
 
+	"github.com/nomad-holdover/holdover/internal/status"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
@@ -58,8 +59,8 @@ func (v *verdict) warnOfLostAfter(allocs []alloc, k knowledge) {
 	for _, a := range allocs {
 		if _, group := k.groupOf(a); group != nil && lostAfter(group) == 0 && a.wanted() {
 			v.Warnings = append(v.Warnings, structs.Warning{Code: "no-lost-after", AllocID: a.ID, Message: fmt.Sprintf(
-				"Group %q of job %q in namespace %q has no disconnect.lost_after, so the servers stop it when its node returns from an outage. "+
-					`"holdover job check -fix" adds it to the job's file.`, a.TaskGroup, a.JobID, a.Namespace)})
+				"Group %q of job %q in namespace %q has no disconnect.lost_after, so the servers stop it when its node returns from an outage.",
+				a.TaskGroup, a.JobID, a.Namespace), Remedy: status.AddLostAfter})
 		}
 	}
 	slices.SortFunc(v.Warnings, func(a, b structs.Warning) int {

@@ -2,7 +2,6 @@ package nomadconfig
 
 import (
 	"cmp"
-	"math"
 	"time"
 
 	"github.com/nomad-holdover/holdover/internal/policy"
@@ -42,25 +41,8 @@ func (r retryBlock) over(earlier retryBlock) retryBlock {
 // tries three times by itself.
 const failedAttempt = 3600 * time.Millisecond
 
-// window adds up the attempts and the pauses between them, which double up to max_backoff.
-// It is zero when the attempts never run out.
+// window is how long Vault's attempts last. It is zero when they never run out.
 func (r retryBlock) window() time.Duration {
-	retry := r.resolve()
-	attempts, pause, ceiling := retry.Attempts, float64(retry.Backoff), float64(retry.MaxBackoff)
-	if attempts == 0 {
-		return 0
-	}
-	if ceiling <= 0 {
-		ceiling = math.MaxInt64
-	}
-	total := (float64(attempts) + 1) * float64(failedAttempt)
-	for ; attempts > 0 && pause > 0 && pause < ceiling; attempts-- {
-		total += pause
-		pause *= 2
-	}
-	total += float64(attempts) * min(pause, ceiling)
-	if total >= math.MaxInt64 {
-		return 0 // centuries
-	}
-	return time.Duration(total)
+	window, _ := r.resolve().Window(failedAttempt)
+	return window
 }

@@ -59,8 +59,8 @@ func (s *snapshot) needsOf(owner servicecache.Owner) (needs []need) {
 			q.Outage.Cause = ""
 		}
 		switch {
-		case s.withQueries || !q.plain():
-		case q.State == structs.StateFresh:
+		case s.depth == everyQuery || !q.plain():
+		case q.State == structs.StateFresh && s.depth == troubledNeeds:
 			continue
 		case owner != servicecache.Owner{} && foldInto(needs, q): // the node's are found by label
 			continue

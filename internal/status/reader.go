@@ -31,7 +31,12 @@ type Reader struct {
 	Keepers  map[string]*tokens.Keeper // by cluster
 	// Withheld says why tasks that died in a reboot are not being started, and
 	// whether Nomad has yet to start, and so to say which those are.
-	Withheld  func() (why string, unstarted bool)
+	Withheld func() (why string, unstarted bool)
+	// WouldWithhold says why they would not be, after a reboot with no servers.
+	WouldWithhold func() string
+	// Durable reports whether the cache reaches the disk.
+	Durable   func() bool
+	Retries   map[structs.Kind]policy.Retry // Nomad's, for its templates
 	Workloads workload.Source
 	// Outlook says what becomes of a failed allocation.
 	Outlook func(allocID string) string
@@ -50,6 +55,8 @@ type Task struct {
 	Causes    []upstream.ID // the upstreams for which it is not fresh
 	Warnings  []structs.Warning
 	startedAt int64
+	uses      []upstream.ID
+	losses    []loss // soonest first
 
 	readAt time.Time // set by the Announcer, whose events may wait
 }
@@ -63,7 +70,22 @@ func Worse(a, b structs.State) structs.State {
 
 // Read returns the tasks of allocs, with or without their queries.
 func (r *Reader) Read(allocs []*allocrunner.Alloc, withQueries bool) []Task {
-	s := r.snapshot(withQueries)
+	if withQueries {
+		return r.snapshot(everyQuery).read(allocs)
+	}
+	return r.snapshot(troubledNeeds).read(allocs)
+}
+
+// A depth is how much of each task's queries a reading takes in.
+type depth int
+
+const (
+	troubledNeeds depth = iota // no plain query that is fresh, and one for all that are alike
+	everyNeed                  // the fresh ones too
+	everyQuery                 // each by itself, to be shown
+)
+
+func (s *snapshot) read(allocs []*allocrunner.Alloc) []Task {
 	tasks := []Task{}
 	for _, a := range allocs {
 		for i := range a.Tasks {
@@ -77,32 +99,37 @@ func (r *Reader) Read(allocs []*allocrunner.Alloc, withQueries bool) []Task {
 type source struct {
 	upstream.ID
 	upstream.View
+	absent bool // Nomad looks for it, but it was never there
 }
 
 // snapshot is what all tasks are read against.
 type snapshot struct {
 	*Reader
-	withQueries bool
-	now         clock.Instant
-	sources     map[string]*source
-	shared      shared
+	depth   depth
+	now     clock.Instant
+	sources map[string]*source
+	shared  shared
 }
 
-func (r *Reader) snapshot(withQueries bool) *snapshot {
-	s := &snapshot{
-		Reader: r, withQueries: withQueries, now: r.Clock.Now(),
-		sources: map[string]*source{},
-	}
-	for _, m := range r.Monitors {
-		s.sources[m.String()] = &source{m.ID, m.View()}
-	}
+func (r *Reader) snapshot(d depth) *snapshot {
+	s := r.sourcesOnly()
+	s.depth = d
 	s.shared = s.readShared()
+	return s
+}
+
+// sourcesOnly is a snapshot for a question that needs no query.
+func (r *Reader) sourcesOnly() *snapshot {
+	s := &snapshot{Reader: r, now: r.Clock.Now(), sources: map[string]*source{}}
+	for _, m := range r.Monitors {
+		s.sources[m.String()] = &source{m.ID, m.View(), m.Absent()}
+	}
 	return s
 }
 
 // Failing returns the outages of single queries, of an upstream that is up.
 func (r *Reader) Failing(m *upstream.Monitor) (failing []query.Outage) {
-	from := source{m.ID, m.View()}
+	from := source{ID: m.ID, View: m.View()}
 	if from.State != structs.UpstreamUp {
 		return nil
 	}

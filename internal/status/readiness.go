@@ -1,7 +1,6 @@
 package status
 
 import (
-	"slices"
 	"strings"
 
 	"github.com/hashicorp/go-version"
@@ -20,38 +19,66 @@ func (r *Reader) WarnOfGaps(tasks []Task) {
 	shared := r.labels(servicecache.Owner{})
 	for i := range tasks {
 		out := &tasks[i]
-		t := r.Tasks.Alloc(out.AllocID).Task(out.Task.Task)
-		if t == nil || !t.Policy.StaleOK || !t.Started || t.Dead() {
+		if t := r.startedTask(*out); t == nil || !t.Policy.StaleOK {
 			continue
 		}
-		if gaps := r.uncached(ownerOf(*out), t, shared, func(structs.Kind) bool { return true }); len(gaps) > 0 {
-			out.warn(notCached, strings.Join(gaps, ", "))
+		if lacks := r.gapsOf(*out, shared).of(func(upstream.ID) bool { return true }); len(lacks) > 0 {
+			out.warn(notCached, strings.Join(lacks, ", "))
 		}
 		r.warnOfDocker(out, r.Workloads(out.AllocID))
 	}
 }
 
-// uncached returns what a task would lack, of the kinds of upstream that are away.
-func (r *Reader) uncached(owner servicecache.Owner, t *allocrunner.Task, shared []servicecache.Label, away func(structs.Kind) bool) (gaps []string) {
+// A gap is something that a task needs in order to start, and that is not cached.
+type gap struct {
+	from upstream.ID
+	what string
+}
+
+type gaps []gap
+
+// of names the gaps that the upstreams which are away would leave.
+func (all gaps) of(away func(upstream.ID) bool) (lacks []string) {
+	for _, g := range all {
+		if away(g.from) {
+			lacks = append(lacks, g.what)
+		}
+	}
+	return lacks
+}
+
+// gapsOf returns those of a protected task that has started. shared has the labels of the node's answers.
+func (r *Reader) gapsOf(task Task, shared []servicecache.Label) gaps {
+	if t := r.startedTask(task); t != nil && t.Policy.StaleOK {
+		return r.gaps(ownerOf(task), t, shared)
+	}
+	return nil
+}
+
+func (r *Reader) gaps(owner servicecache.Owner, t *allocrunner.Task, shared []servicecache.Label) (all gaps) {
 	cached := r.labels(owner)
 	if t.Shares() && (t.Templates.Opaque || t.Templates.Asks(structs.KindConsul)) {
 		cached = append(cached, shared...)
 	}
 	for _, call := range r.Workloads(owner.AllocID).Task(t.Name).Templates.Lacking(cached) {
-		relayed := slices.ContainsFunc(r.Monitors, func(m *upstream.Monitor) bool { return m.Kind == call.Kind })
-		if relayed && away(call.Kind) && (call.Kind != structs.KindConsul || !t.Shares() || r.Node.StaleOK) {
-			gaps = append(gaps, call.Text)
+		from := upstream.ID{Kind: call.Kind, Name: "default"}
+		if call.Kind == structs.KindVault && t.Vault != nil {
+			from.Name = t.Vault.Cluster
+		}
+		if r.relays(from) && (call.Kind != structs.KindConsul || !t.Shares() || r.Node.StaleOK) {
+			all = append(all, gap{from, call.Text})
 		}
 	}
-	if t.Vault != nil && r.Keepers[t.Vault.Cluster] != nil && away(structs.KindVault) {
-		if token, kept := r.Keepers[t.Vault.Cluster].Token(owner); !kept || token.Purged {
-			gaps = append(gaps, "its Vault token")
+	if t.Vault != nil && r.Keepers[t.Vault.Cluster] != nil {
+		keeper := r.Keepers[t.Vault.Cluster]
+		if token, kept := keeper.Token(owner); !kept || token.Purged {
+			all = append(all, gap{keeper.Monitor.ID, "its Vault token"})
 		}
 	}
-	if !r.Signed(owner.AllocID) && away(structs.KindNomad) {
-		gaps = append(gaps, "its identities")
+	if !r.Signed(owner.AllocID) {
+		all = append(all, gap{upstream.Servers, "its identities"})
 	}
-	return gaps
+	return all
 }
 
 // repairingCNI is the first version with which Nomad sets a network up again.

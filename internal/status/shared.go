@@ -24,7 +24,7 @@ func (s *snapshot) readShared() shared {
 			}
 		}
 		for _, label := range slices.Compact([]servicecache.Label{q.Label, {Func: q.Label.Func}, {}}) {
-			index.add(label, q, !s.withQueries)
+			index.add(label, q, s.depth != everyQuery)
 		}
 	}
 	return index

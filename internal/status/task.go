@@ -72,8 +72,40 @@ func (s *snapshot) task(a *allocrunner.Alloc, t *allocrunner.Task) Task {
 		out.Reason = s.since(servers, query.Outage{}) + "; not started again after a reboot, since " + notConfirmed
 		out.warn(rebootWithheld, notConfirmed)
 	}
+	s.noteNoProcess(&out, t)
+	for _, from := range s.used(t, queries) {
+		out.uses = append(out.uses, from.ID)
+	}
+	out.noteLosses(s.losses(a, t, token, queries))
 	s.warnings(&out, t, token, queries)
 	return out
+}
+
+// noteNoProcess is for a task that died with the machine. Nomad says nothing of it while
+// its allocation waits for an identity or a token, so its last word may be "running".
+func (s *snapshot) noteNoProcess(out *Task, t *allocrunner.Task) {
+	if !t.Started || t.Fate == allocrunner.Lives {
+		return
+	}
+	out.RunState = "pending"
+	if !t.Policy.StaleOK || slices.ContainsFunc(out.Warnings, rebootWithheld.is) {
+		return
+	}
+	all := s.gaps(ownerOf(*out), t, s.labels(servicecache.Owner{}))
+	lacks := all.of(s.isDown)
+	if len(lacks) == 0 || out.State == structs.StateDenied {
+		return
+	}
+	var since []string
+	for _, m := range s.Monitors {
+		if from := s.sources[m.String()]; from.Down() && slices.ContainsFunc(all, func(g gap) bool { return g.from == m.ID }) {
+			if since = append(since, s.since(from, query.Outage{})); !slices.Contains(out.Causes, m.ID) {
+				out.Causes = append(out.Causes, m.ID)
+			}
+		}
+	}
+	out.State = structs.StateBlocked
+	out.Reason = strings.Join(since, ", ") + "; not running, and cannot start since nothing is cached for " + strings.Join(lacks, ", ")
 }
 
 // notConfirmed is why a task gets nothing from the cache, however often the agent has started since.
@@ -111,19 +143,13 @@ func (s *snapshot) include(out *Task, t *allocrunner.Task, q need) {
 		out.Causes = append(out.Causes, q.source.ID)
 	}
 
-	if q.Expires != 0 {
-		left, name := seconds(max(q.Expires.Sub(s.now), 0)), t.Templates.Describe(q.Label)
-		if first := out.CredentialSeconds; first == nil || left < *first || left == *first && name < out.Credential {
-			out.CredentialSeconds, out.Credential, out.CredentialAtRisk = &left, name, q.State != structs.StateFresh
-		}
-	}
 	expired := q.Expires != 0 && q.Expires <= s.now
 	if expired && q.Label == tokenLabel {
 		out.warn(tokenExpired)
 	} else if expired {
 		out.warn(leaseExpired, t.Templates.Describe(q.Label))
 	}
-	if !s.withQueries || q.Label.Func == "" {
+	if s.depth != everyQuery || q.Label.Func == "" {
 		return
 	}
 	shown := structs.Query{
@@ -166,6 +192,8 @@ func (s *snapshot) reason(out *Task, t *allocrunner.Task, queries []need) string
 		switch {
 		case !t.Started:
 			effect = "waiting to start"
+		case t.Fate != allocrunner.Lives && worst != structs.StateExpired && worst != structs.StateBlocked:
+			effect = "not running, and waiting to start again"
 		case worst == structs.StateDenied && len(denied) > 0:
 			effect = "keeping its last render of " + list(denied)
 		case worst == structs.StateDenied:
@@ -206,6 +234,17 @@ func count(n int, kind structs.Kind) string {
 }
 
 func (s *snapshot) warnings(out *Task, t *allocrunner.Task, token tokens.Token, needs []need) {
+	switch {
+	case out.State == structs.StateDenied:
+		out.warn(taskDenied, out.Reason)
+	case out.State != structs.StateBlocked || slices.ContainsFunc(out.Warnings, rebootWithheld.is):
+	case !t.Started:
+		out.warn(firstStartBlocked, out.Reason)
+	case t.Runs():
+		out.warn(renderBlocked, out.Reason)
+	default:
+		out.warn(restartBlocked, out.Reason)
+	}
 	// A restored template that waits keeps Nomad from noticing its task's exit.
 	if i := slices.IndexFunc(needs, func(q need) bool { return q.Held && q.Answered && !q.Given }); i >= 0 && t.Runs() {
 		out.warn(unsupervised, s.whyHeld(t, needs[i]))

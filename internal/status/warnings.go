@@ -12,43 +12,69 @@ import (
 type Warning struct {
 	code   string // a promise to programs, and a row in the manual
 	format string
+	remedy string
 }
+
+const checkDisk = "Check the disk under data_dir, and the cache's key. The agent's log has the error."
 
 // The warnings about the node.
 var (
-	DataLost      = Warning{"data-lost", "What was stored is lost, and fills again from the upstreams: %s."}
-	NotDurable    = Warning{"not-durable", "The cache is not durable, and will not outlive this agent: %s."}
-	Escaped       = Warning{"escaped", "The Nomad client has ESCAPED the relay: it no longer heartbeats through it, so its tasks are not protected. `nomad node config -update-servers` does that. Restart the agent."}
-	SiteDeaf      = Warning{"site-deaf", "This node does not listen to its site: %s."}
-	SiteUnreached = Warning{"site-unreached", "%s of stale_site_join has not answered since the agent started. Check that it runs, with this site's name and key, and that TCP and UDP reach its port."}
-	notAdopted    = Warning{"not-adopted", "Allocations that ran before Holdover did are not listed, and have no cached answers, until the servers describe them: %d."}
-	staleOKUnset  = Warning{"stale-ok-unset", "stale_ok is not set in client.template, so only jobs that opt in are protected."}
-	nodeLimit     = Warning{"cache-limit", "Some Consul answers of the node are too many or too large to cache."}
-	nomadUntested = Warning{"nomad-untested", "Nomad %s is newer than %s, the newest that this Holdover was run with. Try it on one node with `holdover drill`."}
-	noLostAfter   = Warning{"no-lost-after", "Group %q of job %q has no disconnect.lost_after, so the servers stop it when this node reconnects."}
+	DataLost   = Warning{"data-lost", "What was stored is lost, and fills again from the upstreams: %s.", checkDisk}
+	NotDurable = Warning{"not-durable", "The cache is not durable, and will not outlive this agent: %s.", checkDisk}
+	Escaped    = Warning{"escaped", "The Nomad client has ESCAPED the relay: it no longer heartbeats through it, so its tasks are not protected.",
+		"Restart the agent, and do not use `nomad node config -update-servers`, which causes this."}
+	SiteDeaf      = Warning{"site-deaf", "This node does not listen to its site: %s.", "Free the port, or set stale_site_address."}
+	SiteUnreached = Warning{"site-unreached", "%s of stale_site_join has not answered since the agent started.",
+		"Check that it runs, with this site's name and key, and that TCP and UDP reach its port."}
+	notAdopted = Warning{"not-adopted", "Allocations that ran before Holdover did are not listed, and have no cached answers, until the servers describe them: %d.",
+		"Let the node reach the servers."}
+	staleOKUnset = Warning{"stale-ok-unset", "stale_ok is not set in client.template, so only jobs that opt in are protected.",
+		"Set stale_ok = true there to protect every job."}
+	nodeLimit     = Warning{"cache-limit", "Some Consul answers of the node are too many or too large to cache.", askForLess}
+	nomadUntested = Warning{"nomad-untested", "Nomad %s is newer than %s, the newest that this Holdover was run with.", "Try it on one node with `holdover drill`."}
+	noLostAfter   = Warning{"no-lost-after", "Group %q of job %q has no disconnect.lost_after, so the servers stop it when this node reconnects.", AddLostAfter}
+)
+
+const (
+	askForLess = "Change the templates to ask for fewer or smaller answers."
+	bringBack  = "Bring the upstream back. The task then goes on by itself."
+	bringVault = "Bring Vault back, which replaces it. `holdover forecast` shows which TTLs are too short."
 )
 
 // The warnings about a task. Each follows the task's name in a sentence.
 var (
-	taskFailed        = Warning{"task-failed", "has %s"}
-	notRunning        = Warning{"not-running", "is not running, and Nomad will try it again: %s"}
-	rebootWithheld    = Warning{"reboot-withheld", "is not started again after the reboot, since %s"}
-	unsupervised      = Warning{"unsupervised", "is not supervised by Nomad until it gets an answer for %s"}
-	tokenExpired      = Warning{"credential-expired", "runs on a Vault token that has expired"}
-	leaseExpired      = Warning{"credential-expired", "runs on a lease or certificate that has expired: %s"}
-	notCached         = Warning{"not-cached", "could not start again in an outage, since nothing is cached for %s"}
-	imagePulled       = Warning{"image-pulled", "could not start again without its registry, since Nomad pulls %q at every start; pin a tag, and leave force_pull off"}
-	imageCollected    = Warning{"image-collected", "could lose its image while it waits to restart; set gc { image = false } in the docker plugin"}
-	cniTooOld         = Warning{"cni-too-old", "would have no network after a reboot, since Nomad takes the CNI plugins for version %s; install 1.3 or later"}
-	badMeta           = Warning{"bad-meta", "follows the node's setting, since %s"}
-	taskLimit         = Warning{"cache-limit", "has answers that are too many or too large to cache"}
-	tokenStranded     = Warning{"token-stranded", "has a dead VAULT_TOKEN, which Nomad 2.0.5 and later cannot replace; if the process itself uses Vault, run `nomad alloc stop`"}
-	consulUnprotected = Warning{"consul-unprotected", "opts in, but its Consul queries have no token of their own and follow the node; set stale_ok there"}
+	taskFailed     = Warning{"task-failed", "has %s", "Mend the cause, then run `holdover alloc revive` if it is not started again by itself."}
+	notRunning     = Warning{"not-running", "is not running, and Nomad will try it again: %s", "Read its events with `nomad alloc status`, and mend the cause."}
+	rebootWithheld = Warning{"reboot-withheld", "is not started again after the reboot, since %s",
+		"Let the node reach the servers. With stale_reboot set, tasks start without them after the next reboot."}
+	firstStartBlocked = Warning{"blocked", "has not started yet: %s", bringBack}
+	restartBlocked    = Warning{"blocked", "has no process: %s", bringBack}
+	renderBlocked     = Warning{"blocked", "runs, but a template of it cannot render: %s", bringBack}
+	taskDenied        = Warning{"denied", "is denied something that it reads: %s",
+		"Give the task its access back, or restore what was deleted. It then catches up by itself."}
+	unsupervised = Warning{"unsupervised", "is not supervised by Nomad until it gets an answer for %s",
+		"Watch its process yourself until the upstream is back, since Nomad would not notice a crash."}
+	tokenExpired = Warning{"credential-expired", "runs on a Vault token that has expired", bringVault}
+	leaseExpired = Warning{"credential-expired", "runs on a lease or certificate that has expired: %s", bringVault}
+	notCached    = Warning{"not-cached", "could not start again in an outage, since nothing is cached for %s", fillCache}
+	imagePulled  = Warning{"image-pulled", "could not start again without its registry, since Nomad pulls %q at every start",
+		"Pin a tag other than latest, and leave force_pull off."}
+	imageCollected = Warning{"image-collected", "could lose its image while it waits to restart", "Set gc { image = false } in the docker plugin."}
+	cniTooOld      = Warning{"cni-too-old", "would have no network after a reboot, since Nomad takes the CNI plugins for version %s",
+		"Install CNI plugins 1.3 or later."}
+	badMeta       = Warning{"bad-meta", "follows the node's setting, since %s", "Correct the value in the job's meta."}
+	taskLimit     = Warning{"cache-limit", "has answers that are too many or too large to cache", askForLess}
+	tokenStranded = Warning{"token-stranded", "has a dead VAULT_TOKEN, which Nomad 2.0.5 and later cannot replace",
+		"If the process itself uses Vault, run `nomad alloc stop`."}
+	consulUnprotected = Warning{"consul-unprotected", "opts in, but its Consul queries have no token of their own, and so follow the node's setting",
+		"Set stale_ok = true on the node."}
 )
+
+func (w Warning) is(shown structs.Warning) bool { return shown.Code == w.code }
 
 // With returns the warning, with the details that its text has room for.
 func (w Warning) With(details ...any) structs.Warning {
-	return structs.Warning{Code: w.code, Message: fmt.Sprintf(w.format, details...)}
+	return structs.Warning{Code: w.code, Message: fmt.Sprintf(w.format, details...), Remedy: w.remedy}
 }
 
 func (t *Task) warn(w Warning, details ...any) {

@@ -21,6 +21,10 @@ const (
 	DetailLimitAt = "limit_at" // when the oldest answer reaches the limit, if there is one
 )
 
+// DetailForecast is the key, in the details of a task's last event, under which its
+// node reports to "holdover fleet status". The form of the value may change.
+const DetailForecast = "holdover_forecast"
+
 // NodeState is the state of a node, as far as the servers know it.
 type NodeState string
 
@@ -59,7 +63,13 @@ type Node struct {
 	RunsOut   Limit     `json:",omitempty"`
 	RunsOutAt time.Time `json:",omitzero"`
 
-	// Warnings are what an outage would cost, whatever the State.
+	// RunsOutSubject names the lease or certificate, if RunsOut is one.
+	RunsOutSubject string `json:",omitempty"`
+
+	// Endurance is absent if no outage would cost it anything.
+	Endurance *Endurance `json:",omitempty"`
+
+	// Warnings are the node's own, and those about its groups, whatever the State.
 	Warnings []Warning `json:",omitempty"`
 
 	// Controls are the emergency controls that it is under, as far as the servers have
@@ -76,7 +86,22 @@ type Node struct {
 	Meta       map[string]string
 }
 
-// Limit names a setting that bounds how long an outage may last.
+// Endurance is a node's first loss, if every upstream went away now or stayed away.
+type Endurance struct {
+	Cause Cause
+	// Seconds is the time until then. For a credential that is being renewed it is
+	// about the least, just before a renewal, and MostSeconds is just after one.
+	Seconds     int64
+	MostSeconds int64 `json:",omitempty"`
+	// Subject names the lease or the certificate.
+	Subject string `json:",omitempty"`
+
+	AllocID string `json:",omitempty"`
+	JobID   string `json:",omitempty"`
+	Task    string `json:",omitempty"`
+}
+
+// Limit names what bounds an outage: one of these two settings, or another [Cause].
 type Limit string
 
 // The limits.

@@ -96,11 +96,18 @@ type Task struct {
 	RemainingSeconds *int64 `json:",omitempty"`
 	Reason           string `json:",omitempty"` // why it is not fresh, or does not run
 
-	// CredentialSeconds is the time until the first of its token, leases and
-	// certificates ends unless renewed, and Credential names that one. They are
-	// there before an outage too, and absent for a task that has none.
+	// TimeLeftSeconds is the time to its first loss in the outage that is under
+	// way, and TimeLeftCause is that loss's. A minor loss does not count.
+	TimeLeftSeconds *int64 `json:",omitempty"`
+	TimeLeftCause   Cause  `json:",omitempty"`
+
+	// CredentialSeconds is the time until the first of its leases and certificates
+	// ends unless renewed, or its token if the task depends on that. It stays at
+	// zero until that one, which Credential names, is replaced. They are there
+	// before an outage too, and absent for a task that has none.
 	CredentialSeconds *int64 `json:",omitempty"`
 	Credential        string `json:",omitempty"`
+	CredentialCause   Cause  `json:",omitempty"`
 	// CredentialAtRisk is set while Vault cannot renew or replace that one.
 	CredentialAtRisk bool `json:",omitempty"`
 
@@ -184,5 +191,6 @@ type Cache struct {
 type Warning struct {
 	Code    string // stable, for programs
 	Message string
+	Remedy  string `json:",omitempty"` // what to do about it
 	AllocID string `json:",omitempty"`
 }

@@ -47,12 +47,13 @@ var (
 	receivedBytes  = counter("upstream_received_bytes_total", "Bytes received from the upstream, with TLS and without TCP/IP headers.", "kind", "name")
 	roundTrip      = gauge("upstream_round_trip_seconds", "Round trip to the upstream; absent until it has been measured.", "kind", "name")
 
-	tasks          = gauge("tasks", "Tasks on this node, by state.", "state")
-	failedTasks    = gauge("failed_tasks", "Tasks that have failed, of which the servers do not know yet.")
-	oldestAge      = gauge("oldest_answer_age_seconds", "Age of the oldest answer that a task runs on; 0 when all are fresh.")
-	leastLeft      = gauge("least_time_left_seconds", "Time until the first task reaches its limit; absent when none is heading for one.")
-	credentialLeft = gauge("least_credential_seconds", "Time until the first token, lease or certificate of a task ends unless renewed; absent when there is none.")
-	heldRequests   = gauge("held_requests", "Requests that wait for an upstream.")
+	tasks           = gauge("tasks", "Tasks on this node, by state.", "state")
+	failedTasks     = gauge("failed_tasks", "Tasks that have failed, of which the servers do not know yet.")
+	oldestAge       = gauge("oldest_answer_age_seconds", "Age of the oldest answer that a task runs on; 0 when all are fresh.")
+	leastLeft       = gauge("least_time_left_seconds", "Time until the first task reaches its limit; absent when none is heading for one.")
+	credentialLeft  = gauge("least_credential_seconds", "Time until the first lease, certificate or token that a task depends on ends unless renewed; 0 until it is replaced, and absent when there is none.")
+	deadCredentials = gauge("expired_credentials", "Tasks of an allocation that run on a lease, certificate or token that has ended; absent when there are none.", "alloc_id", "cause")
+	heldRequests    = gauge("held_requests", "Requests that wait for an upstream.")
 
 	cacheEntries  = gauge("cache_entries", "Answers in the cache.")
 	cacheBytes    = gauge("cache_bytes", "Size of the answers in the cache.")
@@ -111,11 +112,21 @@ func (s samples) tasks(all []structs.Task) {
 	var oldest int64
 	var failed float64
 	var least, credential *int64
+	dead := map[[2]string]int{}
 	for _, t := range all {
 		counts[t.State]++
 		failed += oneIf(t.Failed)
 		oldest = max(oldest, t.AgeSeconds)
-		least, credential = sooner(least, t.RemainingSeconds), sooner(credential, t.CredentialSeconds)
+		// An expired task has an alert of its own, and must not hide the next to reach its limit.
+		if t.RemainingSeconds != nil && *t.RemainingSeconds > 0 {
+			least = sooner(least, t.RemainingSeconds)
+		}
+		if credential = sooner(credential, t.CredentialSeconds); t.CredentialSeconds != nil && *t.CredentialSeconds == 0 {
+			dead[[2]string{t.AllocID, string(t.CredentialCause)}]++
+		}
+	}
+	for labels, n := range dead {
+		s.add(deadCredentials, float64(n), labels[:]...)
 	}
 	for state, n := range counts {
 		s.add(tasks, float64(n), string(state))
@@ -130,9 +141,8 @@ func (s samples) tasks(all []structs.Task) {
 	}
 }
 
-// sooner passes over what has ended, which must not hide the next thing to end.
 func sooner(least, left *int64) *int64 {
-	if left != nil && *left > 0 && (least == nil || *left < *least) {
+	if left != nil && (least == nil || *left < *least) {
 		return left
 	}
 	return least

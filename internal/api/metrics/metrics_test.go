@@ -25,7 +25,7 @@ func outage() structs.Status {
 			{Kind: structs.KindVault, Name: "pki", State: structs.UpstreamDown, StaleAnswers: 7, DrillUntil: time.Now()},
 		},
 		Tasks: []structs.Task{
-			{State: structs.StateStale, AgeSeconds: 93, RemainingSeconds: new(int64(500)), CredentialSeconds: new(int64(0))},
+			{AllocID: "ab11", CredentialCause: structs.CauseLease, State: structs.StateStale, AgeSeconds: 93, RemainingSeconds: new(int64(500)), CredentialSeconds: new(int64(0))},
 			{State: structs.StateStale, AgeSeconds: 20, RemainingSeconds: new(int64(40))},
 			{State: structs.StateExpired, AgeSeconds: 90, RemainingSeconds: new(int64(0))},
 			{State: structs.StateFresh, CredentialSeconds: new(int64(75))},
@@ -63,7 +63,8 @@ func TestSamplesFollowTheStatus(t *testing.T) {
 		`holdover_tasks{state="denied"} 1`,
 		`holdover_oldest_answer_age_seconds 93`,
 		`holdover_least_time_left_seconds 40`,
-		`holdover_least_credential_seconds 75`,
+		`holdover_least_credential_seconds 0`,
+		`holdover_expired_credentials{alloc_id="ab11",cause="lease"} 1`,
 		`holdover_held_requests 2`,
 		`holdover_controls{kind="frozen"} 1`,
 		`holdover_controls{kind="stopped"} 0`,

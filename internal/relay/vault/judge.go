@@ -51,6 +51,7 @@ func (q *request) judge(reply *httplink.Reply, err error) gate.Result {
 	}
 	if cert := s.issued(); cert != nil {
 		answer.Poll, answer.Expires = time.Until(cert.NotAfter), now.Add(time.Until(cert.NotAfter))
+		answer.Certificate = true
 	} else if s.LeaseID != "" {
 		answer.Expires = now.Add(s.lease())
 	}

@@ -36,6 +36,8 @@ func New(tb testing.TB) *Node {
 	n.Reader = status.Reader{
 		Node: p, Clock: base.Clock, Tasks: base.Tasks, Cache: base.Cache, Gate: base.Gate,
 		Withheld: func() (string, bool) { return "", false }, Attribute: func(string) string { return "" },
+		WouldWithhold: func() string { return "" }, Durable: func() bool { return true },
+		Retries:   map[structs.Kind]policy.Retry{structs.KindNomad: policy.DefaultRetry, structs.KindConsul: policy.DefaultRetry, structs.KindVault: policy.DefaultRetry},
 		Workloads: base.Workload, Signed: func(string) bool { return true },
 		Merged:  func(servicecache.Key) (int, int) { return 0, 0 },
 		Outlook: func(string) string { return "it is not started again" },

@@ -37,6 +37,7 @@ type history struct {
 	Events map[string][]event // by task
 	// Notices are by task and topic; see Notice.
 	Notices map[string]map[string]event `codec:",omitempty"`
+	Reports map[string]string           `codec:",omitempty"` // by task; see SetReport
 	// Reconnected is when the servers last took it back, in Unix nanoseconds.
 	Reconnected int64
 	Added       int
@@ -131,5 +132,5 @@ func (h history) addTo(update rpcwire.Value) rpcwire.Value {
 		state = state.With("Events", rpcwire.Array(events...))
 		update = update.With("TaskStates", update.Get("TaskStates").With(task, state))
 	}
-	return update
+	return h.addReports(update)
 }

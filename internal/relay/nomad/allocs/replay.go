@@ -1,6 +1,7 @@
 package allocs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -129,15 +130,8 @@ func (r *Replay) Save(listed map[string]uint64) {
 func (r *Replay) List(servers upstream.View) rpcwire.Value {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	last, ok := r.table.Get("")
-	switch {
-	case !r.Enabled:
-		r.withheld = "stale_reboot is not set"
-	case !ok:
-		r.withheld = "no list of allocations is stored"
-	default:
-		r.withheld = r.objection(last, servers)
-	}
+	last, _ := r.table.Get("")
+	r.withheld = cmp.Or(r.Objection(servers), r.driverObjection())
 	if r.withheld != "" {
 		return nil
 	}
@@ -188,8 +182,15 @@ func (r *Replay) listOf(ids []string) rpcwire.Value {
 	return rpcwire.Map{"Allocs": allocs.Value(), "Index": rpcwire.Uint(ReplayedIndex)}.Value()
 }
 
-func (r *Replay) objection(last record, servers upstream.View) string {
-	if age := r.Clock.Since(servers.Healthy); !r.Policy.Allows(age) {
+// Objection says why the stored list could not be replayed, or is empty.
+func (r *Replay) Objection(servers upstream.View) string {
+	last, stored := r.table.Get("")
+	switch age := r.Clock.Since(servers.Healthy); {
+	case !r.Enabled:
+		return "stale_reboot is not set"
+	case !stored:
+		return "no list of allocations is stored"
+	case !r.Policy.Allows(age):
 		return fmt.Sprintf("the servers have been away for %s, which is past stale_limit", age.Round(time.Second))
 	}
 	present, err := r.present()
@@ -204,7 +205,11 @@ func (r *Replay) objection(last record, servers upstream.View) string {
 	if last.Outdated {
 		return "Nomad has run without Holdover since the list of allocations was stored"
 	}
-	// A task that starts before its driver is there fails for good.
+	return ""
+}
+
+// driverObjection waits for the drivers, since a task that starts before its own fails for good.
+func (r *Replay) driverObjection() string {
 	if unready := r.Host.Unready(); len(unready) > 0 && time.Since(r.began) < driverWait && !r.Tasks.Replaying() {
 		return fmt.Sprintf("Nomad has not found the %s driver healthy; it is waited for until %s",
 			strings.Join(unready, " and the "), r.began.Add(driverWait).UTC().Format("15:04:05Z"))

@@ -48,6 +48,13 @@ const (
 	listing
 )
 
+// doing is each phase in the log.
+var doing = map[phase]string{
+	decided:  "setting its files aside",
+	dropping: "waiting for Nomad to forget its failure",
+	listing:  "giving it back to Nomad to start",
+}
+
 func (p phase) String() string { return [...]string{"idle", "decided", "dropping", "listing"}[p] }
 
 // record is one allocation's revivals.

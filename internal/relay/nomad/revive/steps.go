@@ -56,7 +56,7 @@ func (r *Reviver) enter(id string, rec record) {
 	delete(r.dropped, id)
 	delete(r.fetched, id)
 	if rec.Phase != idle {
-		r.Log.Info("a revival is "+rec.Phase.String(), "alloc_id", id)
+		r.Log.Info("reviving an allocation: "+doing[rec.Phase], "alloc_id", id)
 	}
 	r.table.Set(id, rec)
 }
