@@ -75,8 +75,7 @@ trap 'exit 1' HUP INT TERM
 mkdir -p "$work/files/share" "$work/files/completion" "$work/built"
 install -m 644 LICENSE "$work/files"
 install -m 644 packaging/completion/* "$work/files/completion"
-install -m 644 packaging/holdover.conf "$work/files/share"
-[ ! -f packaging/alerts.yml ] || install -m 644 packaging/alerts.yml "$work/files/share"
+install -m 644 packaging/holdover.conf packaging/alerts.yml packaging/dashboard.json "$work/files/share"
 install -m 755 packaging/preremove.sh "$work"
 
 stamp=$(go list -m)/internal/version.stamped

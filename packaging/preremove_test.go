@@ -1,4 +1,5 @@
-// Package packaging_test runs the packages' maintainer script against a scratch root.
+// Package packaging_test tries what the packages ship: the maintainer script, the
+// alerts and the dashboard.
 package packaging_test
 
 import (

@@ -33,7 +33,9 @@ func TestFullUnpackedDebRidesOutOutage(t *testing.T) {
 
 	program := filepath.Join(root, "usr/bin/holdover")
 	must.StrContains(t, run(root, program, "version"), "1.2.3")
-	must.FileExists(t, filepath.Join(root, "usr/share/holdover/holdover.conf"))
+	for _, name := range []string{"holdover.conf", "alerts.yml", "dashboard.json"} {
+		must.FileExists(t, filepath.Join(root, "usr/share/holdover", name))
+	}
 	must.FileExists(t, filepath.Join(root, "usr/share/bash-completion/completions/holdover"))
 	// Nothing lands where systemd would read it, so installing switches nothing.
 	must.Eq(t, "", run(root, "find", ".", "-name", "systemd"))

@@ -109,11 +109,18 @@ func TestTheManualListsExactlyTheMetricsServed(t *testing.T) {
 	must.Eq(t, served, listed)
 }
 
-func TestAlertsUseOnlyMetricsThatExist(t *testing.T) {
-	served := matches(`(?m)^# TYPE (\w+)`, scrape(t, Handler(outage)))
-	used := matches(`(holdover_\w+)`, read(t, "packaging/alerts.yml"))
-	must.SliceNotEmpty(t, used)
-	must.SliceContainsSubset(t, served, used)
+func TestTheAlertsAndTheDashboardNameOnlyWhatIsServed(t *testing.T) {
+	text := scrape(t, Handler(outage))
+	for _, file := range []string{"packaging/alerts.yml", "packaging/dashboard.json"} {
+		queries := strings.ReplaceAll(read(t, file), `\"`, `"`)
+		used := matches(`(holdover_\w+)`, queries)
+		must.SliceNotEmpty(t, used)
+		must.SliceContainsSubset(t, matches(`(?m)^# TYPE (\w+)`, text), used, must.Sprint(file))
+
+		// A misspelt state would match nothing, and so never alert.
+		const state = `(holdover_\w+)\{[^}]*state!?="(\w+)"`
+		must.SliceContainsSubset(t, matches(state, text), matches(state, queries), must.Sprint(file))
+	}
 }
 
 func TestTheManualListsExactlyTheAlerts(t *testing.T) {
