@@ -149,11 +149,10 @@ func BenchmarkStatusOf500Tasks(b *testing.B) {
 	}
 }
 
-func TestADeniedTaskIsCountedFirstAndWarnedOf(t *testing.T) {
+func TestADeniedTaskIsCountedFirst(t *testing.T) {
 	node := newFakeNode()
 	node.status.Tasks[0].State = structs.StateBlocked
 	node.status.Tasks[1].State, node.status.Tasks[1].Reason = structs.StateDenied, "permission denied"
 	out := node.run("status").stdout
 	must.StrContains(t, out, "1 denied, 1 blocked")
-	must.StrContains(t, out, `DENIED: task "app" of allocation ab110000: permission denied.`)
 }

@@ -39,6 +39,15 @@ groups:
           summary: "A credential of a task on {{ $labels.instance }} ends in {{ $value | humanizeDuration }}, and Vault cannot renew it"
           description: "The task keeps running, but its login or certificate stops working. `holdover status` names it."
 
+      - alert: HoldoverCredentialExpired
+        expr: holdover_expired_credentials > 0
+        for: 15s
+        labels:
+          severity: critical
+        annotations:
+          summary: "Allocation {{ $labels.alloc_id }} on {{ $labels.instance }} runs on a {{ $labels.cause }} that has ended"
+          description: "Its login or certificate no longer works. `holdover alloc status {{ $labels.alloc_id }}` on the node names it. Bring Vault back."
+
       - alert: HoldoverTasksExpired
         expr: holdover_tasks{state="expired"} > 0
         labels:

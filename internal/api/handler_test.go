@@ -10,7 +10,7 @@ import (
 )
 
 func TestListsAreNeverNull(t *testing.T) {
-	for _, path := range []string{"/v1/status", "/v1/history", "/v1/drill", "/v1/allocations", "/v1/allocations?prefix=ff", "/v1/allocation/cd"} {
+	for _, path := range []string{"/v1/status", "/v1/history", "/v1/drill", "/v1/forecast", "/v1/allocations", "/v1/allocations?prefix=ff", "/v1/allocation/cd"} {
 		response := request(new(fakeNode), http.MethodGet, path, "")
 		must.Eq(t, http.StatusOK, response.Code)
 		must.StrContains(t, response.Body.String(), "[]")
@@ -27,6 +27,12 @@ func TestRefusalsAreTypedAndChangeNothing(t *testing.T) {
 	}{
 		{"GET", "/v2/status", "", 404, "unknown_route", 0},
 		{"GET", "/v1/cache/purge", `{"All": true}`, 404, "unknown_route", 0},
+		{"GET", "/v1/forecast?outage=soon", "", 400, "bad_request", 0},
+		{"GET", "/v1/forecast?outage=0s", "", 400, "bad_request", 0},
+		{"GET", "/v1/forecast?upstream=etcd", "", 400, "bad_request", 0},
+		{"GET", "/v1/forecast?upstream=vault:missing", "", 400, "bad_request", 0},
+		{"GET", "/v1/forecast?power-cut=maybe", "", 400, "bad_request", 0},
+		{"GET", "/v1/forecast?powercut=true", "", 400, "bad_request", 0},
 		{"GET", "/v1/allocation/ff", "", 404, "unknown_allocation", 3},
 		{"GET", "/v1/allocation/ab", "", 409, "ambiguous_prefix", 2},
 		{"POST", "/v1/cache/purge", "", 400, "bad_request", 0},

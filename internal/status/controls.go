@@ -11,9 +11,12 @@ import (
 
 // The warnings about emergency controls.
 var (
-	overridden = Warning{"overridden", "%s is overridden for %s, by %s since %s. `holdover override clear` ends that."}
-	frozen     = Warning{"frozen", "Running tasks' templates are frozen until %s, by %s. Changes known to wait: %d. `holdover thaw` lets them through."}
-	stopped    = Warning{"stopped", "Allocation %.8s of job %q was stopped on this node by %s at %s. The servers replace it when they learn of that."}
+	overridden = Warning{"overridden", "%s is overridden for %s, by %s since %s.",
+		"Correct the value at its source, or run `holdover override clear`."}
+	frozen = Warning{"frozen", "Running tasks' templates are frozen until %s, by %s. Changes known to wait: %d.",
+		"Run `holdover thaw` to let them through, when tasks may restart."}
+	stopped = Warning{"stopped", "Allocation %.8s of job %q was stopped on this node by %s at %s. The servers replace it when they learn of that.",
+		"Stop its job too, if it must not come back."}
 )
 
 // ControlWarning returns the warning for a control that is in force.

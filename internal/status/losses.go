@@ -151,15 +151,14 @@ func (s *snapshot) used(t *allocrunner.Task, needs []need) (used []*source) {
 		id := upstream.ID{Kind: kind, Name: "default"}
 		// We see no query of a task that is not protected, and a template from a file may ask anything.
 		uses := t.Templates.Asks(kind) || t.Templates.Opaque && !t.Policy.StaleOK && s.sources[id.String()] != nil && !s.sources[id.String()].absent
-		if kind == structs.KindVault {
-			if uses = t.Vault != nil; uses {
-				id.Name = t.Vault.Cluster
-			}
+		if kind == structs.KindVault && t.Vault != nil {
+			uses, id.Name = true, t.Vault.Cluster
 		}
 		if uses && !slices.ContainsFunc(used, func(from *source) bool { return from.Kind == kind }) {
 			used = append(used, cmp.Or(s.sources[id.String()], &source{ID: id}))
 		}
 	}
+	slices.SortFunc(used, func(a, b *source) int { return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name)) })
 	return used
 }
 

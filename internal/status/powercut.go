@@ -31,7 +31,7 @@ func (r *Reader) Lacks(allocID string, t allocrunner.Task) []string {
 	lacks := r.gaps(servicecache.Owner{AllocID: allocID, Task: t.Name}, &t, r.labels(servicecache.Owner{})).of(r.isDown)
 	s := r.sourcesOnly()
 	for _, from := range s.used(&t, nil) {
-		if l, found := s.templateLoss(&t, from, nil); found && l.begun && l.cause == structs.CauseStaleLimit && l.in < 0 {
+		if !t.Policy.Allows(s.awayFor(from)) {
 			lacks = append(lacks, from.Title()+" within the stale limit")
 		}
 	}

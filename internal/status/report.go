@@ -88,7 +88,7 @@ func (p *Reporter) Run(ctx context.Context) {
 
 // unreported are the warnings that the fleet shows in another way, or that arise
 // only while the servers are away.
-var unreported = []Warning{noLostAfter, renderBlocked, taskDenied, taskFailed, notRunning, rebootWithheld}
+var unreported = []Warning{noLostAfter, renderBlocked, taskDenied, taskFailed, notRunning, rebootWithheld, overridden, frozen, stopped}
 
 func (p *Reporter) read() map[servicecache.Owner]Report {
 	r := p.Reader

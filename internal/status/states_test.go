@@ -160,8 +160,8 @@ func TestATaskThatIsNotRestoredForAnothersSakeNamesIt(t *testing.T) {
 		n.Ask(q)
 		time.Sleep(time.Minute)
 		task := read(t, n, "a")
-		must.Eq(t, []string{"unsupervised"}, warningCodes(task))
-		must.StrContains(t, task.Warnings[0].Message, `key "app", which task "first" of allocation new could be asking`)
+		must.Eq(t, []string{"blocked", "unsupervised"}, warningCodes(task))
+		must.StrContains(t, task.Warnings[1].Message, `key "app", which task "first" of allocation new could be asking`)
 	})
 }
 

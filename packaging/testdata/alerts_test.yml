@@ -77,6 +77,39 @@ tests:
           - {labels: '{alertname="HoldoverCredentialNear", instance="sealed", severity="critical"}', value: 1}
           - {labels: '{alertname="HoldoverCredentialNear", instance="failing", severity="critical"}', value: 1}
 
+  - name: a denial alerts after a minute
+    interval: 1m
+    input_series:
+      - {series: 'holdover_tasks{instance="a", state="denied"}', values: 1+0x2}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 45s, exp_samples: []}
+      - expr: *firing
+        eval_time: 1m
+        exp_samples:
+          - {labels: '{alertname="HoldoverTasksDenied", instance="a", severity="critical"}', value: 1}
+
+  - name: a dead login is named, and a sealed Vault pages nobody for a node that has no such credential
+    interval: 1m
+    input_series:
+      - {series: 'holdover_least_credential_seconds{instance="db"}', values: 60 0 0 0}
+      - {series: 'holdover_expired_credentials{instance="db", alloc_id="af882d25", cause="lease"}', values: _ 1 1 1}
+      - {series: 'holdover_upstream_state{instance="db", kind="vault", name="default", state="down"}', values: 1+0x3}
+      - {series: 'holdover_upstream_state{instance="kv", kind="vault", name="default", state="down"}', values: 1+0x3}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 3m
+        exp_samples:
+          - {labels: '{alertname="HoldoverCredentialNear", instance="db", severity="critical"}', value: 1}
+          - {labels: '{alertname="HoldoverCredentialExpired", instance="db", severity="critical"}', value: 1}
+    alert_rule_test:
+      - alertname: HoldoverCredentialExpired
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {instance: db, severity: critical, alloc_id: af882d25, cause: lease}
+            exp_annotations:
+              summary: Allocation af882d25 on db runs on a lease that has ended
+              description: Its login or certificate no longer works. `holdover alloc status af882d25` on the node names it. Bring Vault back.
+
   - name: a failure alerts in seconds, and a blocked task or a missing peer in minutes
     interval: 1m
     input_series:

@@ -63,3 +63,26 @@ func TestAFailedUpdateShowsLocallyAndIsSentAgain(t *testing.T) {
 	c.deliver(t.Context())
 	c.mustHave("failed", "stale")
 }
+
+func TestAReportIsOnTheLastEventAloneUntilItIsTakenAway(t *testing.T) {
+	c := newCluster(t)
+	mustCarry := func(want ...string) {
+		t.Helper()
+		must.True(t, c.deliver(t.Context()))
+		alloc, _ := c.stored()
+		var got []string
+		for e := range alloc.Get("TaskStates", "app", "Events").Items() {
+			got = append(got, e.Get("Details", structs.DetailForecast).Text())
+		}
+		must.Eq(t, want, got)
+	}
+	c.SetReport("a", "app", "one")
+	mustCarry("one")
+	must.NoError(t, c.report("running"))
+	mustCarry("one")
+	c.TaskEvent("a", "app", structs.EventStale, "stale")
+	mustCarry("", "one")
+	c.SetReport("a", "app", "")
+	mustCarry("", "")
+	c.mustHave("running", "stale")
+}
