@@ -90,7 +90,7 @@ func TestAForecastComesTrue(t *testing.T) {
 	scenario.MustPrint(t, scenario.Holdover(t, client, "drill", "consul", "-for=2s"), 0,
 		"No task was harmed", `^14s \w+ out-consul app unprotected consul 1 it is not protected`)
 
-	// A renewal between the forecast and the cut would move a loss, so both are repeated then.
+	// A renewal between the forecast and the cut would move a loss, so none may be near.
 	var forecast structs.Forecast
 	var asked time.Time
 	evaluations := func() int {
@@ -144,12 +144,18 @@ func TestAForecastComesTrue(t *testing.T) {
 
 	must.NoError(t, c.Vault.Seal(ctx))
 	c.Vault.Link.Flow()
-	scenario.Eventually(t, scenario.Patience, fleetSays(t, c, client, " has ended", `WARNING (credential-expired): Task "app" of job "db" runs on a lease or certificate that has expired: secret "dynamic/creds/app"`))
+	scenario.Eventually(t, scenario.Patience, fleetSays(t, c, client, `WARNING (credential-expired): Task "app" of job "db" runs on a lease or certificate that has expired: secret "dynamic/creds/app"`))
 	scraped := scrapeMetrics(t, metrics)
 	scenario.MustPrint(t, cluster.Output{Stdout: scraped}, 0,
 		"^holdover_least_credential_seconds 0$", `^holdover_expired_credentials\{alloc_id="`+db.AllocID+`",cause="lease"\} 1$`)
 	must.StrNotContains(t, scraped, kv.AllocID)
 	scenario.MustPrint(t, scenario.Holdover(t, client, "status"), 2, `db app stale \w+ 0s \(lease\) true 0s$`)
 	must.LessEq(t, evaluated+1, evaluations(), must.Sprint("only the task that failed may cause an evaluation"))
-	t.Log(scenario.Holdover(t, client, "forecast"), scenario.Holdover(t, client, fleet...))
+
+	// What ran out first stands in the table.
+	must.NoError(t, c.StopJob(ctx, limited.Name))
+	must.NoError(t, c.StopJob(ctx, token.JobID))
+	must.NoError(t, c.StopJob(ctx, tls.JobID))
+	scenario.Eventually(t, scenario.Patience, fleetSays(t, c, client, `lease of secret "dynamic/creds/app" has ended`))
+	t.Log(scenario.Holdover(t, client, "forecast"), scenario.Holdover(t, client, "status"), scenario.Holdover(t, client, fleet...))
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/internal/clock"
 	"github.com/nomad-holdover/holdover/internal/site/catalog"
 	"github.com/nomad-holdover/holdover/internal/wait"
@@ -29,6 +30,23 @@ type own struct {
 	catalog.Record
 	At   clock.Instant
 	Lost clock.Instant // when its task was found dead, if it has not registered since
+	// Idle hides it while none of its allocation's tasks has started since a reboot.
+	// Nomad registers a group's services before that, and not again afterwards.
+	Idle bool `codec:",omitempty"`
+}
+
+// shown is the record as templates are to see it.
+func (o own) shown() catalog.Record {
+	if o.Idle && !o.Removed {
+		return removalOf(o.Record)
+	}
+	return o.Record
+}
+
+// idle reports whether an allocation died with the machine, and still has no process.
+func idle(a *allocrunner.Alloc) bool {
+	return a != nil && !slices.ContainsFunc(a.Tasks, func(t allocrunner.Task) bool { return t.Runs() }) &&
+		slices.ContainsFunc(a.Tasks, func(t allocrunner.Task) bool { return t.Fate == allocrunner.Unconfirmed && !t.Dead() })
 }
 
 func (o own) lost() bool { return o.Lost != 0 && !o.Removed }
@@ -47,13 +65,14 @@ func (s *Site) Waiting(r catalog.Record) {
 func (s *Site) take(r catalog.Record, at clock.Instant) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if old, _ := s.own.Get(r.ID); r.Removed {
+	old, _ := s.own.Get(r.ID)
+	if r.Removed {
 		r.ServiceName = old.ServiceName
 	}
 	if delete(s.queued, r.ID); r.Index == 0 {
 		s.queued[r.ID] = true
 	}
-	s.setLocked(own{Record: r, At: at})
+	s.setLocked(own{Record: r, At: at, Idle: old.Idle && !r.Removed})
 }
 
 // setLocked writes at leisure if no peer depends on it: the queue has what the
@@ -113,11 +132,15 @@ func (s *Site) sweep(serversDown bool, index uint64) {
 		ended := a != nil && a.Ended || a == nil && !slices.Contains(s.Tasks.Strangers(), o.AllocID)
 		// A connected node in no site leaves a lost service listed, as stock Nomad does.
 		overdue := o.Lost != 0 && now.Sub(o.Lost) > returnTime && (serversDown || s.Name != "")
+		hide := idle(a) && (o.Idle || serversDown && now.Sub(s.began) > returnTime)
 		switch {
 		case !o.Removed && (ended || overdue):
 			removal := own{Record: removalOf(o.Record), At: now, Lost: o.Lost}
 			removal.AllocID = o.AllocID
 			s.setLocked(removal)
+		case !o.Removed && hide != o.Idle:
+			o.Idle = hide
+			s.setLocked(o)
 		case s.queued[o.ID] || serversDown || index == 0:
 		case o.Index == 0:
 			o.Index = index // they will never be told, so it holds against all that they have
@@ -151,7 +174,7 @@ func (s *Site) published() (records []catalog.Record, version uint64) {
 		if o.lost() {
 			o.Record = removalOf(o.Record)
 		}
-		records = append(records, o.Record)
+		records = append(records, o.shown())
 	}
 	return records[:min(len(records), maxRecords)], s.version
 }

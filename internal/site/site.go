@@ -129,7 +129,7 @@ func (s *Site) View(namespace, name string, limit time.Duration) catalog.View {
 	}
 	for _, o := range s.own.All() {
 		if concerns(o.Record) {
-			view.Records = append(view.Records, o.Record)
+			view.Records = append(view.Records, o.shown())
 		}
 	}
 	for id, p := range s.peers.All() {
