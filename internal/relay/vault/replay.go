@@ -46,7 +46,7 @@ func (q *request) FromCache(a servicecache.Answer) (_ resolved, usable bool) {
 		reply.Body = deletionTime.ReplaceAll(a.Body, []byte(`"deletion_time":""`))
 	}
 	if q.spec.Shape.Lease > 0 && a.Status == http.StatusOK {
-		reply = q.withReplayLease(reply, s, a.Expires.Sub(q.Clock.Now()))
+		reply = q.withReplayLease(reply, s, q.Clock.Left(a.Expires.Add(-a.Poll), a.Expires))
 	}
 	return resolved{reply, true}, true
 }

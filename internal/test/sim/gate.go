@@ -319,7 +319,9 @@ func (s *sim) reply(r *record, reply query.Reply) {
 	case query.Live:
 		a = r.live.value
 	case query.Stored:
-		a, sleep = r.cached.value, max(tokens.LocalLease, r.cached.Expires.Sub(s.clock()))
+		if a, sleep = r.cached.value, tokens.LocalLease; s.Kind == Credential {
+			sleep = max(sleep, a.made+lease-s.now)
+		}
 	case query.FromOperator:
 		a, sleep = s.disk.overrides[r.id].value, tokens.LocalLease
 	}

@@ -35,6 +35,7 @@ func Generate(seed uint64) Script {
 		{"start TASK KEYS"}, {"use TASK KEYS", "use TASK KEYS"}, {"touch KEY"}, {"delete KEY", "delete-soon KEY"},
 		{"fail KEY", "mend KEY"}, {"deny KEY", "mend KEY"}, {"link LINK", "link ok"},
 		{"revoke TASK"}, {"role lost", "role back"}, {"servers away", "servers back"},
+		{"change KEY", "link lagging", "restart"},
 		{"restart"}, {"crash"}, {"reboot TIME"}, {"purge"},
 		{"override TASK KEY", "override TASK KEY", "clear TASK KEY"}, {"freeze", "change KEY", "thaw"},
 	} {

@@ -106,7 +106,7 @@ func (s *sim) setLink(to link) {
 	s.agent.healthy = s.healthy()
 	u.link, u.linkSince = to, s.now
 	for _, k := range u.keys {
-		k.onFollower = k.answer
+		k.onFollower = k.previous
 	}
 	for _, c := range slices.Clone(u.calls) {
 		switch {

@@ -33,8 +33,9 @@ func newUpstream() upstream { return upstream{link: linkOK, index: 1} }
 type key struct {
 	name string
 	answer
-	onFollower      answer // while the link is lagging
-	failing, denied bool
+	// While the link is lagging, followers have what was the previous answer when that began.
+	previous, onFollower answer
+	failing, denied      bool
 }
 
 // answer is a value, with all that the invariants need to know of it.
@@ -72,7 +73,7 @@ func (u *upstream) key(name string) *key {
 		}
 	}
 	first := answer{version: 1, index: 1}
-	u.keys = append(u.keys, &key{name: name, answer: first, onFollower: first})
+	u.keys = append(u.keys, &key{name: name, answer: first, previous: first, onFollower: first})
 	return u.keys[len(u.keys)-1]
 }
 
@@ -81,7 +82,7 @@ func (s *sim) alter(command, name string) {
 	k := u.key(name)
 	switch u.index++; {
 	case command == "change", command == "delete" && s.Kind == Watch:
-		k.answer = answer{version: k.version + 1, index: u.index, empty: command == "delete"}
+		k.previous, k.answer = k.answer, answer{version: k.version + 1, index: u.index, empty: command == "delete"}
 	case command == "touch":
 		k.index = u.index
 	case command == "delete":
