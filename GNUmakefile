@@ -8,7 +8,7 @@ ONLY     ?= latency,memory,writes,scale,site,links
 PERIOD   ?= 10m
 OUTAGE   ?= 1h
 
-SCENARIOS := $(addprefix ./e2e/,outage vault edge site operate)
+SCENARIOS := $(addprefix ./e2e/,outage vault edge site operate control)
 UNITS      = $$(go list ./... | grep -v /e2e/)
 
 # The packages that have such a test. Linking the others only to run nothing is slow.

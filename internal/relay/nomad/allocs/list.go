@@ -22,6 +22,9 @@ const (
 	wakeEvery = 400 * time.Millisecond
 )
 
+// fetchAgain is an index in a list that has the client fetch an allocation whatever it has.
+const fetchAgain = math.MaxInt64
+
 // given is a list that the client was given. It takes only one with a higher
 // index than its last, so lists of our own put its index ahead of the servers'.
 type given struct {
@@ -64,8 +67,14 @@ func (w *Watch) List(ctx context.Context, request rpcwire.Value) (rpcwire.Value,
 		for _, id := range edits.Offer {
 			allocs = allocs.With(id, rpcwire.Uint(ReplayedIndex))
 		}
-		for _, id := range append(edits.Update, w.updates.stops.allDue()...) {
-			allocs = allocs.With(id, rpcwire.Uint(math.MaxInt64))
+		for _, id := range edits.Update {
+			allocs = allocs.With(id, rpcwire.Uint(fetchAgain))
+		}
+	}
+	// Also in the servers' list, which after a power cut would start the tasks again.
+	for _, id := range w.updates.stops.allDue() {
+		if allocs.Get(id) != nil {
+			allocs = allocs.With(id, rpcwire.Uint(fetchAgain))
 		}
 	}
 	next := given{max(index, last.index+1), index, edits.Omit}

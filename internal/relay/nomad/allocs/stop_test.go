@@ -1,8 +1,10 @@
 package allocs
 
 import (
+	"slices"
 	"testing"
 
+	"github.com/shoenig/test"
 	"github.com/shoenig/test/must"
 
 	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
@@ -54,4 +56,25 @@ func TestANoticeIsNotPushedOutOrRepeated(t *testing.T) {
 	must.Eq(t, "Event", c.LastTaskEvent("a", "app"))
 	must.NoError(t, c.report("running"))
 	c.mustHave("running", "frozen", "stale", "stale", "stale", "stale")
+}
+
+func TestAStopThatTheClientHasMissedIsInTheServersListToo(t *testing.T) {
+	asClient(t, func(t *testing.T, c *clientSide) {
+		c.watch.updates.stops.Set(other, Stop{By: "root"})
+		c.serve(listOf(60, failing, other))
+		list, err := c.watch.List(t.Context(), rpcwire.Map{"MinQueryIndex": rpcwire.Uint(50)}.Value())
+		must.NoError(t, err)
+		must.Eq(t, fetchAgain, list.Get("Allocs", other).Uint())
+
+		c.Handle("Alloc.GetAllocs", func(request rpcwire.Value) (rpcwire.Value, error) {
+			test.Zero(t, request.Get("MinQueryIndex").Uint())
+			return rpcwire.Map{"Allocs": rpcwire.Array(bodyOf(other)), "Index": rpcwire.Uint(60)}.Value(), nil
+		})
+		reply, err := c.watch.Fetch(t.Context(), rpcwire.Map{"AllocIDs": rpcwire.Texts([]string{other}), "MinQueryIndex": rpcwire.Uint(fetchAgain - 1)}.Value())
+		must.NoError(t, err)
+		must.Eq(t, fetchAgain, reply.Get("Index").Uint())
+		must.Eq(t, "stop", slices.Collect(reply.Get("Allocs").Items())[0].Get("DesiredStatus").Text())
+		must.True(t, c.Tasks.Alloc(other).Stopping, must.Sprint("it could be revived"))
+		must.SliceEmpty(t, c.watch.updates.stops.allDue())
+	})
 }

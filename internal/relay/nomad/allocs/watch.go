@@ -103,6 +103,11 @@ func (w *Watch) Fetch(ctx context.Context, request rpcwire.Value) (_ rpcwire.Val
 
 // fetchFromServers returns none if a revival needs the client to ask for a list.
 func (w *Watch) fetchFromServers(ctx context.Context, request, none rpcwire.Value) (rpcwire.Value, error) {
+	// The servers would wait for an index of ours for ever. The leader has no need to wait.
+	ourIndex := request.Get("MinQueryIndex").Uint() == fetchAgain-1
+	if ourIndex {
+		request = request.Without("MinQueryIndex", "AllowStale")
+	}
 	reply, _, err := w.link.Insist(ctx, nomadlink.Insistence{
 		Method: "Alloc.GetAllocs", Request: func(upstream.View) rpcwire.Value { return request }, Reconsider: w.Reviver.Due,
 		StandIn: func(upstream.View) rpcwire.Value {
@@ -114,6 +119,9 @@ func (w *Watch) fetchFromServers(ctx context.Context, request, none rpcwire.Valu
 	})
 	for alloc := range reply.Get("Allocs").Items() {
 		w.learn(alloc)
+	}
+	if ourIndex && err == nil {
+		reply = reply.With("Index", rpcwire.Uint(fetchAgain))
 	}
 	reply = w.updates.Reconnect(w.recallEnds(reply))
 	w.tasks.Sync()
