@@ -14,6 +14,7 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/nomad-holdover/holdover/internal/test/cluster"
+	"github.com/nomad-holdover/holdover/internal/test/tally"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
@@ -59,7 +60,7 @@ func (s *soak) adopt(ctx context.Context, stub *api.AllocationListStub) error {
 	t.release, err = strconv.Atoi(alloc.GetTaskGroup().Tasks[0].Env["RELEASE"])
 	must.NoError(s.t, err)
 	s.tasks[stub.ID] = t
-	n.placed++
+	n.counts.Allocations++
 	return nil
 }
 
@@ -89,22 +90,22 @@ func (s *soak) judgeEnd(t *task, stub *api.AllocationListStub, state *api.TaskSt
 	lostPending := stub.ClientStatus == api.AllocClientStatusLost && (t.reported == api.AllocClientStatusPending || state.State == "pending")
 	switch {
 	case failed && t.job.fragile && t.crashed:
-		s.tally["failures left to the servers"]++
+		s.judged(tally.Failures, t)
 	case failed && t.job.emulated && said("qemu-system-soak") && s.driverMissed(t.node.booted):
-		s.lose(t, failedWithoutDriver)
+		s.lose(t, tally.FailedWithoutDriver)
 	case failed && len(t.starts) == 0:
-		s.lose(t, failedFirstStart)
-	case failed && (t.job.optOut || t.job.limit != 0 || !t.purged.IsZero()) && (said("failed to derive vault token") || said("failed to fetch signed identities")):
-		s.lose(t, failedUncached)
+		s.lose(t, tally.FailedFirstStart)
+	case failed && (t.job.optOut || t.job.limit != 0 && t.diedWithMachine() || !t.purged.IsZero()) && (said("failed to derive vault token") || said("failed to fetch signed identities")):
+		s.lose(t, tally.FailedUncached)
 	case failed && said("vault client is not running"):
-		s.lose(t, failedByStop)
+		s.lose(t, tally.FailedByStop)
 	case failed:
 		s.broken(t, "has failed")
 	case !t.wanted():
 	case lostPending && state.StartedAt.IsZero():
-		s.lose(t, lostUnstarted)
+		s.lose(t, tally.LostUnstarted)
 	case lostPending:
-		s.lose(t, lostWhilePending)
+		s.lose(t, tally.LostWhilePending)
 	default:
 		s.broken(t, "was stopped: from %s to %s and %s: %s", t.reported, stub.ClientStatus, stub.DesiredStatus, stub.DesiredDescription)
 	}

@@ -6,34 +6,12 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"math"
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/nomad-holdover/holdover/internal/test/tally"
 )
-
-// A loss is a harm of Nomad's own, which the control suffers too. Any other harm
-// to a node under Holdover breaks a guarantee.
-type loss string
-
-const (
-	lostWhilePending    loss = "was replaced while pending between two starts"
-	lostUnstarted       loss = "was replaced before its first start"
-	failedFirstStart    loss = "failed before its first start"
-	failedWithoutDriver loss = "failed for want of its driver"
-	failedUncached      loss = "had no right to the cache, and failed for want of an identity or a token"
-	failedByStop        loss = "was failed by an agent that stopped during a call to Vault"
-	stuckOptedOut       loss = "had opted out, and its template was stuck on a replaced token"
-	startRepeated       loss = "was started twice by a stopped agent"
-	leftOnOldToken      loss = "was left with its old token"
-	fileEmptied         loss = "had its file emptied by a stopped agent"
-	restartMissed       loss = "missed a restart"
-)
-
-// bound is how often a node under Holdover may suffer a loss that the control has
-// suffered that often. Which of the two a fault catches at a bad moment is luck, so
-// this allows two standard deviations of the difference, and a few for rare losses.
-func bound(control int) int { return control + int(2*math.Sqrt(2*float64(control))) + 3 }
 
 const (
 	// mostLag is how long the twin may lack what the control has, once the links
@@ -44,9 +22,24 @@ const (
 	inFlight = 10 * time.Second
 )
 
-func (s *soak) lose(t *task, what loss) {
+func (s *soak) lose(t *task, what tally.Loss) {
 	s.logf("  %s %s", t, what)
-	t.node.losses[what]++
+	t.node.counts.Lose(what, 1)
+}
+
+// fail records a broken guarantee.
+func (s *soak) fail(format string, args ...any) {
+	s.t.Helper()
+	s.logf("BROKEN: "+format, args...)
+	s.tally.Broken++
+	s.t.Fail()
+}
+
+// judged counts a check that had something to judge. The control is held to nothing.
+func (s *soak) judged(check tally.Check, t *task) {
+	if t.node != s.control {
+		s.tally.Judged[check]++
+	}
 }
 
 // broken fails the run, with what the servers and Holdover say of the task. On the
@@ -60,11 +53,10 @@ func (s *soak) broken(t *task, format string, args ...any) {
 	complaint := fmt.Sprintf(format, args...)
 	if t.node == s.control {
 		what, _, _ := strings.Cut(complaint, ":")
-		s.lose(t, loss(what))
+		s.lose(t, tally.Loss(what))
 		return
 	}
-	s.logf("BROKEN: %s on %s %s", t, t.node, complaint)
-	s.t.Fail()
+	s.fail("%s on %s %s", t, t.node, complaint)
 	ctx, cancel := context.WithTimeout(s.ctx, 2*time.Second)
 	defer cancel()
 	if state, err := t.State(ctx); err == nil {
@@ -84,7 +76,7 @@ func (s *soak) stuck(t *task) bool {
 	if t == nil || !t.job.optOut || !t.wanted() || t.tokenFile() == t.token() {
 		return false
 	}
-	s.lose(t, stuckOptedOut)
+	s.lose(t, tally.StuckOptedOut)
 	t.spoilt = true
 	return true
 }
@@ -108,12 +100,15 @@ func (s *soak) compare(elapsed time.Duration) {
 func (s *soak) compareSides(j *job, side, other *node, elapsed time.Duration) {
 	ours, theirs := s.latest(j, side), s.latest(j, other)
 	lacks, got := lacking(ours, theirs)
+	if ours != nil && ours.wanted() && theirs != nil && theirs.Alive() {
+		s.judged(tally.Comparisons, ours)
+	}
 	// One that has ended is judged as a loss.
 	if lacks == "" || ours != nil && !ours.wanted() {
 		delete(j.lag, side)
 		return
 	}
-	side.behind += elapsed
+	side.counts.Behind += elapsed
 	faults := slices.Collect(maps.Values(s.faults))
 	if j.lag[side] == nil {
 		j.lag[side] = &lag{despite: slices.DeleteFunc(slices.Clone(faults), func(f *fault) bool { return got.Sub(f.since) < inFlight })}
@@ -125,7 +120,7 @@ func (s *soak) compareSides(j *job, side, other *node, elapsed time.Duration) {
 	if lag.lasted > mostLag && !s.stuck(ours) && side == s.twin {
 		delete(j.lag, side)
 		if ours == nil {
-			s.t.Errorf("BROKEN: %s runs on the control, and is not placed on the twin", j.name)
+			s.fail("%s runs on the control, and is not placed on the twin", j.name)
 		} else {
 			s.broken(ours, "has lacked %s for %s, which the control has", lacks, mostLag)
 		}
@@ -158,19 +153,4 @@ func (s *soak) latest(j *job, n *node) (newest *task) {
 		}
 	}
 	return newest
-}
-
-func (s *soak) judgeLosses() {
-	for _, n := range s.nodes {
-		s.logf("%s: %d allocations, behind for %s", n, n.placed, n.behind.Round(time.Second))
-		for _, what := range slices.Sorted(maps.Keys(n.losses)) {
-			s.t.Logf("    %3d %s", n.losses[what], what)
-			if most := bound(s.control.losses[what]); n.losses[what] > most {
-				s.t.Errorf("BROKEN: the bound for that is %d", most)
-			}
-		}
-	}
-	if s.twin.behind > s.control.behind+2*mostLag {
-		s.t.Errorf("BROKEN: the twin was behind for longer than the control")
-	}
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 	"github.com/shoenig/test/must"
 
+	"github.com/nomad-holdover/holdover/internal/test/tally"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
@@ -56,7 +57,7 @@ func (s *soak) converge() {
 			return
 		}
 		if time.Since(began) > 2*patience {
-			s.t.Errorf("BROKEN: no convergence after %s: %v", 2*patience, err)
+			s.fail("no convergence after %s: %v", 2*patience, err)
 			return
 		}
 	}
@@ -80,6 +81,7 @@ func (s *soak) tasksConverged(began time.Time) (errs error) {
 		}
 		err := s.taskConverged(t)
 		if err == nil {
+			s.judged(tally.Convergence, t)
 			continue
 		}
 		errs = errors.Join(errs, fmt.Errorf("%s %w", t, err))
@@ -109,12 +111,14 @@ func (s *soak) taskConverged(t *task) error {
 	switch {
 	case t.reported != api.AllocClientStatusRunning:
 		return fmt.Errorf("is %s to the servers", t.reported)
+	case s.awaitsNewNames(t):
+		return fmt.Errorf("has the queries of renaming %d, want %d", t.names, s.names)
 	case t.job.noop:
 	case !t.current() && (t.interrupted || s.renderedWhileStarting(t)):
 		if time.Since(s.renderedAt(t)) < inFlight {
 			return errors.New("may yet restart")
 		}
-		s.lose(t, restartMissed)
+		s.lose(t, tally.RestartMissed)
 		t.spoilt = true
 		return errors.New("has missed a restart")
 	case !t.current():

@@ -21,6 +21,8 @@ type faultType struct {
 	severs bool
 	// drags says that every call takes seconds.
 	drags bool
+	// denies says that the upstream is healthy, and may refuse what tasks ask.
+	denies bool
 	// locksOut says that the test, which goes around the links, cannot write either.
 	locksOut bool
 	begin    func(*soak, *fault)

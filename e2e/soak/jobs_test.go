@@ -21,6 +21,7 @@ type shape struct {
 	noop    bool // neither new data nor a new token restarts it
 	service bool
 	lister  bool // it also renders the instances of that service
+	churns  bool // it also renders queries whose names keep changing
 
 	optOut   bool
 	limit    time.Duration
@@ -39,6 +40,7 @@ var (
 		{reads: vault},
 		{reads: allKinds, service: true},
 		{reads: allKinds, noop: true, lister: true},
+		{reads: nomad, churns: true},
 		{reads: owned, optOut: true},
 		{reads: owned, limit: 10 * time.Second},
 		{reads: owned, fragile: true, service: true},
@@ -125,6 +127,10 @@ func (s *soak) change(kind structs.Kind) {
 	s.unlock(kind)
 	s.written[kind]++
 	s.logf("change %s to version %d", kind, s.written[kind])
+	s.write(kind)
+}
+
+func (s *soak) write(kind structs.Kind) {
 	value := secret + strconv.Itoa(s.written[kind])
 	switch kind {
 	case structs.KindNomad:
@@ -160,6 +166,9 @@ func (j *job) spec(n *node) cluster.Job {
 		spec.Templates = append(spec.Templates, cluster.Template{
 			Text: fmt.Sprintf(`{{ range nomadService %q }}{{ .AllocID }} {{ end }}`, n.service), ChangeMode: "noop",
 		})
+	}
+	if j.churns {
+		spec.Templates = append(spec.Templates, churningTemplate)
 	}
 	if j.service {
 		spec.TaskServices = []string{n.service}

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/nomad-holdover/holdover/internal/test/cluster"
+	"github.com/nomad-holdover/holdover/internal/test/tally"
 )
 
 // A phase is what a node's agent is doing.
@@ -39,9 +40,7 @@ type node struct {
 	since, booted time.Time // of the agent, and of the machine
 	logged        int       // by earlier runs of the agent
 
-	placed int
-	losses map[loss]int
-	behind time.Duration // in all, that its tasks lacked what their fellows on the other side had
+	counts *tally.Side // the neighbours share theirs
 }
 
 func (n *node) String() string { return n.Name + " (" + n.role + ")" }
@@ -72,8 +71,9 @@ func (s *soak) startNodes() {
 	}
 	s.installDriver()
 
+	counts := map[string]*tally.Side{"control": &s.tally.Control, "twin": &s.tally.Twin, "neighbour": &s.tally.Neighbours}
 	for i, role := range []string{"control", "twin", "neighbour", "neighbour"} {
-		n := &node{role: role, service: "stock-db", losses: map[loss]int{}}
+		n := &node{role: role, service: "stock-db", counts: counts[role]}
 		options := cluster.ClientOptions{
 			Retries: cluster.EndlessRetries, Args: []string{"-log-level=debug"},
 			HCL: s.consulKey.ClientHCL() + driverHCL, Env: []string{"PATH=" + s.Dir + ":" + os.Getenv("PATH")},
@@ -186,8 +186,9 @@ func (s *soak) purge(step step) {
 		targets = nil
 	}
 	for _, task := range s.tasks {
-		if task.node == s.twin && !task.gone && (all || task.job == job && len(task.starts) > 0 && task.wanted()) {
-			if task.purged = time.Now(); !all {
+		// The control's tasks are marked too, so that both sides' losses get the same name.
+		if len(task.job.nodes) == 2 && !task.gone && (all || task.job == job && len(task.starts) > 0 && task.wanted()) {
+			if task.purged = time.Now(); !all && task.node == s.twin {
 				targets = append(targets, task.AllocID)
 			}
 		}

@@ -35,6 +35,7 @@ var deck = slices.Concat(
 		errorPage.on(allKinds[1:]), // Nomad's RPC is not HTTP
 		lostServer.on(allKinds[:1]), lostQuorum.on(allKinds[:1]), failingKey.on(allKinds[1:2]),
 		seal.on(allKinds[2:]), rateLimit.on(allKinds[2:]),
+		lostPolicy.on(nomad), lostPolicy.on(consul), lostPolicy.on(vault), deletedSecret.on(vault), lostRole.on(vault),
 
 		{"SIGTERM", func(s *soak, _ step) { s.restart(syscall.SIGTERM, s.twin, s.control) }},
 		{"SIGKILL", func(s *soak, _ step) { s.restart(syscall.SIGKILL, s.twin, s.control) }},
@@ -42,6 +43,7 @@ var deck = slices.Concat(
 		{"reboot with a late driver", (*soak).rebootWithLateDriver},
 		{"restart a neighbour", (*soak).restartNeighbour},
 		{"power off a neighbour", (*soak).powerOffNeighbour},
+		{"revoke tokens", (*soak).revokeTokens},
 		{"purge", (*soak).purge},
 		{"fail", func(s *soak, _ step) { s.crash(func(j *job) bool { return j.fragile }) }},
 	},
@@ -49,6 +51,7 @@ var deck = slices.Concat(
 		{"crash", func(s *soak, step step) { s.crash(func(j *job) bool { return j == pickFrom(s.jobs, step) }) }},
 		{"deploy", func(s *soak, step step) { s.deploy(s.pairedJob(step), s.control, s.twin) }},
 		{"redeploy the fallen", func(s *soak, _ step) { s.redeployTheFallen(s.control, s.twin) }},
+		{"churn", func(s *soak, _ step) { s.churn() }},
 		{"replace a job", func(s *soak, step step) { s.replace(s.pairedJob(step)) }},
 	}, 2),
 	slices.Repeat([]action{{"change", func(s *soak, step step) { s.change(step.kind) }}}, 8),

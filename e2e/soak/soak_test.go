@@ -8,11 +8,11 @@
 // control keeps or delivers, the twin must too. The other two have retries so
 // short that an error which reaches a template kills its task.
 //
-// A broken guarantee fails the run without ending it. -artifacts keeps the logs.
+// A broken guarantee fails the run without ending it. Package tally judges the losses
+// that stock Nomad has too. -artifacts keeps the logs.
 package soak
 
 import (
-	"cmp"
 	"context"
 	"flag"
 	"fmt"
@@ -26,12 +26,15 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/nomad-holdover/holdover/internal/test/cluster"
+	"github.com/nomad-holdover/holdover/internal/test/tally"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
 var (
 	length = flag.Duration("soak", time.Minute, "how long faults go on")
 	seed   = flag.Uint64("seed", 1, "the seed of the schedule")
+	save   = flag.String("save", "", "a file for the run's tally")
+	pool   = flag.String("pool", "", "a pattern of saved tallies, for TestPool")
 )
 
 const (
@@ -68,6 +71,7 @@ type soak struct {
 	nodes         []*node // those two, and the twin's neighbours
 
 	written versions
+	names   int                     // how often the churning queries have been renamed
 	faults  map[structs.Kind]*fault // those in force
 	timers  []timer
 	jobs    []*job           // those that should run
@@ -79,12 +83,13 @@ type soak struct {
 
 	unplaced         versions // written, when the allocations were last listed
 	checked, sampled time.Time
-	tally            map[string]int // how often each step was played, and each check had something to judge
+	tally            *tally.Tally
 }
 
 func TestFullSoak(t *testing.T) {
 	t.Logf("repeat this schedule with -seed=%d -soak=%s", *seed, *length)
 	s := start(t)
+	s.open()
 	began, calmed := time.Now(), time.Now()
 	for step := range schedule(*seed) {
 		if time.Since(began) > *length {
@@ -94,14 +99,29 @@ func TestFullSoak(t *testing.T) {
 			s.calm()
 			calmed = time.Now()
 		}
-		s.tally[step.name]++
 		step.play(s, step)
 		s.watch(step.pause)
 	}
 	s.calm()
-	s.judgeLosses()
 	s.judgeLogs()
-	s.logf("%v", s.tally)
+	if *save != "" {
+		must.NoError(t, s.tally.Save(*save))
+	}
+	t.Log(s.tally)
+	must.NoError(t, s.tally.Judge())
+}
+
+// TestPool judges saved runs together.
+func TestPool(t *testing.T) {
+	if *pool == "" {
+		t.Skip("it needs -pool")
+	}
+	paths, err := filepath.Glob(*pool)
+	must.NoError(t, err)
+	sum, err := tally.Pool(paths...)
+	must.NoError(t, err)
+	t.Log(sum)
+	must.NoError(t, sum.Judge())
 }
 
 func start(t *testing.T) *soak {
@@ -117,7 +137,8 @@ func start(t *testing.T) *soak {
 		}
 	})
 	s := &soak{
-		Cluster: c, t: t, ctx: t.Context(), written: versions{}, tally: map[string]int{},
+		Cluster: c, t: t, ctx: t.Context(), written: versions{},
+		tally:  &tally.Tally{Seeds: []uint64{*seed}, Length: *length, Judged: map[tally.Check]int{}},
 		faults: map[structs.Kind]*fault{}, byID: map[string]*job{}, tasks: map[string]*task{},
 	}
 	s.consulKey, err = c.Consul.NewKeyFault("app")
@@ -125,6 +146,7 @@ func start(t *testing.T) *soak {
 	for _, kind := range allKinds {
 		s.change(kind)
 	}
+	s.churn()
 	s.unplaced = maps.Clone(s.written)
 
 	s.startNodes()
@@ -160,14 +182,17 @@ func (s *soak) judgeLogs() {
 	secrets := map[string]bool{secret: true, s.Consul.NodeToken: true, "eyJhbGci": true} // the last begins every JWT
 	for _, task := range s.tasks {
 		for _, start := range task.starts {
-			secrets[cmp.Or(start.Env["VAULT_TOKEN"], secret)] = true
+			if token := start.Env["VAULT_TOKEN"]; token != "" {
+				secrets[token] = true
+				s.judged(tally.LoggedTokens, task)
+			}
 		}
 	}
 	for _, n := range s.site() {
 		log := n.Log()
 		for secret := range secrets {
 			if at := strings.Index(log, secret); at >= 0 {
-				s.t.Errorf("%s has logged a secret: %s", n, log[max(0, at-200):at+len(secret)])
+				s.fail("%s has logged a secret: %s", n, log[max(0, at-200):at+len(secret)])
 			}
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/shoenig/test/must"
 
 	holdoverapi "github.com/nomad-holdover/holdover/internal/api"
+	"github.com/nomad-holdover/holdover/internal/test/tally"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
@@ -30,7 +31,10 @@ func (s *soak) checkStatus(n *node) {
 	must.NoError(s.t, err)
 	for _, shown := range status.Tasks {
 		t := s.tasks[shown.AllocID]
-		if t == nil || !t.cached() || !t.wanted() || shown.RunState == "dead" {
+		if t != nil && t.wanted() && !t.job.optOut {
+			s.checkDenial(t, shown, asked)
+		}
+		if t == nil || !s.cached(t) || !t.wanted() || shown.RunState == "dead" {
 			continue
 		}
 		awaitsDriver := n == s.twin && s.driverMissed(asked.Add(-settling))
@@ -61,14 +65,14 @@ func (s *soak) checkAge(t *task, shown structs.Task, kind structs.Kind, since ti
 		s.broken(t, "is %d s stale after %d s, %s into an outage of %s", shown.AgeSeconds, t.age, lasted, kind)
 	}
 	t.age, t.ageSince = shown.AgeSeconds, since
-	s.tally["ages checked"]++
+	s.judged(tally.Ages, t)
 }
 
 // checkSite demands that each lister follows the instances on the site's running
 // nodes, with the servers or without.
 func (s *soak) checkSite() {
 	for _, lister := range s.tasks {
-		if lister.job.lister && lister.cached() && lister.wanted() {
+		if lister.job.lister && s.cached(lister) && lister.wanted() {
 			s.checkList(lister)
 		} else {
 			clear(lister.misled) // nobody looks at its list meanwhile
@@ -88,6 +92,9 @@ func (s *soak) checkList(lister *task) {
 		right := has == t.Alive() || !has && t.ending || has && t.wanted()
 		if right || !awake || t.node.phase != running || lister.misled[id].IsZero() {
 			lister.misled[id] = time.Now()
+		}
+		if awake && t.node.phase == running {
+			s.judged(tally.Lists, lister)
 		}
 		if min(time.Since(lister.misled[id]), time.Since(t.node.since), time.Since(lister.node.since)) > prompt {
 			s.broken(lister, "has listed=%t and alive=%t for %s on %s", has, !has, t, t.node)

@@ -15,6 +15,7 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/nomad-holdover/holdover/internal/test/cluster"
+	"github.com/nomad-holdover/holdover/internal/test/tally"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
@@ -49,6 +50,8 @@ type task struct {
 	lateToken   bool      // it was started on a token that Nomad had replaced
 	tokenDue    bool      // and for another cause, so the new token's restart is to come
 	purged      time.Time // zero once its answers are sure to be cached again
+	denied      time.Time // when it was last open to a denial; zero once it is fresh again
+	names       int       // the renaming that its churning template has reached
 
 	reported string // ClientStatus, as the servers last had it
 	ending   bool   // it has a reason to stop for good
@@ -67,9 +70,14 @@ func (t *task) wanted() bool {
 	return !t.ending && !t.spoilt && !t.job.stopped && t.release == t.job.release[t.node]
 }
 
-// cached reports whether the cache owes the task all its answers, in any outage.
-func (t *task) cached() bool {
-	return t.node.role != "control" && len(t.starts) > 0 && !t.job.optOut && t.job.limit == 0 && t.purged.IsZero()
+// diedWithMachine reports whether the task has yet to start after a power cut.
+func (t *task) diedWithMachine() bool { return t.node.booted.After(t.startedAt) }
+
+// cached reports whether Holdover owes the task all its answers, in any outage. An
+// answer that has expired or been denied is owed until the machine loses power.
+func (s *soak) cached(t *task) bool {
+	withdrawn := t.diedWithMachine() && (t.job.limit != 0 || !t.denied.IsZero())
+	return t.node != s.control && len(t.starts) > 0 && !t.job.optOut && t.purged.IsZero() && !withdrawn && !s.awaitsNewNames(t)
 }
 
 // check holds the nodes to the guarantees, at one moment.
@@ -84,7 +92,9 @@ func (s *soak) check() {
 	}
 	for _, t := range s.tasks {
 		if !t.gone {
+			s.noteDenials(t)
 			s.checkFiles(t)
+			s.checkChurn(t)
 			s.checkAlive(t)
 			s.checkToken(t)
 		}
@@ -106,11 +116,12 @@ func (s *soak) checkFiles(t *task) {
 	switch {
 	case len(file) > 0:
 		t.rendered = s.versionsIn(t, file, t.rendered)
+		s.judged(tally.Values, t)
 	case len(t.starts) == 0 || !t.wanted() || t.job.fragile:
 	case missing != nil && t.isCollected():
 	case missing == nil && t.node.phase != running:
 		// Nomad pipes each render to a subprocess, which writes whatever it has got.
-		s.lose(t, fileEmptied)
+		s.lose(t, tally.FileEmptied)
 		t.spoilt = true
 	default:
 		s.broken(t, "has lost its rendered file")
@@ -156,7 +167,7 @@ func (s *soak) versionsIn(t *task, values map[string]string, least versions) ver
 func (s *soak) checkNotFromCache(t *task) {
 	for _, kind := range t.job.reads {
 		since, severed := s.severedSince(kind)
-		afterBoot := kind != structs.KindConsul && t.node.booted.After(since) && t.node.booted.After(t.startedAt)
+		afterBoot := kind != structs.KindConsul && t.node.booted.After(since) && t.diedWithMachine()
 		switch {
 		case !severed:
 		case len(t.starts) == 0 && t.placed.After(since):
@@ -168,7 +179,7 @@ func (s *soak) checkNotFromCache(t *task) {
 		case afterBoot && t.job.limit != 0 && t.node.booted.Sub(since) > t.job.limit:
 			s.broken(t, "is past its limit, and has started without %s", kind)
 		default:
-			s.tally["starts in an outage"]++
+			s.judged(tally.StartsInOutage, t)
 		}
 	}
 }
@@ -188,6 +199,8 @@ func (s *soak) checkStart(t *task, start cluster.TaskStart) {
 		if old != "" && (old != start.Env["VAULT_TOKEN"] || old != t.tokenFile()) && !s.tokenWorks(old) {
 			if old == start.Env["VAULT_TOKEN"] {
 				s.startedOnOldToken(t, causes > 0)
+			} else {
+				s.judged(tally.NewTokens, t)
 			}
 			causes++
 		}
@@ -195,9 +208,9 @@ func (s *soak) checkStart(t *task, start cluster.TaskStart) {
 	switch {
 	case t.spoilt:
 	case causes > 0:
-		s.tally["starts with a cause"]++
+		s.judged(tally.Starts, t)
 	case t.interrupted:
-		s.lose(t, startRepeated)
+		s.lose(t, tally.StartRepeated)
 	default:
 		s.broken(t, "has restarted with no cause: as PID %d on %v", start.PID, found)
 	}
@@ -215,7 +228,7 @@ func (s *soak) startedOnOldToken(t *task, otherCause bool) {
 	if t.lateToken, t.tokenDue = true, otherCause; otherCause {
 		s.logf("  %s has started just ahead of its new token", t)
 	} else {
-		s.lose(t, leftOnOldToken)
+		s.lose(t, tally.LeftOnOldToken)
 	}
 }
 
@@ -224,7 +237,7 @@ func (s *soak) startedOnOldToken(t *task, otherCause bool) {
 func (s *soak) checkToken(t *task) {
 	if t.tokenDue && t.wanted() && t.Alive() && time.Since(t.startedAt) > prompt {
 		t.tokenDue = false
-		s.lose(t, leftOnOldToken)
+		s.lose(t, tally.LeftOnOldToken)
 	}
 }
 
@@ -274,8 +287,10 @@ func (s *soak) checkAlive(t *task) {
 	// Nomad logs tasks in one at a time. On such a link, the control sets the pace.
 	link := s.faults[structs.KindVault]
 	queues := link != nil && link.drags && slices.Contains(t.job.reads, structs.KindVault)
-	if !t.cached() || !t.wanted() || t.node.phase != running || awaitsDriver || queues || t.Alive() || s.sharesConsulWithNewTask(t) {
+	if !s.cached(t) || !t.wanted() || t.node.phase != running || awaitsDriver || queues || t.Alive() || s.sharesConsulWithNewTask(t) {
 		t.seenAlive = time.Now()
+	} else {
+		s.judged(tally.Supervision, t)
 	}
 	if dead := min(time.Since(t.seenAlive), time.Since(t.node.since)); dead > prompt {
 		s.broken(t, "has been dead for too long: %s", dead.Round(time.Second))
