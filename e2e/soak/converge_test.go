@@ -50,6 +50,7 @@ func (s *soak) calm() {
 // replaced so that the run can go on.
 func (s *soak) converge() {
 	for began := time.Now(); ; {
+		s.endControls(time.Now().Add(time.Hour))
 		s.watch(500 * time.Millisecond)
 		s.redeployTheFallen(s.nodes...)
 		err := errors.Join(s.tasksConverged(began), s.jobsConverged(), s.servicesConverged(), s.statusConverged())
@@ -113,6 +114,8 @@ func (s *soak) taskConverged(t *task) error {
 		return fmt.Errorf("is %s to the servers", t.reported)
 	case s.awaitsNewNames(t):
 		return fmt.Errorf("has the queries of renaming %d, want %d", t.names, s.names)
+	case t.values()["override"] != "":
+		return errors.New("still has an override")
 	case t.job.noop:
 	case !t.current() && (t.interrupted || s.renderedWhileStarting(t)):
 		if time.Since(s.renderedAt(t)) < inFlight {

@@ -95,7 +95,8 @@ func (s *soak) noteDenials(t *task) {
 // checkDenial demands that a secret which Vault refuses does not pass for fresh. A
 // watch of Nomad or Consul learns of a refusal only when it ends.
 func (s *soak) checkDenial(t *task, shown structs.Task, asked time.Time) {
-	if shown.State == structs.StateFresh && t.Alive() && asked.Sub(t.denied) > prompt {
+	// Within a period, Nomad has tried to renew a token that was revoked.
+	if shown.State == structs.StateFresh && t.Alive() && asked.Sub(t.denied) > tokenPeriod {
 		t.denied = time.Time{}
 	}
 	f := s.faults[structs.KindVault]

@@ -161,6 +161,9 @@ func (j *job) spec(n *node) cluster.Job {
 			spec.VaultChangeMode = values.ChangeMode
 		}
 	}
+	if j.overridable() {
+		values.Text += "override=" + overridable[j.reads[0]].text + "\n"
+	}
 	spec.Templates = []cluster.Template{values}
 	if j.lister {
 		spec.Templates = append(spec.Templates, cluster.Template{

@@ -24,9 +24,19 @@ func (s *soak) open() {
 	s.watchFor(tally.NewTokens)
 	s.converge()
 
+	s.freeze(untilMended)
+	s.change(structs.KindNomad)
+	s.watchFor(tally.Freezes)
+	s.watch(settling)
+	s.converge()
+
 	cut.onAll().play(s, untilMended)
 	s.crash(func(j *job) bool { return j.churns })
 	s.watchFor(tally.Ages, tally.StartsInOutage)
+	s.override(step{lasts: prompt})
+	s.watchFor(tally.Overrides)
+	s.stopOnNode(step{pick: 1})
+	s.watchFor(tally.Stops)
 	for _, kind := range allKinds {
 		s.mend(kind)
 	}

@@ -44,6 +44,8 @@ var deck = slices.Concat(
 		{"restart a neighbour", (*soak).restartNeighbour},
 		{"power off a neighbour", (*soak).powerOffNeighbour},
 		{"revoke tokens", (*soak).revokeTokens},
+		{"freeze", (*soak).freeze},
+		{"stop on the node", (*soak).stopOnNode},
 		{"purge", (*soak).purge},
 		{"fail", func(s *soak, _ step) { s.crash(func(j *job) bool { return j.fragile }) }},
 	},
@@ -51,6 +53,7 @@ var deck = slices.Concat(
 		{"crash", func(s *soak, step step) { s.crash(func(j *job) bool { return j == pickFrom(s.jobs, step) }) }},
 		{"deploy", func(s *soak, step step) { s.deploy(s.pairedJob(step), s.control, s.twin) }},
 		{"redeploy the fallen", func(s *soak, _ step) { s.redeployTheFallen(s.control, s.twin) }},
+		{"override", (*soak).override},
 		{"churn", func(s *soak, _ step) { s.churn() }},
 		{"replace a job", func(s *soak, step step) { s.replace(s.pairedJob(step)) }},
 	}, 2),
@@ -106,5 +109,6 @@ func (s *soak) watch(period time.Duration) {
 	for start := time.Now(); time.Since(start) < period; time.Sleep(200 * time.Millisecond) {
 		s.check()
 		s.fireTimers(time.Now())
+		s.endControls(time.Now())
 	}
 }

@@ -78,6 +78,8 @@ type soak struct {
 	byID    map[string]*job  // every job, by its ID on each node
 	tasks   map[string]*task // by allocation
 
+	thawAt time.Time // zero unless the twin is frozen
+
 	driverAway bool
 	driverBack time.Time
 

@@ -53,6 +53,10 @@ type task struct {
 	denied      time.Time // when it was last open to a denial; zero once it is fresh again
 	names       int       // the renaming that its churning template has reached
 
+	override override
+	frozenOn versions  // what it may not go above, while the freeze binds it
+	stopped  time.Time // by `holdover alloc stop`
+
 	reported string // ClientStatus, as the servers last had it
 	ending   bool   // it has a reason to stop for good
 	spoilt   bool   // something has been held against it, so it is judged no more
@@ -97,6 +101,9 @@ func (s *soak) check() {
 			s.checkChurn(t)
 			s.checkAlive(t)
 			s.checkToken(t)
+			s.checkOverride(t)
+			s.checkFreeze(t)
+			s.checkStopped(t)
 		}
 	}
 	s.compare(min(time.Since(s.checked), time.Second))
@@ -194,6 +201,9 @@ func (s *soak) checkStart(t *task, start cluster.TaskStart) {
 	if old := t.token(); !t.job.noop {
 		for kind, version := range found {
 			causes += version - t.startedOn[kind]
+		}
+		if len(t.starts) > 0 && start.Env["override"] != t.starts[len(t.starts)-1].Env["override"] {
+			causes++
 		}
 		t.lateToken, t.tokenDue = false, false
 		if old != "" && (old != start.Env["VAULT_TOKEN"] || old != t.tokenFile()) && !s.tokenWorks(old) {

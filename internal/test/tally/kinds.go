@@ -45,10 +45,13 @@ const (
 	Denials        Check = "denied tasks"
 	NewTokens      Check = "starts on a new token"
 	Churn          Check = "renders from renamed queries"
+	Overrides      Check = "processes with an override"
+	Freezes        Check = "changes held by a freeze"
+	Stops          Check = "allocations stopped on the node"
 )
 
 // Checks must each have judged something.
 var Checks = []Check{
 	Values, Starts, StartsInOutage, Supervision, Failures, Comparisons, Ages, Lists, Convergence, LoggedTokens,
-	Denials, NewTokens, Churn,
+	Denials, NewTokens, Churn, Overrides, Freezes, Stops,
 }

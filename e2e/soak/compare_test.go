@@ -108,6 +108,10 @@ func (s *soak) compareSides(j *job, side, other *node, elapsed time.Duration) {
 		delete(j.lag, side)
 		return
 	}
+	// The operator has asked a frozen twin to lack new values, but not a process.
+	if side == s.twin && s.frozen() && ours != nil && ours.Alive() && !j.optOut {
+		elapsed = 0
+	}
 	side.counts.Behind += elapsed
 	faults := slices.Collect(maps.Values(s.faults))
 	if j.lag[side] == nil {
