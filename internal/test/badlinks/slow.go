@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/hashicorp/nomad/api"
@@ -22,13 +23,28 @@ const (
 	// heartbeatPause is the longest of stock Nomad's random pauses between
 	// failed heartbeats.
 	heartbeatPause = 30 * time.Second
+	// reconnectTries is how often a side may reconnect to show that it can be prompt.
+	// Where TCP's retransmissions stand when the link returns is luck.
+	reconnectTries = 3
 )
 
+// promptReconnect is the time that stock Nomad needs when its random pause is short:
+// it has been measured at 8 to 11 round trips. One more, and 2 s, are for a busy machine.
+func promptReconnect(roundTrip time.Duration) delay { return delay(12*roundTrip + 2*time.Second) }
+
+// judgeReconnect demands that Holdover's best reconnect is prompt, or no slower than
+// stock's best. So neither a long nor a short pause of stock's decides it alone.
+func judgeReconnect(holdover, stock []delay, roundTrip time.Duration) error {
+	ours, theirs := slices.Min(holdover), slices.Min(stock)
+	return unless(ours <= max(theirs, promptReconnect(roundTrip)), "the best reconnect took %s, and stock's %s", ours, theirs)
+}
+
 type slowFigures struct {
-	ready                bool
-	arrived              tally
-	started, reconnected delay
-	disturbed            int
+	ready      bool
+	arrived    tally
+	started    delay
+	reconnects []delay
+	disturbed  int
 }
 
 func (f slowFigures) String() string {
@@ -36,7 +52,7 @@ func (f slowFigures) String() string {
 	if !f.ready {
 		ready = "Not ready"
 	}
-	return fmt.Sprintf("%s; %d of 3 changes; job: %s; reconnect: %s; %d restarted", ready, f.arrived.total(), f.started, f.reconnected, f.disturbed)
+	return fmt.Sprintf("%s; %d of 3 changes; job: %s; reconnect: %s; %d restarted", ready, f.arrived.total(), f.started, f.reconnects, f.disturbed)
 }
 
 // Slow is a link that becomes slow under a running node, and later drops for
@@ -45,7 +61,7 @@ func Slow(roundTrip time.Duration) Row {
 	return scenario[slowFigures]{
 		name:    "slow-" + roundTrip.String(),
 		fault:   "A round trip of " + spell(roundTrip),
-		target:  "Be ready, deliver changes, start a Vault job and reconnect wherever stock does",
+		target:  "Be ready, deliver changes, start a Vault job and reconnect wherever stock does, and about as soon",
 		cluster: everything,
 		prepare: withReaders(variable, key, polledSecret),
 		measure: func(ctx context.Context, s *side) (slowFigures, error) { return measureSlow(ctx, s, roundTrip) },
@@ -54,7 +70,8 @@ func Slow(roundTrip time.Duration) Row {
 				unless(stock.arrived.total() > 0, "stock delivered nothing, so it is no control"),
 				unless(holdover.ready || !stock.ready, "the node did not stay ready"),
 				unless(holdover.started != never || stock.started == never, "the Vault job did not start"),
-				unless(holdover.reconnected != never || stock.reconnected == never, "the node did not reconnect"),
+				unless(!slices.Contains(holdover.reconnects, never) || slices.Contains(stock.reconnects, never), "the node did not reconnect"),
+				judgeReconnect(holdover.reconnects, stock.reconnects, roundTrip),
 				unless(holdover.disturbed <= stock.disturbed, "tasks were restarted"),
 			)
 			for _, kind := range kinds {
@@ -93,11 +110,19 @@ func measureSlow(ctx context.Context, s *side, roundTrip time.Duration) (f slowF
 		f.arrived.addArrivals(s, "second")
 		return nil
 	})
-	if err := errors.Join(group.Wait(), s.loseNode(ctx, sessionLife+5*time.Second)); err != nil {
+	if err := group.Wait(); err != nil {
 		return f, err
 	}
-	s.link.Flow()
-	f.reconnected = timeUntil(ctx, limit, s.nodeIs(ctx, api.NodeStatusReady))
+	for range reconnectTries {
+		if err := s.loseNode(ctx, sessionLife+5*time.Second); err != nil {
+			return f, err
+		}
+		s.link.Flow()
+		took := timeUntil(ctx, limit, s.nodeIs(ctx, api.NodeStatusReady))
+		if f.reconnects = append(f.reconnects, took); took <= promptReconnect(roundTrip) || took == never {
+			break
+		}
+	}
 	f.disturbed = s.disturbed()
 	return f, nil
 }
