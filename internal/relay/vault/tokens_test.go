@@ -284,3 +284,17 @@ func TestEveryWordForADeadTokenIsARefusal(t *testing.T) {
 		must.Eq(t, want, got, must.Sprint(message))
 	}
 }
+
+func TestAFailedLoginOfOursSaysWhyWithoutQuotingVault(t *testing.T) {
+	t.Parallel()
+	for body, want := range map[string]tokens.LoginEnded{
+		`{"errors": ["role \"SECRET\" could not be found"]}`:                              {Outcome: tokens.Refused, Cause: "its role does not exist"},
+		`{"errors": ["error verifying token signature: fetching keys: dial tcp SECRET"]}`: {Outcome: tokens.Other, Cause: "Vault cannot fetch the keys that check its identity"},
+		`{"errors": ["SECRET"]}`: {Outcome: tokens.Refused, Cause: "HTTP 400"},
+		`<h1>SECRET</h1>`:        {Outcome: tokens.Other, Cause: "HTTP 400"},
+	} {
+		r := newNode(t).relay("default", fakeVault(map[string]http.HandlerFunc{"/v1/" + loginPath: says(http.StatusBadRequest, body)}))
+		want.Cause = "a new login fails: " + want.Cause
+		must.Eq(t, want, upkeep{r.Relay}.LogIn(t.Context(), tokens.Token{Owner: theTask, Login: tokens.Login{Path: loginPath}}))
+	}
+}

@@ -56,7 +56,8 @@ func (u upkeep) LogIn(ctx context.Context, t tokens.Token) tokens.LoginEnded {
 	request.Header.Del("X-Vault-Token")
 	request.Once = true
 	reply, err := u.send(ctx, request)
-	if cause := failed(reply, err); cause != "" {
+	// A 400 may also be for keys that Vault cannot fetch, and has more to say than its status.
+	if cause := failed(reply, err); cause != "" && (err != nil || reply.Status != http.StatusBadRequest) {
 		return tokens.LoginEnded{Cause: "a new login fails: " + cause}
 	}
 	if grant, ok := grantOf(reply); ok {
@@ -69,10 +70,12 @@ func (u upkeep) LogIn(ctx context.Context, t tokens.Token) tokens.LoginEnded {
 // loginRefusal gives Vault's reason in our own words, since its text can quote the
 // identity. What is wrong with the identity or its keys is no verdict on the task.
 func loginRefusal(reply *httplink.Reply) (_ tokens.Outcome, reason string) {
-	switch s, _ := parse(reply); {
+	switch s, fromVault := parse(reply); {
+	case !fromVault:
+		return tokens.Other, httplink.Cause(reply, nil)
 	case s.says("could not be found", "missing role"):
 		return tokens.Refused, "its role does not exist"
-	case s.says("fetching keys", "jwks", "keyset", "get keys"):
+	case s.says("fetching keys", "jwks", "keyset", "get keys", "dial tcp"):
 		return tokens.Other, "Vault cannot fetch the keys that check its identity"
 	case s.says("expired", "not yet valid", "in the future"):
 		return tokens.Other, "Vault takes its identity for expired, or not yet valid"
