@@ -24,10 +24,13 @@ func TestFullAnAgentRestartKeepsLiveLeases(t *testing.T) {
 	c := scenario.StartCluster(t, cluster.Options{Vault: true, VaultLeaseTTL: ttl})
 	client, stock := scenario.StartHoldover(t, c, cluster.ClientOptions{}), scenario.StartClient(t, c, cluster.ClientOptions{Retries: cluster.EndlessRetries})
 	bySecret, byPKICert := vaultCertificates(time.Hour)
+	must.NoError(t, c.Vault.Write(ctx, "pki/roles/leased", `{"allow_any_name": true, "key_type": "ec", "ttl": "1h", "generate_lease": true}`))
+	const leasedSerial = `{{ with secret "pki/issue/leased" "common_name=app.test" }}{{ .Data.serial_number }}{{ end }}`
 	optedOut := scenario.VaultJob("opted-out", "restart", vaultLease)
 	optedOut.Meta = map[string]string{"holdover_stale_ok": "false"}
 	tasks := scenario.RunJobs(t, client, scenario.VaultJob("lease", "restart", vaultLease), cluster.Job{Name: "certs", Vault: true, Templates: scenario.Templates(bySecret, byPKICert)},
-		scenario.VaultJob("revoked", "restart", vaultLease), scenario.VaultJob("purged", "restart", vaultLease), optedOut)
+		scenario.VaultJob("revoked", "restart", vaultLease), scenario.VaultJob("purged", "restart", vaultLease), optedOut,
+		scenario.VaultJob("revoked-cert", "restart", leasedSerial))
 	control := scenario.RunJob(t, stock, scenario.VaultJob("control", "restart", vaultLease))
 	lease, certs, revoked, purged := tasks[0], tasks[1], tasks[2], tasks[3]
 	kept := []scenario.Condition{scenario.Running(1, lease, certs), firstFilesStay(lease, certs), scenario.FilesAre(map[string]string{certs.RenderedPath(1): certs.Rendered(1)})}
@@ -47,11 +50,15 @@ func TestFullAnAgentRestartKeepsLiveLeases(t *testing.T) {
 	must.NoError(t, client.Stop(ctx, syscall.SIGTERM))
 	_, id, _ := strings.Cut(revoked.Rendered(0), " ")
 	must.NoError(t, c.Vault.Write(ctx, "sys/leases/revoke", map[string]any{"lease_id": id, "sync": true}))
+	// The certificate's lease lives on.
+	revokedCert, serial := tasks[5], tasks[5].Rendered(0)
+	must.NoError(t, c.Vault.Write(ctx, "pki/revoke", map[string]string{"serial_number": serial}))
 	must.NoError(t, client.Start(ctx))
 	must.NoError(t, stock.Restart(ctx, syscall.SIGTERM))
 	restarted := time.Now()
 
-	scenario.Eventually(t, scenario.Patience, scenario.Running(2, revoked, purged, tasks[4], control), vaultAccountsWork(c, revoked, purged))
+	scenario.Eventually(t, scenario.Patience, scenario.Running(2, revoked, purged, tasks[4], revokedCert, control), vaultAccountsWork(c, revoked, purged))
+	must.NotEq(t, serial, revokedCert.Rendered(0))
 	scenario.Consistently(t, time.Until(restarted.Add(ttl)), append(kept, vaultAccountsWork(c, lease))...)
 	scenario.Eventually(t, scenario.Patience, append(kept, func() error {
 		if left := time.Until(vaultLeaseExpiry(t, c, lease)); left < ttl/2 {

@@ -114,7 +114,7 @@ func TestFullVaultDeniedPathCausesNoStorm(t *testing.T) {
 		return strings.Count(string(log), `"type":"request"`)
 	}
 	must.NoError(t, c.Vault.SetTaskRules(ctx, cluster.VaultTaskRules+`path "kv1/other" { capabilities = ["deny"] }`))
-	scenario.Eventually(t, scenario.Patience, scenario.Logged(client, "permission denied"))
+	scenario.Eventually(t, scenario.Patience, scenario.TasksAre(t, client, structs.StateDenied, task))
 
 	mend := vaultRefused(t, c.Vault)
 	scenario.Consistently(t, 10*time.Second, scenario.Running(1, task))
@@ -123,7 +123,7 @@ func TestFullVaultDeniedPathCausesNoStorm(t *testing.T) {
 	mend()
 	scenario.Eventually(t, scenario.Patience, scenario.VaultIs(t, client, structs.UpstreamUp), scenario.Rendered("two", task))
 	scenario.Consistently(t, 5*time.Second, scenario.Running(1, task))
-	// The template itself tries the denied path once a second.
+	// Holdover follows vault_retry, and so tries the denied path once a second.
 	must.Between(t, 3, requests()-before, 5+2*int(time.Since(back).Seconds()))
 }
 
