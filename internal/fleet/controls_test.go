@@ -21,7 +21,7 @@ func TestMarksOfAFreezeAndAStopEndThoughTheNodeIsSilent(t *testing.T) {
 		2 * time.Hour:  {structs.ControlOverride, structs.ControlStop},
 		25 * time.Hour: {structs.ControlOverride},
 	} {
-		v := verdict{structs.Node{Version: "1"}}
+		v := verdict{Node: structs.Node{Version: "1"}}
 		v.markControls(node, allocs, noon.Add(after))
 		must.Eq(t, want, v.Controls)
 	}
