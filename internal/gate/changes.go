@@ -16,10 +16,10 @@ import (
 // file is then new and the process old, for good. So a change waits for a task that is
 // starting, and for one that the last change may be about to restart.
 const (
-	// together is the time in which changes make one render.
+	// together is the time in which changes to different queries make one render.
 	together = 5 * time.Millisecond
 	// restartShows is by when the client has usually told of a restart.
-	restartShows = time.Second
+	restartShows = 2 * time.Second
 	// maxChangeWait bounds the wait, since the client's word comes late in an outage.
 	maxChangeWait = 10 * time.Second
 )
@@ -31,8 +31,8 @@ type changes struct {
 }
 
 type change struct {
-	at        time.Time
-	startedAt int64 // of the process that the task had then
+	at    time.Time
+	query servicecache.Label
 }
 
 // passChange comes before a reply with new content. A first read is not kept waiting,
@@ -42,7 +42,7 @@ func (g *Gate) passChange(ctx context.Context, spec *Spec, kind query.Kind) {
 		return
 	}
 	waits := kind != query.FirstRead || spec.Delicate
-	if waits && g.changes.wait(g.readers(spec.Key.Owner, spec.Label)) > 0 {
+	if waits && g.changes.wait(g.readers(spec.Key.Owner, spec.Label), spec.Label) > 0 {
 		g.update(func(b *batch) {
 			if r := g.find(spec.Key); r != nil {
 				b.step(r, query.Used{For: maxChangeWait})
@@ -57,15 +57,15 @@ func (g *Gate) passChange(ctx context.Context, spec *Spec, kind query.Kind) {
 func (g *Gate) PassChange(ctx context.Context, owner servicecache.Owner, label servicecache.Label, waits bool) {
 	for deadline := time.Now().Add(maxChangeWait); waits; {
 		changed := g.Tasks.Changed()
-		left := min(g.changes.wait(g.readers(owner, label)), time.Until(deadline))
+		left := min(g.changes.wait(g.readers(owner, label), label), time.Until(deadline))
 		waits = left > 0 && wait.For(ctx, left, changed)
 	}
-	g.changes.note(g.readers(owner, label))
+	g.changes.note(g.readers(owner, label), change{time.Now(), label})
 }
 
 // ExpectRestart holds changes for a task that Nomad is about to restart for another reason.
 func (g *Gate) ExpectRestart(owner servicecache.Owner) {
-	g.changes.noteAt(g.readers(owner, servicecache.Label{}), time.Now().Add(-together))
+	g.changes.note(g.readers(owner, servicecache.Label{}), change{at: time.Now().Add(-together)})
 }
 
 // readers returns the tasks that could be behind a query, and act on changes.
@@ -83,25 +83,24 @@ func (g *Gate) readers(owner servicecache.Owner, label servicecache.Label) (read
 }
 
 // wait returns how long it may be until all the tasks can act on a change.
-func (c *changes) wait(tasks []allocrunner.Sharer) (longest time.Duration) {
+func (c *changes) wait(tasks []allocrunner.Sharer, query servicecache.Label) (longest time.Duration) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, t := range tasks {
 		last := c.last[t.Owner]
 		switch since := time.Since(last.at); {
-		case since < together:
+		case since < together && query != last.query:
 		case t.Starting:
 			return maxChangeWait
-		case t.StartedAt == last.startedAt && (t.Templates.Restarts || !t.Runs()):
+		// A start that the client tells of late may be from before the last change.
+		case t.StartedAt <= last.at.UnixNano() && (t.Templates.Restarts || !t.Runs()):
 			longest = max(longest, restartShows-since)
 		}
 	}
 	return longest
 }
 
-func (c *changes) note(tasks []allocrunner.Sharer) { c.noteAt(tasks, time.Now()) }
-
-func (c *changes) noteAt(tasks []allocrunner.Sharer, at time.Time) {
+func (c *changes) note(tasks []allocrunner.Sharer, now change) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.last == nil {
@@ -109,7 +108,7 @@ func (c *changes) noteAt(tasks []allocrunner.Sharer, at time.Time) {
 	}
 	for _, t := range tasks {
 		if time.Since(c.last[t.Owner].at) >= together {
-			c.last[t.Owner] = change{at, t.StartedAt}
+			c.last[t.Owner] = now
 		}
 	}
 }

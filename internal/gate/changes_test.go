@@ -34,12 +34,13 @@ func TestAChangeWaitsForTheRestartThatTheLastOneCauses(t *testing.T) {
 	scenario(t, on, func(t *testing.T, r *rig) {
 		r.setChangeMode("restart")
 		must.Eq(t, "live two", now(t, r.change(10, "two")))
-		pass(50 * time.Millisecond)
 		got := r.change(11, "three")
+		mustWait(t, 500*time.Millisecond, got)
+		r.report(allocrunner.Progress{State: "running", StartedAt: time.Now().Add(-time.Second).UnixNano()})
 		mustWait(t, 500*time.Millisecond, got)
 		r.report(starting)
 		mustWait(t, 5*time.Second, got)
-		r.report(allocrunner.Progress{State: "running", StartedAt: 2})
+		r.report(allocrunner.Progress{State: "running", StartedAt: time.Now().UnixNano()})
 		must.Eq(t, "live three", now(t, got))
 	})
 }
@@ -56,7 +57,7 @@ func TestAChangeWaitsOnlyABoundedTime(t *testing.T) {
 		r.report(node.Running)
 		pass(100 * time.Millisecond)
 		must.Eq(t, "live three", <-r.change(11, "three"))
-		must.Eq(t, 11*time.Second, time.Since(began))
+		must.Eq(t, 12*time.Second, time.Since(began))
 	})
 }
 
