@@ -106,8 +106,12 @@ func Run(opts Options) (exitCode int, err error) {
 		Log:        log,
 		Reload: func() error {
 			follower.note()
+			for _, refresh := range n.onReload {
+				refresh()
+			}
 			return n.reload(opts.Args, nomad)
 		},
+		Started:  func(pid int) { n.nomadPID.Store(int64(pid)) },
 		Reloaded: follower.due,
 		Stopping: func() { time.AfterFunc(shutdownLead, stop) },
 		Kill:     n.restart.due,

@@ -85,6 +85,7 @@ func serve(listener net.Listener, handler http.Handler) func(context.Context) {
 		server := &http.Server{
 			Handler:           handler,
 			BaseContext:       func(net.Listener) context.Context { return ctx },
+			ConnContext:       withCaller,
 			ReadHeaderTimeout: time.Minute,
 			ErrorLog:          log.New(io.Discard, "", 0),
 		}

@@ -68,6 +68,9 @@ type node struct {
 	fingerprints *fingerprint.Keeper
 	unstarted    atomic.Pointer[string] // why Nomad is being held back
 
+	nomadPID atomic.Int64
+	onReload []func()
+
 	upstreams []*relayed
 	addresses nomadconfig.Relays
 	mark      string // see allocs.Presence

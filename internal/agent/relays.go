@@ -143,8 +143,9 @@ func (n *node) relayConsul() error {
 		}
 		relay := consul.New(consul.Config{
 			Link: link, Auth: cluster.Auth, Gate: n.gate, Tasks: n.tasks, Identities: n.signer, File: n.disk.cache,
-			Adopter: n.adopter, Fingerprints: n.fingerprints,
+			Adopter: n.adopter, Fingerprints: n.fingerprints, FromNomad: n.fromNomad,
 		})
+		n.onReload = append(n.onReload, relay.Refresh)
 		if cluster.NeedsGRPCAddress() {
 			n.addresses.GRPCPorts[cluster.Name] = relay.GRPCPort(n.stopping, cluster.Token)
 		}

@@ -18,6 +18,8 @@ type Workload struct {
 	Tasks []Task
 	// Bridge is set if the group has a network namespace that CNI sets up.
 	Bridge bool
+	// Mesh is set if it has a service with a connect block.
+	Mesh bool
 	// CSI is set if it has a CSI volume, which Nomad claims again after a reboot.
 	CSI bool
 	// System is set for a system job, which starts without waiting for the servers.

@@ -25,6 +25,9 @@ type Process struct {
 
 	Log hclog.Logger
 
+	// Started, if set, is told of Nomad's process.
+	Started func(pid int)
+
 	// Reload, if set, is called for a SIGHUP before Nomad gets it. If it fails,
 	// Nomad is not told, and so keeps its configuration.
 	Reload func() error
@@ -80,6 +83,9 @@ func (p Process) Run() (exitCode int, err error) {
 	exited, err := start(cmd)
 	if err != nil {
 		return 1, fmt.Errorf("starting Nomad: %w; name a working binary with -nomad-bin", err)
+	}
+	if p.Started != nil {
+		p.Started(cmd.Process.Pid)
 	}
 	ready := notify.relay(cmd.Process.Pid)
 

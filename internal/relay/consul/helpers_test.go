@@ -1,11 +1,13 @@
 package consul
 
 import (
+	"context"
 	"io"
 	"net/http"
 	"net/http/httptest"
 	"net/url"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/shoenig/test/must"
@@ -32,6 +34,8 @@ type rig struct {
 	monitor *upstream.Monitor
 	relay   *Relay
 	url     string
+
+	fromNomad atomic.Bool
 }
 
 func newRig(t *testing.T, consul http.Handler) *rig {
@@ -51,7 +55,8 @@ func (r *rig) start() {
 	link := httplink.New(r.monitor, nomadconfig.Endpoint{URL: r.consul}, nil, nil)
 	relay := New(Config{
 		Link: link, Gate: r.Gate, Tasks: r.Tasks, Identities: r.given, File: r.File, Fingerprints: r.Fingerprints(),
-		Adopter: adopt.New(r.Tasks, r.Monitor(upstream.Servers), r.AllocDir),
+		Adopter:   adopt.New(r.Tasks, r.Monitor(upstream.Servers), r.AllocDir),
+		FromNomad: func(context.Context) bool { return r.fromNomad.Load() },
 	})
 	r.Go(relay.Run)
 	server := httptest.NewServer(relay)

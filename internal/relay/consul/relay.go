@@ -37,13 +37,16 @@ type Config struct {
 	Adopter      *adopt.Adopter
 	File         *durable.File
 	Fingerprints *fingerprint.Keeper
+	// FromNomad, if set, reports whether a request is surely Nomad's own.
+	FromNomad func(context.Context) bool
 }
 
 // Relay is the http.Handler for one Consul cluster.
 type Relay struct {
 	Config
-	proxy  *httputil.ReverseProxy
-	logins *logins
+	proxy        *httputil.ReverseProxy
+	logins       *logins
+	housekeeping housekeeping
 }
 
 // New returns a Relay.
@@ -71,6 +74,10 @@ func New(config Config) *Relay {
 func (r *Relay) Run(ctx context.Context) { r.Link.Run(ctx, r.probe) }
 
 func (r *Relay) ServeHTTP(w http.ResponseWriter, in *http.Request) {
+	if changesAgent(in) {
+		r.housekeeping.changing(1)
+		defer r.housekeeping.changing(-1)
+	}
 	switch {
 	case in.Method == http.MethodPost && in.URL.Path == "/v1/acl/login":
 		r.login(w, in)
@@ -80,6 +87,8 @@ func (r *Relay) ServeHTTP(w http.ResponseWriter, in *http.Request) {
 			r.templateQuery(w, in, label, owner)
 		} else if in.Method == http.MethodGet && in.URL.Path == "/v1/agent/self" && r.Fingerprints.Claims(r.Link.ID, token(in)) {
 			r.fingerprint(in).Write(w)
+		} else if r.isHousekeeping(in) {
+			r.keepHouse(in).Write(w)
 		} else {
 			r.proxy.ServeHTTP(w, in)
 		}

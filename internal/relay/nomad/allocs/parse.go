@@ -143,6 +143,11 @@ func readWorkload(alloc rpcwire.Value) (w workload.Workload) {
 	}
 	w.Reschedule = readReschedule(alloc, group)
 	w.Identified = alloc.Get(identities) != nil
+	for _, block := range slices.AppendSeq([]rpcwire.Value{group}, group.Get("Tasks").Items()) {
+		for service := range block.Get("Services").Items() {
+			w.Mesh = w.Mesh || !service.Get("Connect").Absent()
+		}
+	}
 	for _, volume := range group.Get("Volumes").Fields() {
 		w.CSI = w.CSI || volume.Get("Type").Text() == "csi"
 	}
