@@ -107,7 +107,13 @@ func (q *request) Fetch(ctx context.Context, try gate.Try) (nomadlink.Reply, gat
 	case query.FromLeader:
 		body = body.Without("AllowStale")
 	}
-	reply, err := q.Link.Call(ctx, q.method, body)
+	var reply rpcwire.Value
+	var err error
+	if try.Mode == query.Block && q.shares(try) {
+		reply, err = q.watch(ctx, body, try)
+	} else {
+		reply, err = q.Link.Call(ctx, q.method, body)
+	}
 	result := q.judge(reply, err)
 	if nomadlink.Unanswered(err) && q.Tasks.Protects(q.spec.Key.Owner) {
 		err = q.Link.Unreachable()
