@@ -117,6 +117,13 @@ func (l *Link) Address() string {
 	return l.current.address
 }
 
+// frequent are the calls of a node at rest. Half of each is empty fields, none of which
+// is a pointer that a server could tell from an absent one.
+var frequent = map[string]bool{
+	"Node.UpdateStatus": true, "Node.GetClientAllocs": true, "ACL.WhoAmI": true, "Variables.Read": true, "Variables.List": true,
+	"ServiceRegistration.GetService": true, "ServiceRegistration.List": true,
+}
+
 // Call makes one call. The error is a RemoteError if a server sent it.
 func (l *Link) Call(ctx context.Context, method string, body rpcwire.Value) (rpcwire.Value, error) {
 	s, err := l.session(ctx)
@@ -128,6 +135,9 @@ func (l *Link) Call(ctx context.Context, method string, body rpcwire.Value) (rpc
 	if !blocks {
 		defer l.Expect().Stop()
 	}
+	if frequent[method] {
+		body = body.Trimmed()
+	}
 	reply, err := s.call(ctx, method, body)
 	_, remote := errors.AsType[RemoteError](err)
 	switch {
@@ -138,6 +148,7 @@ func (l *Link) Call(ctx context.Context, method string, body rpcwire.Value) (rpc
 	case err == nil:
 		// A server with no leader still answers stale reads, and questions about itself.
 		if !strings.HasPrefix(method, "Status.") && (!body.Get("AllowStale").Bool() || reply.Get("KnownLeader").Bool()) {
+			s.unfit.Store(false)
 			l.Answered()
 		}
 	case remote && Unanswered(err):

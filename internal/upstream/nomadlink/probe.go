@@ -70,10 +70,11 @@ func (l *Link) race(ctx context.Context) error {
 			}
 			s, err := l.connect(racing, address)
 			if err == nil {
+				early := l.useEarly(racing, s)
 				if err = l.askLeader(racing, s); err == nil {
 					won()
 				}
-				if err != nil && !errors.Is(err, upstream.ErrNoLeader) || !l.offer(ctx, s) {
+				if !early && (err != nil && !errors.Is(err, upstream.ErrNoLeader) || !l.offer(ctx, s)) {
 					_ = s.Close()
 				}
 			}
@@ -89,6 +90,17 @@ func (l *Link) race(ctx context.Context) error {
 		return fmt.Errorf("TLS failure: %w", cause)
 	}
 	return cause
+}
+
+// useEarly saves a reconnect one round trip. A TLS handshake shows that a server is
+// there, so calls need not wait until it has named a leader. If it hangs or knows
+// none, the next session that does takes its place.
+func (l *Link) useEarly(ctx context.Context, s *session) (taken bool) {
+	s.unfit.Store(true)
+	return l.TLS != nil && l.useIf(s, func(current *session) bool {
+		view := l.View()
+		return ctx.Err() == nil && view.Down() && !view.Drilling() && (current == nil || current.IsClosed())
+	})
 }
 
 // offer makes a session that has answered the one in use, if that has proved

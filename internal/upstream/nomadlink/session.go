@@ -29,7 +29,7 @@ type session struct {
 	traffic *meter
 	idle    chan *rpcwire.Stream // each carries one call at a time
 	opening chan struct{}        // has an item for each stream that is being opened
-	unfit   atomic.Bool          // its server knew no leader when last asked
+	unfit   atomic.Bool          // its server is not known to have a leader
 }
 
 func (l *Link) connect(ctx context.Context, address string) (*session, error) {

@@ -126,6 +126,17 @@ func (v Value) With(name string, value Value) Value {
 // Without returns a copy of a map that lacks some fields.
 func (v Value) Without(names ...string) Value { return v.without(0, names...) }
 
+// Trimmed returns a map without its empty fields, which a server decodes the same.
+func (v Value) Trimmed() Value {
+	var empty []string
+	for name, value := range v.Fields() {
+		if value.Empty() {
+			empty = append(empty, name)
+		}
+	}
+	return v.Without(empty...)
+}
+
 func (v Value) without(added uint32, names ...string) Value {
 	out := append(make(Value, 0, len(v)+64), 0xdf, 0, 0, 0, 0)
 next:

@@ -116,3 +116,9 @@ func FuzzScanAndPatch(f *testing.F) {
 		}
 	})
 }
+
+func TestTrimmingLeavesOutOnlyWhatIsEmpty(t *testing.T) {
+	kept := Map{"Index": Uint(7), "Path": Text("app"), "Stale": Bool(true), "IDs": Texts([]string{""})}
+	whole := kept.Value().With("Zero", Uint(0)).With("Blank", Text("")).With("No", Bool(false)).With("Nil", Nil).With("None", Array())
+	must.Eq(t, kept.Value().Canonical(), whole.Trimmed().Canonical())
+}

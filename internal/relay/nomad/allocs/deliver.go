@@ -20,6 +20,8 @@ const (
 	// gather lets the events of one change of state go in one update.
 	gather        = 100 * time.Millisecond
 	fetchesAtOnce = 8
+	// reconnectTrips is about how many round trips a reconnect takes.
+	reconnectTrips = 6
 	// doubtFor outlasts the 30 s for which a server may queue a write.
 	doubtFor = time.Minute
 )
@@ -67,6 +69,10 @@ func (u *Updates) publish(ctx context.Context) (done bool) {
 		if a := u.tasks.Alloc(id); h.Delivered < h.Added && a != nil && !a.Ended {
 			ids = append(ids, id)
 		}
+	}
+	// A reconnect has the link to itself. The reports that it brings carry most events.
+	if view := u.link.View(); len(ids) > 0 && view.Recovering() && (len(u.owed.All()) > 0 || view.Age() < reconnectTrips*view.RoundTrip) {
+		return false
 	}
 	return len(ids) == 0 || u.inTurn(ctx, func(ctx context.Context) bool {
 		known, done := u.asOnServers(ctx, ids)

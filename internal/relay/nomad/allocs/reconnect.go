@@ -24,6 +24,7 @@ func (u *Updates) Reconnect(fetched rpcwire.Value) rpcwire.Value {
 		if id := alloc.Get("ID").Text(); unknown(alloc) {
 			allocs[i], changed = alloc.With("ClientStatus", rpcwire.Text("running")), true
 			u.owed.Set(id, true)
+			u.noteFetched(alloc)
 			u.editHistory(id, func(h *history) { h.Reconnected, h.Added = time.Now().UnixNano(), h.Added+1 })
 		}
 	}
@@ -31,6 +32,37 @@ func (u *Updates) Reconnect(fetched rpcwire.Value) rpcwire.Value {
 		return fetched
 	}
 	return fetched.With("Allocs", rpcwire.Array(allocs...))
+}
+
+// slowLink is the round trip from which each one counts in a reconnect.
+const slowLink = time.Second
+
+// fetchedAlloc is an allocation as the client has just had it from the servers.
+type fetchedAlloc struct {
+	alloc rpcwire.Value
+	at    time.Time
+}
+
+func (u *Updates) noteFetched(alloc rpcwire.Value) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.fetched = append(u.fetched, fetchedAlloc{alloc, time.Now()})
+}
+
+// takeFetched returns, on a slow link, the allocations that the client has fetched
+// within the time that a fetch of ours would take. Stock Nomad reports on the strength
+// of that same fetch. On a fast link it costs little to ask the leader again.
+func (u *Updates) takeFetched() map[string]rpcwire.Value {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	recent, roundTrip := map[string]rpcwire.Value{}, u.link.View().RoundTrip
+	for _, f := range u.fetched {
+		if roundTrip >= slowLink && time.Since(f.at) < roundTrip {
+			recent[f.alloc.Get("ID").Text()] = f.alloc
+		}
+	}
+	u.fetched = nil
+	return recent
 }
 
 // unknown reports whether the servers wait to hear of an allocation that they
@@ -46,7 +78,9 @@ func (u *Updates) payDebts(ctx context.Context) (done bool) {
 	for _, id := range ids {
 		delete(u.agreed, id)
 	}
-	known, done := u.asOnServers(ctx, ids)
+	recent := u.takeFetched()
+	known, done := u.asOnServers(ctx, slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return recent[id] != nil }))
+	maps.Copy(known, recent)
 	var batch []rpcwire.Value
 	for _, id := range ids {
 		latest, reported := u.latest.Get(id)

@@ -54,6 +54,7 @@ type Updates struct {
 
 	mu         sync.Mutex
 	unsent     []rpcwire.Value // the client's last batch, if it failed
+	fetched    []fetchedAlloc  // those that are owed a report, until that is tried
 	nodeEvents []rpcwire.Value
 }
 
