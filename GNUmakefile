@@ -3,8 +3,10 @@
 SOAK     ?= 45m
 SEED     ?= 1
 SEEDS    ?= 100000
-# For bench: its parts, and for links the lengths of a count of bytes and of the outage.
+# For bench: its parts, and for links a pattern of rows, and the lengths of a count of
+# bytes and of the outage.
 ONLY     ?= latency,memory,writes,scale,site,links
+ROWS     ?=
 PERIOD   ?= 10m
 OUTAGE   ?= 1h
 
@@ -83,7 +85,7 @@ soak:
 	go test -count=1 -v -timeout 0 -tags full ./e2e/soak -soak=$(SOAK) -seed=$(SEED)
 
 bench:
-	@exec go run ./internal/test/bench -only=$(ONLY) -period=$(PERIOD) -outage=$(OUTAGE)
+	@exec go run ./internal/test/bench -only=$(ONLY) -rows='$(ROWS)' -period=$(PERIOD) -outage=$(OUTAGE)
 
 package:
 	packaging/build.sh

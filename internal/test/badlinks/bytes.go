@@ -8,8 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/hashicorp/nomad/api"
-
 	"github.com/nomad-holdover/holdover/internal/test/cluster"
 	"github.com/nomad-holdover/holdover/internal/test/wire"
 	"github.com/nomad-holdover/holdover/nomad/structs"
@@ -61,19 +59,28 @@ func (f restFigures) String() string {
 
 // AtRest is a good link, and a task for each upstream whose data never changes.
 func AtRest(period time.Duration) Row {
+	return resting("rest", "three tasks", 0.65, period, withReaders(variable, key, quietSecret))
+}
+
+// SharedAtRest is the same with many tasks, each of which reads from all three upstreams.
+func SharedAtRest(period time.Duration) Row {
+	return resting("rest-shared", "20 tasks on the same variable, key and secret", 0.35, period, withCopies(20, everywhere))
+}
+
+func resting(name, tasks string, times float64, period time.Duration, prepare func(context.Context, *side) error) Row {
 	return scenario[restFigures]{
-		name:    "rest",
-		fault:   "At rest, three tasks, " + spell(period),
-		target:  "Use at most 1.25 times stock's bytes",
+		name:    name,
+		fault:   "At rest, " + tasks + ", " + spell(period),
+		target:  fmt.Sprintf("Use at most %g times stock's bytes", times),
 		cluster: everything,
-		prepare: withReaders(variable, key, quietSecret),
+		prepare: prepare,
 		measure: func(ctx context.Context, s *side) (restFigures, error) {
 			pause(ctx, settling)
 			used := s.countDuring(bytes, func() { pause(ctx, period) })
 			return restFigures{used, period}, unless(s.disturbed() == 0, "a task restarted at rest")
 		},
 		judge: func(holdover, stock restFigures) error {
-			return atMost(1.25, holdover.bytes.total(), stock.bytes.total())
+			return atMost(times, holdover.bytes.total(), stock.bytes.total())
 		},
 	}.row()
 }
@@ -165,22 +172,7 @@ func SharedKey() Row {
 		fault:   "20 tasks on one Consul key, ten changes",
 		target:  "Use at most a quarter of stock's Consul bytes",
 		cluster: cluster.Options{Consul: true, TLS: true},
-		prepare: func(ctx context.Context, s *side) error {
-			job := key.job("many", "shared")
-			job.Edit = func(job *api.Job) { job.TaskGroups[0].Count = new(tasks) }
-			if err := s.startClient(ctx); err != nil {
-				return err
-			}
-			if err := s.addReader(ctx, key, "shared", job); err != nil {
-				return err
-			}
-			placed, err := s.client.Tasks(ctx, job.Name)
-			s.readers = nil
-			for _, task := range placed {
-				s.readers = append(s.readers, reader{task, key, "shared"})
-			}
-			return errors.Join(err, unless(len(placed) == tasks, "%d tasks were placed", len(placed)), s.waitStarted(ctx))
-		},
+		prepare: withCopies(tasks, key),
 		measure: func(ctx context.Context, s *side) (f sharedFigures, err error) {
 			pause(ctx, settling)
 			f.bytes = s.countDuring(bytes, func() {

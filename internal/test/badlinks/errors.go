@@ -59,12 +59,12 @@ func (f faultFigures) String() string {
 
 func failingQuery(name, what string, status int, from source, newFault func(context.Context, *side) (fault, error)) Row {
 	return scenario[faultFigures]{
-		name:      name,
-		fault:     what,
-		target:    "Keep the task, show it stale, and catch up",
-		cluster:   cluster.Options{Vault: from.kind == structs.KindVault, Consul: from.kind == structs.KindConsul},
-		unshaped:  true,
-		impatient: true,
+		name:     name,
+		fault:    what,
+		target:   "Keep the task, show it stale, and catch up",
+		cluster:  cluster.Options{Vault: from.kind == structs.KindVault, Consul: from.kind == structs.KindConsul},
+		unshaped: true,
+		retries:  new(cluster.ShortRetries),
 		prepare: func(ctx context.Context, s *side) (err error) {
 			if s.fault, err = newFault(ctx, s); err != nil {
 				return err

@@ -2,8 +2,11 @@ package badlinks
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
+
+	"github.com/hashicorp/nomad/api"
 
 	"github.com/nomad-holdover/holdover/internal/test/cluster"
 	"github.com/nomad-holdover/holdover/nomad/structs"
@@ -34,6 +37,12 @@ var (
 	quietSecret = source{structs.KindVault, `{{ with secret "kv2/%s" }}{{ .Data.data.value }}{{ end }}`,
 		func(ctx context.Context, c *cluster.Cluster, path, value string) error {
 			return c.Vault.PutKV2(ctx, path, map[string]string{"value": value})
+		}}
+
+	// everywhere is the variable, the key and the quiet secret in one template.
+	everywhere = source{structs.KindVault, `{{ with nomadVar %[1]q }}{{ .value }}{{ end }} {{ key %[1]q }} {{ with secret "kv2/%[1]s" }}{{ .Data.data.value }}{{ end }}`,
+		func(ctx context.Context, c *cluster.Cluster, path, value string) error {
+			return errors.Join(variable.put(ctx, c, path, value), key.put(ctx, c, path, value), quietSecret.put(ctx, c, path, value))
 		}}
 
 	kinds = []structs.Kind{structs.KindNomad, structs.KindConsul, structs.KindVault}
@@ -78,6 +87,26 @@ func withReaders(sources ...source) func(context.Context, *side) error {
 			}
 		}
 		return s.waitStarted(ctx)
+	}
+}
+
+// withCopies is withReaders for that many tasks, which all read the same path.
+func withCopies(tasks int, from source) func(context.Context, *side) error {
+	return func(ctx context.Context, s *side) error {
+		job := from.job("many", "shared")
+		job.Edit = func(job *api.Job) { job.TaskGroups[0].Count = new(tasks) }
+		if err := s.startClient(ctx); err != nil {
+			return err
+		}
+		if err := s.addReader(ctx, from, "shared", job); err != nil {
+			return err
+		}
+		placed, err := s.client.Tasks(ctx, job.Name)
+		s.readers = nil
+		for _, task := range placed {
+			s.readers = append(s.readers, reader{task, from, "shared"})
+		}
+		return errors.Join(err, unless(len(placed) == tasks, "%d tasks were placed", len(placed)), s.waitStarted(ctx))
 	}
 }
 

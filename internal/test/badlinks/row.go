@@ -47,7 +47,8 @@ func Rows(period, outage time.Duration) []Row {
 		rows = append(rows, Slow(roundTrip))
 	}
 	return append(rows,
-		Congested(), AtRest(period), Stalling(period), ShortWindows(), SharedKey(), ManyWatches(),
+		Reconnect(2*time.Second), Reconnect(4*time.Second), CatchUp(),
+		Congested(), AtRest(period), SharedAtRest(period), Stalling(period), ShortWindows(), SharedKey(), ManyWatches(),
 		DeadAuditDevice(), VaultRateLimit(), ConsulError(429), ConsulError(500),
 		LostQuorum(), SilentServer(), LongOutage(outage), StopInSilence(),
 	)
@@ -73,9 +74,9 @@ type scenario[F fmt.Stringer] struct {
 
 	cluster  cluster.Options
 	unshaped bool // no wire, and so no need for root
-	// impatient gives Holdover retries so short that an error which reaches
-	// Nomad kills the task.
-	impatient bool
+	// retries are Holdover's, if not Nomad's defaults. With short ones, an error that
+	// reaches Nomad kills the task.
+	retries *cluster.Retries
 
 	prepare func(context.Context, *side) error // starts the client and its tasks
 	measure func(context.Context, *side) (F, error)
@@ -97,8 +98,8 @@ func (s scenario[F]) run(ctx context.Context, logDir string) (_ Result, err erro
 	}
 	holdover := &side{name: "holdover", options: cluster.ClientOptions{Holdover: binary, Retries: cluster.DefaultRetries}}
 	stock := &side{name: "stock", options: cluster.ClientOptions{Retries: cluster.EndlessRetries}}
-	if s.impatient {
-		holdover.options.Retries = cluster.ShortRetries
+	if s.retries != nil {
+		holdover.options.Retries = *s.retries
 	}
 	defer func() { err = errors.Join(err, holdover.close(logDir), stock.close(logDir)) }()
 

@@ -52,11 +52,11 @@ func (kept survival) String() string {
 // answers stale reads, which is all that a task that opted out has.
 func LostQuorum() Row {
 	return scenario[survival]{
-		name:      "quorum",
-		fault:     "Lost quorum",
-		target:    "Keep the task that opted out",
-		cluster:   threeServers,
-		impatient: true,
+		name:    "quorum",
+		fault:   "Lost quorum",
+		target:  "Keep the task that opted out",
+		cluster: threeServers,
+		retries: new(cluster.ShortRetries),
 		prepare: func(ctx context.Context, s *side) error {
 			job := variable.job("opted-out", "app")
 			job.Meta = map[string]string{structs.MetaStaleOK: "false"}

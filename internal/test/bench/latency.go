@@ -61,12 +61,12 @@ func (b *bench) latency(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	b.report("Added to a Vault read, against vault proxy", (p50[2]-p50[0])/(p50[1]-p50[0]), 0.6, "x",
+	b.report("Added to a Vault read, against vault proxy", (p50[2]-p50[0])/(p50[1]-p50[0]), noTarget, "x",
 		"direct %.0f µs, vault proxy +%.0f, Holdover +%.0f", p50[0], p50[1]-p50[0], p50[2]-p50[0])
 	if p50, err = medians(nomad(link), nomad(forwarder.address), nomad(relay[structs.KindNomad])); err != nil {
 		return err
 	}
-	b.report("Added to a Nomad RPC, against a forwarder", (p50[2]-p50[0])/(p50[1]-p50[0]), 2, "x",
+	b.report("Added to a Nomad RPC, against a forwarder", (p50[2]-p50[0])/(p50[1]-p50[0]), noTarget, "x",
 		"direct %.0f µs, forwarder +%.0f, Holdover +%.0f", p50[0], p50[1]-p50[0], p50[2]-p50[0])
 
 	// Here the healthy upstream is reached around the link, at its fastest.

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -18,6 +20,7 @@ import (
 var (
 	period = flag.Duration("period", 10*time.Minute, "links: how long bytes are counted for")
 	outage = flag.Duration("outage", time.Hour, "links: the length of the long outage")
+	named  = flag.String("rows", "", "links: only the rows whose names match this pattern")
 	logs   = flag.String("logs", "", "links: a directory for the clients' logs")
 )
 
@@ -39,7 +42,11 @@ func links(ctx context.Context) error {
 }
 
 func printLinks(ctx context.Context) error {
-	rows := badlinks.Rows(*period, *outage)
+	wanted, err := regexp.Compile(*named)
+	if err != nil {
+		return fmt.Errorf("-rows: %w", err)
+	}
+	rows := slices.DeleteFunc(badlinks.Rows(*period, *outage), func(row badlinks.Row) bool { return !wanted.MatchString(row.Name) })
 	lines, errs := make([]string, len(rows)), make([]error, len(rows))
 	var running sync.WaitGroup
 	for i, row := range rows {

@@ -94,13 +94,19 @@ func costs(ctx context.Context, parts []string) (err error) {
 	return nil
 }
 
+// noTarget is the limit of a figure that is only reported.
+const noTarget = 0
+
 // report adds a row. It holds if got is at most limit.
 func (b *bench) report(measure string, got, limit float64, unit, detail string, args ...any) {
-	verdict := "met"
-	if got > limit {
-		verdict = "MISSED"
+	target := fmt.Sprintf("<= %g%s\tmet", limit, unit)
+	switch {
+	case limit == noTarget:
+		target = "\t"
+	case got > limit:
+		target = fmt.Sprintf("<= %g%s\tMISSED", limit, unit)
 	}
-	b.rows = append(b.rows, fmt.Sprintf("%s\t%.2f%s\t<= %g%s\t%s\t%s", measure, got, unit, limit, unit, verdict, fmt.Sprintf(detail, args...)))
+	b.rows = append(b.rows, fmt.Sprintf("%s\t%.2f%s\t%s\t%s", measure, got, unit, target, fmt.Sprintf(detail, args...)))
 }
 
 func (b *bench) print() {

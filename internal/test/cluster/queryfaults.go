@@ -9,6 +9,7 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -43,6 +44,9 @@ type KeyFault struct {
 	server *httptest.Server
 	consul *httputil.ReverseProxy
 
+	// Failed counts the requests that were given the status.
+	Failed atomic.Int64
+
 	mu         sync.Mutex
 	status     int
 	retryAfter time.Duration
@@ -65,7 +69,7 @@ func (k *Consul) NewKeyFault(key string) (*KeyFault, error) {
 	f.consul.ErrorHandler = func(w http.ResponseWriter, _ *http.Request, _ error) {
 		f.mu.Lock()
 		defer f.mu.Unlock()
-		if f.retryAfter > 0 {
+		if f.Failed.Add(1); f.retryAfter > 0 {
 			w.Header().Set("Retry-After", fmt.Sprint(f.retryAfter.Seconds()))
 		}
 		http.Error(w, http.StatusText(f.status), f.status)
