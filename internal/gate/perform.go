@@ -84,7 +84,7 @@ func (b *batch) perform(r *record, action query.Action, w *query.World) {
 		b.Cache.Evict(r.key)
 		b.sync = true
 	case query.SaveAge:
-		b.Cache.MarkStale(r.key, r.StaleSince)
+		b.Cache.MarkStale(r.key, a.Since)
 		b.checkpoint = b.checkpoint || a.Urgent
 	case query.EndOverride:
 		b.overrides.Delete(r.key.Row())

@@ -143,9 +143,8 @@ func (m *step) recover(heard clock.Instant) {
 	m.Outage, m.ErrorsSpent, m.RestoreUntil = Outage{}, 0, 0
 	if m.Newer != nil {
 		m.ageFrom(heard)
-	} else if m.StaleSince != 0 {
+	} else {
 		m.StaleSince = 0
-		m.do(SaveAge{})
 	}
 }
 
@@ -157,7 +156,7 @@ func (m *step) fail(t Try, heard clock.Instant, cause string) {
 		m.Pause = 0
 	}
 	if again && m.Outage.Last == m.Outage.Since && m.Upstream.Up {
-		m.do(SaveAge{Urgent: true}) // no upstream's health has the age of this outage on disk
+		m.ageIsUrgent = true // no upstream's health has the age of this outage on disk
 	}
 	m.ageFrom(heard)
 	m.beginOutage()
@@ -187,7 +186,19 @@ func (m *step) noteCause(cause string) {
 func (m *step) ageFrom(heard clock.Instant) {
 	if m.Answer != nil && (m.StaleSince == 0 || heard < m.StaleSince) {
 		m.StaleSince = heard
-		m.do(SaveAge{})
+	}
+}
+
+// saveAge keeps the age for the next start. Behind a watch that may be stuck, it
+// counts from the last read, however healthy the upstream is.
+func (m *step) saveAge() {
+	since := m.StaleSince
+	if since == 0 && m.Answer != nil && m.Upstream.Doubted && m.blocking() {
+		since = m.Due
+	}
+	if since != m.SavedAge || m.ageIsUrgent {
+		m.SavedAge = since
+		m.do(SaveAge{since, m.ageIsUrgent})
 	}
 }
 
@@ -233,7 +244,7 @@ func (m *step) withdraw(denial string) {
 
 func (m *step) evict() {
 	if m.Answer != nil {
-		m.Answer, m.Newer, m.StaleSince = nil, nil, 0
+		m.Answer, m.Newer, m.StaleSince, m.SavedAge = nil, nil, 0, 0
 		m.do(Evict{})
 	}
 }

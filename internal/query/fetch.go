@@ -90,7 +90,6 @@ func (m *step) startTries() {
 	if m.Shape.Effect || !m.wantsNews() {
 		return
 	}
-	blocking := slices.ContainsFunc(m.Tries, func(t Try) bool { return t.Mode == Block })
 	switch reading := slices.ContainsFunc(m.Tries, m.promising); {
 	case reading || m.Upstream.Down && len(m.Tries) > 0:
 	case m.Outage.Since != 0:
@@ -99,7 +98,7 @@ func (m *step) startTries() {
 		}
 	case m.anyWaiter(func(w Waiter) bool { return w.Kind != Watch && m.wantsAnswer(w) || !m.has(w) && !m.usable(w) }):
 		m.read()
-	case blocking:
+	case m.blocking():
 		if m.Upstream.Doubted && m.Now >= m.Checked.Add(checkEvery) {
 			m.read()
 		}
@@ -205,6 +204,10 @@ func (m *step) cancelTries(unwanted func(Try) bool) {
 		}
 	}
 	m.Tries = slices.DeleteFunc(m.Tries, unwanted)
+}
+
+func (s State) blocking() bool {
+	return slices.ContainsFunc(s.Tries, func(t Try) bool { return t.Mode == Block })
 }
 
 // promising reports whether a try is a read that can be expected to end soon.

@@ -32,7 +32,7 @@ func (s State) heard(w World) clock.Instant {
 	if w.Token.Use != SendAll && w.Token.Use != SendNew {
 		heard = min(heard, w.Token.Since)
 	}
-	watched := slices.ContainsFunc(s.Tries, func(t Try) bool { return t.Mode == Block }) && !w.Upstream.Doubted
+	watched := s.blocking() && !w.Upstream.Doubted
 	if s.Answer != nil && !watched && w.Asker.Use != Once {
 		heard = min(heard, s.Due)
 	}

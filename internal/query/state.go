@@ -32,6 +32,7 @@ type State struct {
 	// StaleSince is the last moment at which we would have heard of a change, once
 	// that is in the past. Due is that moment if nothing more is asked.
 	StaleSince, Due clock.Instant
+	SavedAge        clock.Instant // what the last SaveAge stored
 
 	Waiters []Waiter
 	Tries   []Try
@@ -187,7 +188,7 @@ const restoreTime = 10 * time.Minute
 // healthy is when its upstream last was.
 func Load(e servicecache.Entry, healthy, now clock.Instant) State {
 	s := State{
-		Answer: Summarize(e), StaleSince: e.StaleSince, Due: healthy,
+		Answer: Summarize(e), StaleSince: e.StaleSince, SavedAge: e.StaleSince, Due: healthy,
 		Shape: Shape{Effect: e.Expires != 0, Prelude: e.Label.Func == ""}, ExpectedBy: now.Add(restoreTime), RestoreUntil: never,
 		Outage: Outage{Last: now},
 	}

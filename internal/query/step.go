@@ -55,8 +55,12 @@ type Withdraw struct{ Denial string }
 // Evict drops the answer.
 type Evict struct{}
 
-// SaveAge stores StaleSince. Urgent says that nothing else will cause a write soon.
-type SaveAge struct{ Urgent bool }
+// SaveAge stores where the answer's age counts from, or with zero that its upstream's
+// health tells. Urgent says that nothing else will cause a write soon.
+type SaveAge struct {
+	Since  clock.Instant
+	Urgent bool
+}
 
 // EndOverride deletes the operator's answer, since the upstream's has changed.
 type EndOverride struct{}
@@ -116,6 +120,8 @@ type step struct {
 	State
 	World
 	actions []Action
+	// ageIsUrgent is for SaveAge.
+	ageIsUrgent bool
 }
 
 // Step applies an Event. It changes none of its arguments.
@@ -130,6 +136,7 @@ func Step(s State, w World, e Event) (State, []Action) {
 	m.replyToWaiters()
 	m.cancelUnwantedTries()
 	m.dropIfUnused()
+	m.saveAge()
 	m.planWake()
 	return m.State, m.actions
 }

@@ -211,7 +211,7 @@ func (s *sim) step(r *record, e query.Event) {
 			delete(s.disk.entries, r.id)
 			delete(s.disk.marks, r.id)
 		case query.SaveAge:
-			if r.mark = r.StaleSince; a.Urgent {
+			if r.mark = a.Since; a.Urgent {
 				s.checkpoint()
 			}
 		case query.EndOverride:

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/nomad-holdover/holdover/internal/query"
@@ -113,9 +114,12 @@ func (s *sim) checkAnswer(r *record, v *view, a answer, from query.Source) {
 
 // restores reports whether an answer is one that a task had in use through an agent restart,
 // and needs for its restored template. Nomad may build that twice, if the token is replaced.
+// A shared query names no task, so what one task needs, any may be given.
 func (s *sim) restores(v *view, a answer) bool {
-	had := v.task.had[v.key]
-	return had != nil && had.version <= a.version && v.has == nil && s.now < had.restoreBy && !v.task.died && !s.with(Exit)
+	return v.has == nil && !s.with(Exit) && slices.ContainsFunc(s.ours.tasks, func(t *task) bool {
+		had := t.had[v.key]
+		return (t == v.task || s.with(Shared)) && had != nil && had.version <= a.version && s.now < had.restoreBy && !t.died
+	})
 }
 
 func (s *sim) checkFetch(r *record, f query.Fetch) {
