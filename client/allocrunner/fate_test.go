@@ -123,7 +123,7 @@ func TestAPoststopTaskCastsDoubtOnlyOnceItsTurnHasCome(t *testing.T) {
 		must.True(t, m.served(t))
 		must.SliceEmpty(t, m.Doubters(label))
 
-		must.NoError(t, os.MkdirAll(filepath.Join(m.dirs.AllocDir, "other", "last"), 0o700))
+		must.NoError(t, os.MkdirAll(filepath.Join(m.dirs.AllocDir, "other", "last", "private"), 0o700))
 		must.Eq(t, query.Unknown, m.Standing(servicecache.Owner{}, label).Stage)
 		must.SliceLen(t, 1, m.Doubters(label))
 		must.Eq(t, "last", m.Doubters(label)[0].Name)

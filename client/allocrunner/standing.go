@@ -127,12 +127,12 @@ func (r *Registry) sharedStanding(label servicecache.Label) query.Asker {
 }
 
 // castsDoubt reports whether a task that must get nothing from the cache may be
-// rendering. Nomad builds a task's directory only when its turn to start has come.
+// rendering. Nomad makes a task's private directory only when its turn to start has come.
 func (r *Registry) castsDoubt(s Sharer) bool {
 	if s.Started {
 		return r.unconfirmed(s.Task)
 	}
-	_, err := os.Lstat(filepath.Join(r.allocDir, s.AllocID, s.Name))
+	_, err := os.Lstat(filepath.Join(r.allocDir, s.AllocID, s.Name, "private"))
 	return !os.IsNotExist(err)
 }
 

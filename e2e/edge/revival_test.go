@@ -119,6 +119,7 @@ func TestFailedAllocationsAreRevivedOffline(t *testing.T) {
 		must.Eq(t, "one", plain.Env(secretVariable))
 		scenario.MustPrint(t, scenario.Holdover(t, client, "status"), 2, "1 failed", "out-nomad app failed", `WARNING \(task-failed\): .* has failed \(Terminated: Exit Code`)
 		scenario.Eventually(t, 5*time.Second, historySays(t, client, out, structs.OutcomeFailed), historySays(t, client, plain, structs.OutcomeRevived))
+		scenario.Eventually(t, scenario.Patience, historySays(t, client, tasks[2], structs.OutcomeRevived))
 		scenario.MustPrint(t, scenario.Holdover(t, client, "history"), 0, `ongoing`, `out-nomad app \w+ failed`, `app-vault app \w+ revived`)
 
 		// Its one attempt is spent, but an operator has any number.

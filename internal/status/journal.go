@@ -222,7 +222,7 @@ func (j *Journal) judge(tasks []taskRecord, final bool) (changed bool) {
 		case failed:
 			t.Outcome = structs.OutcomeRevived
 		// A reboot adds nothing to Nomad's count of restarts.
-		case now.Restarts > t.Restarts || t.StartedAt != 0 && (now.StartedAt != t.StartedAt || now.State == "pending"):
+		case now.Started && now.Restarts > t.Restarts || t.StartedAt != 0 && (now.StartedAt != t.StartedAt || now.State == "pending"):
 			t.Outcome = structs.OutcomeRestarted
 		case final && was == "":
 			t.Outcome = structs.OutcomeSurvived

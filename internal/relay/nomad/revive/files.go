@@ -11,6 +11,7 @@ import (
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
+	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/internal/rundir"
 )
 
@@ -55,6 +56,17 @@ func (f files) putBack() error {
 	}
 	_ = unix.Rmdir(f.holder) // if it is empty
 	return nil
+}
+
+// forgetTurns removes the private directory of each task that never started. That has
+// only Nomad's own files, and would pass for a sign that the task is rendering again.
+func (f files) forgetTurns(a *allocrunner.Alloc) (err error) {
+	for _, t := range a.Tasks {
+		if !t.Started {
+			err = errors.Join(err, remove(filepath.Join(f.home, t.Name, "private")))
+		}
+	}
+	return err
 }
 
 // discard is for an allocation that the servers no longer list, whose directory

@@ -151,6 +151,9 @@ func (r *Reviver) awaitDestruction(a *allocrunner.Alloc, rec record) error {
 		return nil
 	}
 
+	if err := files.forgetTurns(a); err != nil {
+		r.Log.Warn("shared Consul queries may wait for a task that has not started", "alloc_id", a.ID, "error", err)
+	}
 	if restartsOf(a) < rec.Restarts {
 		pending := map[string]allocrunner.Progress{}
 		for _, t := range a.Tasks {
