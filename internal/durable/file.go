@@ -19,6 +19,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/nomad-holdover/holdover/internal/durable/seal"
+	"github.com/nomad-holdover/holdover/internal/wait"
 )
 
 const (
@@ -75,6 +76,7 @@ type File struct {
 	closing chan struct{}
 	closed  chan struct{}
 	once    sync.Once
+	changed wait.Signal
 
 	mu      sync.Mutex
 	tables  records
@@ -164,6 +166,9 @@ func (f *File) Health() Health {
 	return f.health
 }
 
+// HealthChanged returns a channel that is closed when writes next begin or cease to fail.
+func (f *File) HealthChanged() <-chan struct{} { return f.changed.Next() }
+
 // Close writes what is left, and erases. A writer stuck on a hung disk is left
 // behind, since nothing can interrupt it.
 func (f *File) Close() {
@@ -199,6 +204,9 @@ func (f *File) wakeLocked() {
 // reportLocked records the result of a write, and logs when it is news.
 func (f *File) reportLocked(err error) {
 	was := f.health.Problem
+	if (err == nil) != (was == "") {
+		f.changed.Broadcast()
+	}
 	if err == nil {
 		f.health.Problem = ""
 		if was != "" {

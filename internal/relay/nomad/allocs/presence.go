@@ -113,8 +113,7 @@ func (p *Presence) now() sighting {
 
 // Run keeps the sighting current. ctx must end only after Nomad has exited.
 func (p *Presence) Run(ctx context.Context) {
-	for last := time.Now(); wait.For(ctx, watchEvery); {
-		p.missed.flag(p.File.Health().Problem != "")
+	for last := time.Now(); p.followDisk(ctx); {
 		now := time.Now()
 		// After a step of the clock, Nomad's next write would look like a later run.
 		if stepped := now.Round(0).Sub(last.Round(0)) - now.Sub(last); stepped > lookEvery {
@@ -130,4 +129,11 @@ func (p *Presence) Run(ctx context.Context) {
 		p.table.Set("", sighting{At: time.Now().UnixNano(), Head: p.state.head()})
 	}
 	p.missed.flag(!p.table.Sync())
+}
+
+// followDisk sets the flag, and waits a moment or until it must change.
+func (p *Presence) followDisk(ctx context.Context) (running bool) {
+	changed := p.File.HealthChanged()
+	p.missed.flag(p.File.Health().Problem != "")
+	return wait.For(ctx, watchEvery, changed)
 }
