@@ -79,7 +79,8 @@ func mustOpenWhole(t *testing.T, dir string) {
 
 	c := scenario.StartCluster(t, cluster.Options{Vault: true, Consul: true})
 	c.Links().Refuse()
-	settings := `stale_limit = "0"`
+	// Its task died with the machine that stored it.
+	settings := "stale_limit = \"0\"\n" + scenario.StaleRebootOn
 	if task.Peer != "" {
 		// It cannot listen there, and so does not dial the stored peer's port, which may be anyone's by now.
 		taken, err := net.Listen("tcp", "127.0.0.1:0")

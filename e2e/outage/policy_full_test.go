@@ -61,16 +61,15 @@ func TestFullPastTheNodesLimit(t *testing.T) {
 		scenario.Consistently(t, scenario.PastRetries, scenario.Running(1, tasks...), scenario.Rendered("one", tasks...))
 		must.NoError(t, client.Restart(t.Context(), syscall.SIGTERM))
 		scenario.Eventually(t, 10*time.Second, scenario.TasksAre(t, client, structs.StateExpired, tasks...))
-		scenario.Eventually(t, scenario.Patience, statusWarns(t, client, "unsupervised", tasks[0].AllocID), statusWarns(t, client, "unsupervised", tasks[1].AllocID))
+		scenario.Crash(t, tasks...)
+		scenario.Eventually(t, scenario.Patience, scenario.Running(2, tasks...), scenario.TasksAre(t, client, structs.StateExpired, tasks...))
 
-		// The runbook's way out: a longer limit puts Nomad back in charge.
+		// A longer limit counts from the same beginning.
 		client.Options.Template = `stale_limit = "1h"`
 		must.NoError(t, client.Restart(t.Context(), syscall.SIGTERM))
 		for _, task := range tasks {
-			scenario.Eventually(t, scenario.Patience, scenario.AllocStatusShows(t, c.Nomad, task, "Stale", "Expired", "Stale"), scenario.Running(1, task))
-			must.NoError(t, task.Crash())
+			scenario.Eventually(t, scenario.Patience, scenario.AllocStatusShows(t, c.Nomad, task, "Stale", "Expired", "Stale"), scenario.Running(2, task))
 		}
-		scenario.Eventually(t, scenario.Patience, scenario.Running(2, tasks...))
 
 		c.Links().Flow()
 		scenario.Eventually(t, scenario.Patience, scenario.ServersHaveEvent(t, structs.EventFresh, tasks...), scenario.Running(2, tasks...))

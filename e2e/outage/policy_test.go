@@ -52,21 +52,19 @@ func TestJobsOverrideTheNodesPolicy(t *testing.T) {
 	scenario.Eventually(t, scenario.Patience, scenario.Dead(off...), scenario.TasksAre(t, client, structs.StateExpired, waits), scenario.TasksAre(t, client, structs.StateStale, protected...))
 	scenario.Consistently(t, 4*time.Second, scenario.Running(1, protected...), scenario.Running(1, waits), scenario.Rendered("one", waits))
 
-	// A restart does not begin the limit afresh: the file is not written again.
-	must.NoError(t, client.Stop(ctx, syscall.SIGKILL))
-	must.NoError(t, os.Remove(waits.RenderedPath(0)))
-	must.NoError(t, os.Remove(protected[0].RenderedPath(0)))
-	must.NoError(t, client.Start(ctx))
-	scenario.Eventually(t, scenario.Patience, scenario.Rendered("one", protected[0]), scenario.TasksAre(t, client, structs.StateExpired, waits))
-	scenario.Consistently(t, 3*time.Second, scenario.Rendered("", waits), scenario.Running(1, waits))
-	must.StrContains(t, scenario.Holdover(t, client, "status").Stdout, "does not supervise")
+	// A restart does not begin the limit afresh, and yet leaves the task supervised.
+	must.NoError(t, client.Restart(ctx, syscall.SIGKILL))
+	scenario.Eventually(t, scenario.Patience, scenario.TasksAre(t, client, structs.StateExpired, waits))
+	scenario.Crash(t, waits)
+	scenario.Eventually(t, scenario.Patience, scenario.Running(2, waits), scenario.TasksAre(t, client, structs.StateExpired, waits))
+	must.StrNotContains(t, scenario.Holdover(t, client, "status").Stdout, "unsupervised")
 
 	c.Links().Flow()
 	scenario.Eventually(t, scenario.Patience, scenario.Rendered("one", waits), scenario.ServersSayAlloc(t, "failed", off[0], off[1], fails), scenario.ServersHaveEvent(t, structs.EventFresh, waits))
 	must.NoError(t, scenario.FirstBroken([]scenario.Condition{
 		scenario.AllocStatusShows(t, c.Nomad, waits, "Stale", "Expired: .* past the limit", "Fresh"),
 		scenario.AllocStatusShows(t, c.Nomad, off[0]),
-		scenario.Running(1, protected[1:]...),
+		scenario.Running(1, protected...),
 	}))
 }
 

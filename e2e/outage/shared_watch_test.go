@@ -97,9 +97,11 @@ func TestIdenticalConsulWatchesShareOne(t *testing.T) {
 	scenario.RunJobs(t, scenario.StartClient(t, c, cluster.ClientOptions{HCL: control.hcl}), follower("stock-a"), follower("stock-b"))
 	scenario.Eventually(t, scenario.Patience, control.has("app", 2))
 
-	// The first caller is ours, since a task that stops leaves its call open.
+	// One caller is ours, since a task that stops leaves its call open.
 	watches := countWatches(t, c)
 	client := scenario.StartHoldover(t, c, cluster.ClientOptions{HCL: watches.hcl})
+	tasks := scenario.RunJobs(t, client, follower("a"))
+	scenario.Eventually(t, scenario.Patience, watches.has("app", 1))
 	relay := strings.TrimPrefix(scenario.UpstreamOfKind(t, client, structs.KindConsul).Listen, "http://")
 	calling, hangUp := context.WithCancel(ctx)
 	first, err := http.NewRequestWithContext(calling, http.MethodGet, "http://"+relay+control.watchAsATemplate(t, c, "app"), nil)
@@ -110,11 +112,10 @@ func TestIdenticalConsulWatchesShareOne(t *testing.T) {
 	caller.Go(func() {
 		if response, err := http.DefaultClient.Do(first); err == nil {
 			_ = response.Body.Close()
-			t.Errorf("the first caller got %s, with nothing changed", response.Status)
+			t.Errorf("our caller got %s, with nothing changed", response.Status)
 		}
 	})
-	scenario.Eventually(t, scenario.Patience, watches.has("app", 1))
-	tasks := scenario.RunJobs(t, client, follower("a"), follower("b"))
+	tasks = append(tasks, scenario.RunJob(t, client, follower("b")))
 	scenario.Consistently(t, time.Second, watches.has("app", 1))
 	hangUp()
 	scenario.Consistently(t, 2*time.Second, watches.has("app", 1))

@@ -165,7 +165,7 @@ func (d *demo) pushWrongPolicy(ctx context.Context) error {
 	}
 	var status cluster.Output
 	if err := d.watch(ctx, "Waiting for web's next read", d.untouched, func() (err error) {
-		if status, err = h.client.Holdover(ctx, "status"); err == nil && !strings.Contains(status.Stdout, "DENIED") {
+		if status, err = h.client.Holdover(ctx, "status"); err == nil && !strings.Contains(status.Stdout, "WARNING (denied)") {
 			err = errors.New("holdover status shows no denial")
 		}
 		return err
