@@ -52,10 +52,10 @@ func TestAFailingQueryBacksOffAndNoLongerBlocks(t *testing.T) {
 		for i, try := range tries[1:] {
 			most = min(max(2*most, r.Retry.Backoff), r.Retry.MaxBackoff)
 			gap = try.at.Sub(tries[i].at)
-			must.Between(t, most*9/10, gap, most)
+			must.Eq(t, most, gap)
 			must.Eq(t, query.Read, try.mode)
 		}
-		must.Between(t, 54*time.Second, gap, time.Minute-1, must.Sprint("a fleet's tries are spread"))
+		must.Eq(t, time.Minute, gap)
 	})
 }
 

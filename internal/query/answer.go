@@ -162,7 +162,7 @@ func (m *step) fail(t Try, heard clock.Instant, cause string) {
 	m.beginOutage()
 	m.noteCause(cause)
 	m.Pause = m.Retry.After(m.Pause)
-	m.Outage.Under, m.NextTry = t.Under, m.Now.Add(m.Pause-time.Duration(m.Jitter*float64(m.Pause)/10))
+	m.Outage.Under, m.NextTry = t.Under, m.Now.Add(m.Pause)
 	for i := range m.Waiters {
 		if w := &m.Waiters[i]; w.Try == t.ID || w.Try == 0 && !m.Shape.Effect {
 			w.Try, w.Failed = 0, true

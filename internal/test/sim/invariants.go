@@ -170,7 +170,7 @@ func (s *sim) checkState() {
 			s.judge(NoLeak, k != nil && k.Spare.Value == t.value, "%s of %s is alive, and nobody has it", t.value, t.task)
 		}
 	}
-	// Jitter takes up to a tenth off each pause.
+	// Polls come at random times, and ours can come sooner than stock's.
 	most := s.stock.fetches + s.stock.fetches/10 + extraFetches*s.truth.commands
 	s.judge(FewFetches, s.ours.fetches <= most, "%d, and stock made %d", s.ours.fetches, s.stock.fetches)
 }
