@@ -16,8 +16,12 @@ import (
 	"github.com/nomad-holdover/holdover/internal/wait"
 )
 
-// dialer has the times of Nomad's own clients.
-var dialer = net.Dialer{Timeout: 30 * time.Second, KeepAlive: 30 * time.Second}
+// dialer gives up on a connection as soon as Nomad's own clients do. Its first keepalive
+// comes a little later than theirs, so that a connection which is probed needs none.
+var dialer = net.Dialer{
+	Timeout:         30 * time.Second,
+	KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: 40 * time.Second, Interval: 30 * time.Second, Count: 8},
+}
 
 type dialFunc = func(ctx context.Context, network, address string) (net.Conn, error)
 

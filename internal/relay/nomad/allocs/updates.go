@@ -161,7 +161,7 @@ func (u *Updates) send(ctx context.Context, request rpcwire.Value, batch ...rpcw
 		}
 		id := update.Get("ID").Text()
 		h, _ := u.history.Get(id)
-		if decorated[i] = h.addTo(update); h.fits(update) {
+		if decorated[i] = trimEvents(h.addTo(update)); h.fits(update) {
 			carried[id] = h.Added
 		}
 	}
@@ -183,6 +183,20 @@ func (u *Updates) send(ctx context.Context, request rpcwire.Value, batch ...rpcw
 	}
 	maps.DeleteFunc(u.agreed, func(id string, _ agreement) bool { return u.tasks.Alloc(id) == nil })
 	return reply, err
+}
+
+// trimEvents leaves out the empty fields of an update's events, which are most of its bytes.
+func trimEvents(update rpcwire.Value) rpcwire.Value {
+	for task, state := range update.Get("TaskStates").Fields() {
+		var events []rpcwire.Value
+		for e := range state.Get("Events").Items() {
+			events = append(events, e.Trimmed())
+		}
+		if len(events) > 0 {
+			update = update.With("TaskStates", update.Get("TaskStates").With(task, state.With("Events", rpcwire.Array(events...))))
+		}
+	}
+	return update
 }
 
 // Current returns an allocation as the servers would have it, had every update
