@@ -20,7 +20,7 @@ import (
 func TestDoubtOutlastsAnAllocationThatNeverStarted(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		log, dir := hclog.NewNullLogger(), t.TempDir()
-		must.NoError(t, os.MkdirAll(filepath.Join(dir, "new", "app"), 0o700))
+		must.NoError(t, os.MkdirAll(filepath.Join(dir, "new", "app", "private"), 0o700))
 		r := Open(durable.Open(durable.Options{Log: log}), dir, policy.Policy{StaleOK: true}, log)
 		task := Task{Name: "app"}
 		task.Templates.Add(`{{ key "app" }}`, "", "")

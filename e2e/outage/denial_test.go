@@ -65,7 +65,7 @@ func TestADenialEndsNoTaskAndAnAgentRestartChangesNothing(t *testing.T) {
 	scenario.Eventually(t, scenario.Patience, kept, scenario.TasksAre(t, client, structs.StateDenied, tasks...), scenario.Dead(exits),
 		scenario.ServersHaveEvent(t, structs.EventDenied, tasks...), scenario.ServersSayAlloc(t, api.AllocClientStatusFailed, exits))
 	scenario.MustPrint(t, scenario.Holdover(t, client, "status"), 2, `4 denied`, `WARNING \(denied\): .*permission denied`, `WARNING \(denied\): .*deleted or missing`)
-	scenario.MustPrint(t, scenario.Holdover(t, client, "alloc", "status", tasks[2].AllocID), 0, `secret "kv1/revoked" \(permission denied\) +denied`)
+	scenario.MustPrint(t, scenario.Holdover(t, client, "alloc", "status", tasks[2].AllocID), 0, `secret "kv1/revoked" \(permission denied\) denied`)
 	scenario.MustPrint(t, scenario.Holdover(t, client, "history"), 0, `permission denied`)
 	late := scenario.SubmitJob(t, client, scenario.Readers("late", "revoked")[2])
 	scenario.Eventually(t, scenario.Patience, kept, scenario.ServersSayAlloc(t, api.AllocClientStatusFailed, late))

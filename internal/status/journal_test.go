@@ -103,7 +103,7 @@ func TestEachTaskGetsItsWorstStateAndAnOutcome(t *testing.T) {
 	d.Observe(vaultID, v, append(tasks, Task{Task: structs.Task{AllocID: "bystander"}}))
 	d.Observe(vaultID, v, []Task{affected("survived", structs.StateExpired)})
 	d.Observe(vaultID, v, tasks)
-	d.tasks.Report("restarted", map[string]allocrunner.Progress{"app": {Restarts: 1}})
+	d.tasks.Report("restarted", map[string]allocrunner.Progress{"app": {Started: true, Restarts: 1}})
 	d.tasks.End("stopped", false)
 	d.tasks.End("failed", true)
 	d.recover()

@@ -25,7 +25,7 @@ type need struct {
 // has the greater age.
 func foldInto(list []need, q need) (folded bool) {
 	for i := range list {
-		if o := &list[i]; o.plain() && q.plain() && o.source == q.source && o.State == q.State && o.Cached == q.Cached && o.Given == q.Given {
+		if o := &list[i]; o.plain() && q.plain() && o.source == q.source && o.State == q.State && o.Cached == q.Cached && o.Given == q.Given && o.InDoubt == q.InDoubt {
 			o.alike, o.Age, o.Outage = o.alike+1, max(o.Age, q.Age), earlier(o.Outage, q.Outage)
 			return true
 		}

@@ -1,12 +1,15 @@
 package status
 
 import (
+	"slices"
+
 	"strings"
 
 	"github.com/hashicorp/go-version"
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/client/servicecache"
+	"github.com/nomad-holdover/holdover/internal/templates"
 	"github.com/nomad-holdover/holdover/internal/upstream"
 	"github.com/nomad-holdover/holdover/internal/workload"
 	"github.com/nomad-holdover/holdover/nomad/structs"
@@ -57,10 +60,12 @@ func (r *Reader) gapsOf(task Task, shared []servicecache.Label) gaps {
 
 func (r *Reader) gaps(owner servicecache.Owner, t *allocrunner.Task, shared []servicecache.Label) (all gaps) {
 	cached := r.labels(owner)
-	if t.Shares() && (t.Templates.Opaque || t.Templates.Asks(structs.KindConsul)) {
+	always := func(c templates.Call) bool { return c.Kind == structs.KindConsul && c.Always && !c.Computed }
+	use := r.Workloads(owner.AllocID).Task(t.Name).Templates
+	if t.Shares() && slices.ContainsFunc(use.Calls, always) {
 		cached = append(cached, shared...)
 	}
-	for _, call := range r.Workloads(owner.AllocID).Task(t.Name).Templates.Lacking(cached) {
+	for _, call := range use.Lacking(cached) {
 		from := upstream.ID{Kind: call.Kind, Name: "default"}
 		if call.Kind == structs.KindVault && t.Vault != nil {
 			from.Name = t.Vault.Cluster

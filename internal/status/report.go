@@ -73,7 +73,10 @@ type Reporter struct {
 // Run reports until ctx ends. A change must be seen twice running, so a blip sends nothing.
 func (p *Reporter) Run(ctx context.Context) {
 	var last map[servicecache.Owner]Report
-	for wait.For(ctx, blip) {
+	for pause := blip; wait.For(ctx, pause); {
+		// Reading thousands of queries must not take much of a core.
+		answers, _ := p.Reader.Cache.Size()
+		pause = min(blip*time.Duration(1+answers/answersPerDelay), time.Minute)
 		reports := p.read()
 		now := p.Reader.Clock.Wall(p.Reader.Clock.Now())
 		for owner, report := range reports {

@@ -46,8 +46,12 @@ func (s *snapshot) task(a *allocrunner.Alloc, t *allocrunner.Task) Task {
 		queries = append(queries, tokenNeed)
 	}
 	queries = append(queries, s.implied(a, t, queries)...)
-	for _, q := range queries {
-		s.include(&out, t, q)
+	for i := range queries {
+		q := &queries[i]
+		if q.InDoubt && q.shared && q.State == structs.StateStale && t.Fate != allocrunner.Lives {
+			q.State = structs.StateBlocked // it needs that answer to start again
+		}
+		s.include(&out, t, *q)
 	}
 	slices.SortFunc(out.Queries, func(a, b structs.Query) int {
 		return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Query, b.Query))
