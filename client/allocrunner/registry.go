@@ -47,8 +47,9 @@ type Registry struct {
 
 	// sharers has the tasks that could ask each of the node's queries, as far as
 	// that has been worked out since the last change.
-	sharersMu sync.Mutex
-	sharers   map[servicecache.Label][]Sharer
+	sharersMu   sync.Mutex
+	sharers     map[servicecache.Label][]Sharer
+	lastSharers []Sharer
 }
 
 // Open returns the Registry that file holds, for a client that keeps its

@@ -2,6 +2,7 @@ package allocrunner
 
 import (
 	"cmp"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -80,7 +81,8 @@ func (r *Registry) sharersOf(label servicecache.Label) []Sharer {
 		return sharers
 	}
 	for _, allocs := range []map[string]*Alloc{r.allocs, r.leaving} {
-		for _, a := range allocs {
+		for _, id := range slices.Sorted(maps.Keys(allocs)) {
+			a := allocs[id]
 			for i := range a.Tasks {
 				if t := &a.Tasks[i]; !t.hasConsulToken() && t.Templates.MayAsk(label) && (!t.Started || !r.allocs[a.ID].gone()) {
 					sharers = append(sharers, Sharer{servicecache.Owner{AllocID: a.ID, Task: t.Name}, t, useOf(t, label)})
@@ -92,7 +94,11 @@ func (r *Registry) sharersOf(label servicecache.Label) []Sharer {
 	if r.sharers == nil || len(r.sharers) > 50_000 {
 		r.sharers = map[servicecache.Label][]Sharer{}
 	}
-	r.sharers[label] = sharers
+	// A hundred copies of a task with computed keys would each be listed under every key.
+	if slices.Equal(sharers, r.lastSharers) {
+		sharers = r.lastSharers
+	}
+	r.sharers[label], r.lastSharers = sharers, sharers
 	return sharers
 }
 

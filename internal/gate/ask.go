@@ -7,7 +7,6 @@ import (
 
 	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/query"
-	"github.com/nomad-holdover/holdover/internal/upstream"
 )
 
 const (
@@ -53,8 +52,10 @@ type Try struct {
 	Direct bool
 	// Last is the last answer, if its Content is set. Given says that a template has had
 	// it since the agent started, and Stale that it has not been confirmed since it failed.
-	Last         servicecache.Entry
+	Last         *servicecache.Entry
 	Given, Stale bool
+	// Unchanged says that another's watch has shown Last to be current, so nothing need be sent.
+	Unchanged bool
 	// Denied says that the query already is.
 	Denied bool
 }
@@ -75,8 +76,10 @@ type fetcher func(context.Context, Try) (any, Result)
 
 // waiter is a call of Ask.
 type waiter struct {
+	spec  Spec
+	asked query.Asked
 	fetch fetcher
-	got   chan outcome
+	got   chan *outcome // nil once its caller has gone
 }
 
 // outcome is a query.Reply, with what it is made from.
@@ -91,77 +94,92 @@ type outcome struct {
 }
 
 // Ask runs a request until there is a reply to send, or ctx ends.
+//
+// Thousands of calls wait here, each on a stack that shrinks only to four times what
+// it uses. So all that is large is on the heap, or in functions that have returned.
 func Ask[R any](ctx context.Context, g *Gate, request Request[R]) R {
-	spec := request.Describe()
-	asked := query.Asked{Shape: spec.Shape, Index: spec.Index, Patience: spec.Patience}
-	fetch := func(ctx context.Context, try Try) (any, Result) { return request.Fetch(ctx, try) }
-	for {
-		o, ok := g.await(ctx, &spec, &asked, fetch)
-		if !ok {
+	for w := newWaiter(request); ; {
+		stop := g.enter(ctx, w)
+		o := <-w.got
+		if stop(); o == nil {
 			return request.Unavailable()
 		}
-		if o.News && o.With != query.Error {
-			g.passChange(ctx, &spec, o.Kind)
-		}
-		switch {
-		case o.With == query.Direct:
-			try := Try{Direct: true, Index: spec.Index}
-			if spec.Index > 0 && spec.Index < query.OwnIndex {
-				try.Mode = query.Block
-			}
-			reply, _ := request.Fetch(ctx, try)
+		if reply, ok := replyTo(ctx, g, request, w, o); ok {
 			return reply
-		case o.reply != nil:
-			return o.reply.(R)
-		case o.With == query.Error:
-			return request.Unavailable()
-		case o.answer != nil:
-			if reply, usable := request.FromCache(*o.answer); usable {
-				if o.served != nil {
-					o.served.Add(1)
-				}
-				return reply
-			}
 		}
-		asked.Refuses, asked.First = o.content, o.Kind == query.FirstRead
 	}
 }
 
-// await enters a request in its query's record, and waits for what comes of it.
-func (g *Gate) await(ctx context.Context, spec *Spec, asked *query.Asked, fetch fetcher) (_ *outcome, ok bool) {
-	w := &waiter{fetch, make(chan outcome, 1)}
+//go:noinline
+func newWaiter[R any](request Request[R]) *waiter {
+	spec := request.Describe()
+	return &waiter{
+		spec: spec, asked: query.Asked{Shape: spec.Shape, Index: spec.Index, Patience: spec.Patience}, got: make(chan *outcome, 1),
+		fetch: func(ctx context.Context, try Try) (any, Result) { return request.Fetch(ctx, try) },
+	}
+}
+
+// replyTo makes the reply for an outcome. If there is none, the waiter must ask again.
+func replyTo[R any](ctx context.Context, g *Gate, request Request[R], w *waiter, o *outcome) (reply R, ok bool) {
+	if o.News && o.With != query.Error {
+		g.passChange(ctx, &w.spec, o.Kind)
+	}
+	switch {
+	case o.With == query.Direct:
+		try := Try{Direct: true, Index: w.spec.Index, Last: &noAnswer}
+		if try.Index > 0 && try.Index < query.OwnIndex {
+			try.Mode = query.Block
+		}
+		reply, _ = request.Fetch(ctx, try)
+		return reply, true
+	case o.reply != nil:
+		return o.reply.(R), true
+	case o.With == query.Error:
+		return request.Unavailable(), true
+	case o.answer != nil:
+		if reply, ok = request.FromCache(*o.answer); ok && o.served != nil {
+			o.served.Add(1)
+		}
+	}
+	w.asked.Refuses, w.asked.First = o.content, o.Kind == query.FirstRead
+	return reply, ok
+}
+
+var noAnswer servicecache.Entry
+
+// enter puts a request in its query's record, until ctx ends or stop is called.
+func (g *Gate) enter(ctx context.Context, w *waiter) (stop func() bool) {
 	var r *record
+	var id query.ID
 	g.update(func(b *batch) {
+		spec := &w.spec
 		if g.waiting >= maxWaiting || !g.Tasks.Standing(spec.Key.Owner, spec.Label).Protected() {
-			w.got <- outcome{Reply: query.Reply{With: query.Direct}}
+			w.got <- &outcome{Reply: query.Reply{With: query.Direct}}
 			return
 		}
 		if g.find(spec.Key) == nil && spec.Index == 0 {
 			g.planRollCall(spec.Key.Owner)
 		}
-		r = g.recordOf(spec.Key, spec.Label)
 		g.lastID++
-		asked.ID, asked.First = g.lastID, asked.First || g.followPrelude(r, spec.After)
+		r, id = g.recordOf(spec.Key, spec.Label), g.lastID
+		w.asked.ID, w.asked.First = id, w.asked.First || g.followPrelude(r, spec.After)
 		if r.waiters == nil {
 			r.waiters = map[query.ID]*waiter{}
 		}
-		r.request, r.waiters[asked.ID] = fetch, w
+		r.request, r.waiters[id] = w.fetch, w
 		g.waiting++
-		b.step(r, *asked)
+		b.step(r, w.asked)
 	})
-	select {
-	case o := <-w.got:
-		return &o, true
-	case <-ctx.Done():
-	}
-	g.update(func(b *batch) {
-		if r != nil && r.waiters[asked.ID] != nil {
-			delete(r.waiters, asked.ID)
-			g.waiting--
-			b.step(r, query.Left{ID: asked.ID})
-		}
+	return context.AfterFunc(ctx, func() {
+		g.update(func(b *batch) {
+			if r != nil && r.waiters[id] != nil {
+				delete(r.waiters, id)
+				g.waiting--
+				b.step(r, query.Left{ID: id})
+				w.got <- nil
+			}
+		})
 	})
-	return nil, false
 }
 
 // followPrelude ties a query to its prelude, and reports whether that has announced a first read.
@@ -209,51 +227,5 @@ func (g *Gate) planRollCall(owner servicecache.Owner) {
 				}
 			}
 		})
-	})
-}
-
-// fetch starts a try. It ends at the latest with a drill, or with its Monitor's Run.
-func (g *Gate) fetch(r *record, f query.Fetch) {
-	request := r.request
-	if w := r.waiters[f.For]; w != nil {
-		request = w.fetch
-	}
-	try := &Try{Mode: f.Try.Mode, Index: f.Try.Index, Given: r.Given != servicecache.Digest{}, Stale: r.StaleSince != 0, Denied: r.Outage.Denied}
-	try.Last, _ = g.Cache.Get(r.key)
-	ctx, cancel := context.WithCancel(r.source.View().Uncut())
-	if r.cancels == nil {
-		r.cancels = map[query.ID]context.CancelFunc{}
-	}
-	r.cancels[f.Try.ID] = cancel
-	go func() {
-		defer cancel()
-		reply, result := request(ctx, *try)
-		g.replied(r, f.Try.ID, reply, &result, result.Verdict == query.Denied && !try.Denied && trusted(ctx, r.source.Monitor))
-	}()
-}
-
-// trusted reports whether an upstream that has just refused something is healthy.
-func trusted(ctx context.Context, m *upstream.Monitor) bool {
-	return m.Confirm(ctx).Up() && ctx.Err() == nil
-}
-
-func (g *Gate) replied(r *record, id query.ID, reply any, result *Result, trusted bool) {
-	g.update(func(b *batch) {
-		if r.cancels[id] == nil {
-			return
-		}
-		delete(r.cancels, id)
-		e := query.Replied{Try: id, Verdict: result.Verdict, Cause: result.Cause, Trusted: trusted}
-		if r.lastError = nil; result.Verdict == query.Failed || result.Verdict == query.Denied {
-			r.lastError = reply
-		}
-		if result.Answer != nil {
-			b.entry = servicecache.Entry{Key: r.key, Label: r.label, Answer: *result.Answer}
-			b.entry.TooLarge = !result.Private && !b.makeRoom(r, len(result.Answer.Body))
-			b.entry.Private = result.Private || b.entry.TooLarge
-			e.Answer = query.Summarize(b.entry)
-		}
-		b.live = reply
-		b.step(r, e)
 	})
 }

@@ -47,6 +47,7 @@ type Gate struct {
 	sources map[string]*source
 	records map[servicecache.Owner]map[servicecache.Key]*record
 	failing map[*record]bool // those in an outage
+	watches map[watchKey]*watch
 	// rollCalls has the owners for which one is about to be made.
 	rollCalls map[servicecache.Owner]clock.Instant
 	waiting   int
@@ -90,7 +91,7 @@ type record struct {
 func New(config Config) *Gate {
 	g := &Gate{
 		Config: config, sources: map[string]*source{}, records: map[servicecache.Owner]map[servicecache.Key]*record{},
-		failing: map[*record]bool{}, rollCalls: map[servicecache.Owner]clock.Instant{},
+		failing: map[*record]bool{}, watches: map[watchKey]*watch{}, rollCalls: map[servicecache.Owner]clock.Instant{},
 		overrides: durable.NewTable[*Override](config.File, durable.Overrides), freezes: durable.NewTable[Freeze](config.File, durable.Freeze),
 	}
 	g.Tasks.OnForget(g.forget)

@@ -23,7 +23,7 @@ type batch struct {
 
 type delivery struct {
 	to *waiter
-	outcome
+	*outcome
 }
 
 // update takes steps under the lock. It then waits for what they stored to be
@@ -138,7 +138,7 @@ func (b *batch) makeRoom(r *record, size int) bool {
 }
 
 func (b *batch) reply(r *record, reply query.Reply, w *query.World) {
-	o := outcome{Reply: reply}
+	o := &outcome{Reply: reply}
 	switch reply.With {
 	case query.Live:
 		o.reply = b.live

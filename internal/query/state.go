@@ -113,6 +113,8 @@ type Shape struct {
 	Prelude bool
 	// HasLeader says that the query can be put to its cluster's leader.
 	HasLeader bool
+	// Common says that all who may ask get the same answer, so that one watch serves them.
+	Common bool
 	// Wait is how long a watch or a poll is content to wait.
 	Wait time.Duration
 

@@ -47,27 +47,37 @@ type request struct {
 // application's use of the same method is only forwarded.
 func (r *Relay) templateQuery(method string) Handler {
 	return func(ctx context.Context, body rpcwire.Value) (rpcwire.Value, error) {
-		owner, isTemplate := r.asker(ctx, body)
-		q, use := r.describe(owner, method, body), r.Tasks.TemplatesOf(owner)
-		task := r.Tasks.Alloc(owner.AllocID).Task(owner.Task)
-		mayAsk := use.MayAsk(q.spec.Label) || q.spec.Shape.Prelude && use.Asks(structs.KindNomad)
-		switch {
-		case !isTemplate || !mayAsk:
-			if q.spec.Index >= query.OwnIndex {
-				body = body.Without("MinQueryIndex") // its task has ended since
-			}
-			return r.Link.Call(ctx, method, body)
-		case q.spec.Shape.Prelude && body.Get("MinQueryIndex").Uint() > 0:
-			// The servers check the token again with the watch that follows.
-			if last, ok := r.Cache.Get(q.spec.Key); ok {
-				return last.Body, nil
-			}
-		case r.Site != nil && r.mergeable(method, body) && task != nil && task.Policy.StaleOK && !task.Policy.Frozen:
-			return r.serviceQuery(ctx, serviceAsk{method, body, q.spec.Key})
+		q, other := r.route(ctx, method, body)
+		if other != nil {
+			return other()
 		}
 		reply := gate.Ask(ctx, r.Gate, q)
 		return reply.Body, reply.Err
 	}
+}
+
+// route returns a request for the gate, or else what answers it. It is apart so that a
+// query which waits does not keep its frame.
+func (r *Relay) route(ctx context.Context, method string, body rpcwire.Value) (_ *request, other func() (rpcwire.Value, error)) {
+	owner, isTemplate := r.asker(ctx, body)
+	q, use := r.describe(owner, method, body), r.Tasks.TemplatesOf(owner)
+	task := r.Tasks.Alloc(owner.AllocID).Task(owner.Task)
+	mayAsk := use.MayAsk(q.spec.Label) || q.spec.Shape.Prelude && use.Asks(structs.KindNomad)
+	switch {
+	case !isTemplate || !mayAsk:
+		if q.spec.Index >= query.OwnIndex {
+			q.body = body.Without("MinQueryIndex") // its task has ended since
+		}
+		return nil, func() (rpcwire.Value, error) { return r.Link.Call(ctx, method, q.body) }
+	case q.spec.Shape.Prelude && body.Get("MinQueryIndex").Uint() > 0:
+		// The servers check the token again with the watch that follows.
+		if last, ok := r.Cache.Get(q.spec.Key); ok {
+			return nil, func() (rpcwire.Value, error) { return last.Body, nil }
+		}
+	case r.Site != nil && r.mergeable(method, body) && task != nil && task.Policy.StaleOK && !task.Policy.Frozen:
+		return nil, func() (rpcwire.Value, error) { return r.serviceQuery(ctx, serviceAsk{method, body, q.spec.Key}) }
+	}
+	return q, nil
 }
 
 // describe parses a request, once.
@@ -80,6 +90,7 @@ func (r *Relay) describe(owner servicecache.Owner, method string, body rpcwire.V
 		q.spec.Key.Query, q.spec.Label = digest(method, body), templates.Label(q.function, body.Get(q.argument).Text())
 		q.spec.Index = body.Get("MinQueryIndex").Uint()
 		q.spec.Shape.Wait = min(cmp.Or(time.Duration(body.Get("MaxQueryTime").Uint()), maxWait), maxWait)
+		q.spec.Shape.Common = q.function != "nomadVarList" // which shows each task only what it may see
 	}
 	return q
 }
@@ -100,6 +111,10 @@ func (*request) FromCache(a servicecache.Answer) (_ nomadlink.Reply, usable bool
 
 // Fetch implements gate.Request.
 func (q *request) Fetch(ctx context.Context, try gate.Try) (nomadlink.Reply, gate.Result) {
+	if try.Unchanged {
+		reply := rpcwire.Value(try.Last.Body).With("KnownLeader", rpcwire.Bool(true))
+		return nomadlink.Reply{Body: reply}, q.judge(reply, nil)
+	}
 	body := q.body.Without("MinQueryIndex")
 	switch try.Mode {
 	case query.Block:
@@ -107,13 +122,7 @@ func (q *request) Fetch(ctx context.Context, try gate.Try) (nomadlink.Reply, gat
 	case query.FromLeader:
 		body = body.Without("AllowStale")
 	}
-	var reply rpcwire.Value
-	var err error
-	if try.Mode == query.Block && q.shares(try) {
-		reply, err = q.watch(ctx, body, try)
-	} else {
-		reply, err = q.Link.Call(ctx, q.method, body)
-	}
+	reply, err := q.Link.Call(ctx, q.method, body)
 	result := q.judge(reply, err)
 	if nomadlink.Unanswered(err) && q.Tasks.Protects(q.spec.Key.Owner) {
 		err = q.Link.Unreachable()

@@ -55,7 +55,6 @@ type Relay struct {
 	anyone   map[string]Handler
 	nodeOnly map[string]Handler
 	merges   merges
-	watches  watches
 
 	// client is the connection on which the node last spoke. Calls from the
 	// servers carry users' tokens, so they go nowhere else.
