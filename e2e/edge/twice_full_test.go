@@ -27,14 +27,15 @@ func TestFullATaskThatDiedWithTheMachineWaitsThroughAnyRestart(t *testing.T) {
 	tuned := scenario.StartClient(t, c, cluster.ClientOptions{Retries: cluster.EndlessRetries})
 	system := scenario.VariableReader("system", "app")
 	system.Edit = scenario.AsSystemJob
-	tasks := scenario.RunJobs(t, client, append(scenario.Readers("ours", "app"), system, scenario.VariableReader("stopped", "app"))...)
-	control, stopped := scenario.RunJobs(t, tuned, scenario.Readers("tuned", "app")...), tasks[4]
+	tasks := scenario.RunJobs(t, client, append(scenario.Readers("ours", "app"), system, scenario.VariableReader("stopped", "app"), scenario.Readers("stopped", "app")[2])...)
+	control, stopped := scenario.RunJobs(t, tuned, scenario.Readers("tuned", "app")...), tasks[4:]
 	scenario.Eventually(t, scenario.Patience, scenario.ServersSeeLatestStart(t, tasks...))
 
 	c.Links().Refuse()
 	must.NoError(t, client.PowerOff(ctx))
 	must.NoError(t, tuned.PowerOff(ctx))
 	must.NoError(t, c.StopJob(ctx, "stopped-nomad"))
+	must.NoError(t, c.StopJob(ctx, "stopped-vault"))
 	dead := scenario.Dead(slices.Concat(tasks, control)...)
 	for range 3 {
 		must.NoError(t, client.Start(ctx))
@@ -48,8 +49,8 @@ func TestFullATaskThatDiedWithTheMachineWaitsThroughAnyRestart(t *testing.T) {
 	// The servers' word is enough: Consul and Vault are still away.
 	must.NoError(t, client.Start(ctx))
 	c.ServerLinks().Flow()
-	scenario.Eventually(t, scenario.Patience, scenario.Running(2, tasks[:4]...), scenario.ServersSayAlloc(t, api.AllocClientStatusComplete, stopped))
-	must.False(t, stopped.Alive())
+	scenario.Eventually(t, scenario.Patience, scenario.Running(2, tasks[:4]...), scenario.ServersSayAlloc(t, api.AllocClientStatusComplete, stopped...))
+	must.NoError(t, scenario.Dead(stopped...)())
 }
 
 func TestFullOneJobsConsulQueriesDoNotHarmAnothers(t *testing.T) {

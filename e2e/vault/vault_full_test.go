@@ -158,13 +158,18 @@ func TestFullVaultStandbyRedirectsStayInTheRelay(t *testing.T) {
 // Nomad gives a new token to a task's templates only once they have rendered.
 func TestFullVaultTaskThatWaitsForItsTemplateOutlivesItsToken(t *testing.T) {
 	t.Parallel()
+	scenario.StartFirst(t)
 	ctx := t.Context()
-	c := scenario.StartCluster(t, cluster.Options{Vault: true, VaultTokenPeriod: 12 * time.Second})
+	c := scenario.StartCluster(t, cluster.Options{Vault: true, ServerHCL: scenario.LongGrace})
+	role := cluster.VaultRole{Name: "own", Period: 12 * time.Second}
+	must.NoError(t, c.Vault.PutRole(ctx, role))
 	scenario.PutVaultValue(t, c, "one")
-	client := scenario.StartHoldover(t, c, cluster.ClientOptions{})
+	client := scenario.StartHoldover(t, c, cluster.ClientOptions{Template: scenario.StaleRebootOn + "\n" + scenario.QuickProbes})
 	limited := scenario.VaultJob("limited", "restart", scenario.VaultValue+" "+vaultLease)
 	limited.Meta = map[string]string{"holdover_stale_limit": "2s"}
-	tasks := scenario.RunJobs(t, client, scenario.VaultJob("purged", "restart", scenario.VaultValue), limited)
+	purged := scenario.VaultJob("purged", "restart", scenario.VaultValue)
+	purged.VaultRole, limited.VaultRole = role.Name, role.Name
+	tasks := scenario.RunJobs(t, client, purged, limited)
 
 	c.Vault.Link.Refuse()
 	scenario.Eventually(t, scenario.Patience, scenario.VaultIs(t, client, structs.UpstreamDown), scenario.TasksAre(t, client, structs.StateExpired, tasks[1]))
@@ -186,4 +191,25 @@ func TestFullVaultTaskThatWaitsForItsTemplateOutlivesItsToken(t *testing.T) {
 			}
 			return nil
 		}))
+
+	// After a power cut these two have no token to start with. Their logins wait, and
+	// Nomad sends logins one at a time, but the tasks that can start are not held up.
+	others := scenario.RunJobs(t, client, scenario.VaultJob("b", "noop", scenario.VaultValue), scenario.VaultJob("c", "noop", scenario.VaultValue))
+	c.Vault.Link.Stall()
+	scenario.Eventually(t, scenario.Patience, scenario.TasksAre(t, client, structs.StateExpired, tasks[1]))
+	must.Zero(t, scenario.Holdover(t, client, "cache", "purge", tasks[0].AllocID).ExitCode)
+	must.NoError(t, client.Reboot(ctx))
+	waiting := []scenario.Condition{scenario.Dead(tasks...), scenario.ServersSayAlloc(t, api.AllocClientStatusPending, tasks...)}
+	scenario.Eventually(t, scenario.Patience, append(waiting, scenario.Running(2, others...))...)
+	must.NoError(t, client.Restart(ctx, syscall.SIGKILL))
+	scenario.Crash(t, others...)
+	scenario.Eventually(t, scenario.Patience, append(waiting, scenario.Running(3, others...))...)
+
+	// Nor does a Vault that returns without their role fail them.
+	must.NoError(t, c.Vault.Delete(ctx, "auth/jwt-nomad/role/own"))
+	c.Vault.Link.Flow()
+	scenario.Eventually(t, scenario.Patience, statusSays(t, client, "its Vault login fails: its role does not exist"), scenario.TasksAre(t, client, structs.StateBlocked, tasks...))
+	must.NoError(t, scenario.FirstBroken(waiting))
+	must.NoError(t, c.Vault.PutRole(ctx, role))
+	scenario.Eventually(t, scenario.Patience, scenario.ServersSayAlloc(t, api.AllocClientStatusRunning, tasks...), vaultTokensWork(t, c, tasks...), scenario.TasksAre(t, client, structs.StateFresh, tasks...))
 }

@@ -95,6 +95,13 @@ func (s *snapshot) noteNoProcess(out *Task, t *allocrunner.Task) {
 	if !t.Policy.StaleOK || slices.ContainsFunc(out.Warnings, rebootWithheld.is) {
 		return
 	}
+	if from, cause := s.loginFails(ownerOf(*out), t); cause != "" {
+		if !slices.Contains(out.Causes, from) {
+			out.Causes = append(out.Causes, from)
+		}
+		out.State, out.Reason = structs.StateBlocked, "not running, and cannot start since its Vault login fails: "+cause
+		return
+	}
 	all := s.gaps(ownerOf(*out), t, s.labels(servicecache.Owner{}))
 	lacks := all.of(s.isDown)
 	if len(lacks) == 0 || out.State == structs.StateDenied {
@@ -110,6 +117,18 @@ func (s *snapshot) noteNoProcess(out *Task, t *allocrunner.Task) {
 	}
 	out.State = structs.StateBlocked
 	out.Reason = strings.Join(since, ", ") + "; not running, and cannot start since nothing is cached for " + strings.Join(lacks, ", ")
+}
+
+// loginFails returns why a Vault that is not down gives a task no token to start with.
+func (s *snapshot) loginFails(owner servicecache.Owner, t *allocrunner.Task) (from upstream.ID, cause string) {
+	if t.Vault == nil || s.Keepers[t.Vault.Cluster] == nil {
+		return upstream.ID{}, ""
+	}
+	keeper := s.Keepers[t.Vault.Cluster]
+	if s.isDown(keeper.Monitor.ID) {
+		return upstream.ID{}, ""
+	}
+	return keeper.Monitor.ID, keeper.LoginFails(owner)
 }
 
 // notConfirmed is why a task gets nothing from the cache, however often the agent has started since.

@@ -55,7 +55,13 @@ func (r *Relay) login(ctx context.Context, c call) *httplink.Reply {
 		return tokenReply(grant)
 	}
 
-	for try := range loginTries {
+	// A task that has run before waits for as long as it takes, where that harms no other.
+	patient := asker.Started && !asker.Exit && (r.Keeper.Habits().Kills || r.Keeper.CanStepAside(c.owner))
+	next := tokens.TryAgain
+	if r.Keeper.Stopped(c.owner) && r.Keeper.CanStepAside(c.owner) {
+		next = tokens.StepAside
+	}
+	for try := 0; next == tokens.TryAgain && (patient || try < loginTries); try++ {
 		reply, hopeless := r.tryLogin(ctx, c, asked, from)
 		if r.keep(c, from, reply) {
 			return reply
@@ -65,30 +71,46 @@ func (r *Relay) login(ctx context.Context, c call) *httplink.Reply {
 		if refused && (!asker.Started || asker.Exit) {
 			return reply
 		}
-		grant, decision := r.Keeper.Replay(c.owner, from)
-		switch {
+		switch grant, decision := r.Keeper.Replay(c.owner, from); {
 		case decision == query.Serve:
 			return tokenReply(grant)
-		case refused:
-			return reply // there is no token to go on with, and a held login stops all renewals
+		case refused && !patient:
+			return reply
+		case decision == query.Pass && asker.Started:
+			next = tokens.GiveUp
+		case r.Link.Confirm(ctx).Down():
+			next = r.Keeper.HoldLogin(ctx, c.owner, from)
+		default:
+			next = r.pauseLogin(ctx, c, reply, try, patient)
 		}
-		if r.Keeper.Stopping.Err() != nil || decision == query.Pass && asker.Started {
-			break
-		}
-		if !r.Link.Confirm(ctx).Down() {
-			pause := max(min(time.Second<<try, maxLoginPause), min(reply.RetryAfter(), time.Minute))
-			if !wait.For(ctx, pause, r.Keeper.Stopping.Done()) {
-				break
-			}
-		} else if !r.Keeper.Habits().Kills && !r.Keeper.MayHoldLogin(c.owner) || !r.Keeper.AwaitVault(ctx, c.owner) {
-			break
-		}
+	}
+	if next == tokens.StepAside {
+		return placeholderReply()
 	}
 	// A held login keeps the agent from exiting, and an error would kill the task.
 	if grant, ok := r.Keeper.DeadInUse(c.owner); ok {
 		return tokenReply(grant)
 	}
 	return ownError(statusFinal, unreachable)
+}
+
+// pauseLogin follows a login that Vault has failed without being down. Other tasks then
+// have real renewals to send, so a login that may fail for hours steps aside after each try.
+func (r *Relay) pauseLogin(ctx context.Context, c call, reply *httplink.Reply, try int, patient bool) tokens.Next {
+	pause, next := min(time.Second<<min(try, 4), maxLoginPause), tokens.TryAgain
+	if patient {
+		_, cause := loginRefusal(reply)
+		r.Keeper.NoteLogin(c.owner, cause)
+		if r.Keeper.CanStepAside(c.owner) {
+			pause, next = maxLoginPause, tokens.StepAside
+		}
+	}
+	ctx, cancel := wait.Within(ctx, r.Keeper.Stopping)
+	defer cancel()
+	if !wait.For(ctx, max(pause, min(reply.RetryAfter(), time.Minute))) {
+		return tokens.GiveUp
+	}
+	return next
 }
 
 // tryLogin sends a login, with a newer JWT if Nomad's is spent: it picks one
@@ -109,16 +131,22 @@ func (r *Relay) tryLogin(ctx context.Context, c call, asked loginRequest, from t
 		}
 		return reply
 	})
-	// With nothing to replay, the reply is worth waiting for whatever Vault's health.
+	// With nothing else to do, the reply is worth waiting for whatever Vault's health.
 	for !call.Await(ctx) {
-		changed := r.Link.Changed()
-		if (r.Keeper.DecideReplay(c.owner, from) == query.Serve || r.Keeper.Stopping.Err() != nil || r.Link.Doubts(call.Epoch) ||
-			!wait.For(ctx, wait.Forever, call.Done, changed, r.Keeper.Stopping.Done())) && !left.Swap(true) {
+		changed, tasksChanged := r.Link.Changed(), r.Tasks.Changed()
+		if (r.cannotWait(c.owner, from) || r.Link.Doubts(call.Epoch) ||
+			!wait.For(ctx, wait.Forever, call.Done, changed, tasksChanged, r.Keeper.Stopping.Done())) && !left.Swap(true) {
 			call.Leave()
 			return failure(nil), hopeless
 		}
 	}
 	return call.Result, hopeless
+}
+
+// cannotWait reports whether there is more to do for a login than to wait for a Vault that is down.
+func (r *Relay) cannotWait(owner servicecache.Owner, from tokens.Login) bool {
+	k := r.Keeper
+	return k.DecideReplay(owner, from) == query.Serve || k.Stopping.Err() != nil || k.Stopped(owner) || k.CanStepAside(owner) && k.HoldsUpOthers(owner)
 }
 
 // verdict reports whether a failed login is for Nomad to act on. A new task is

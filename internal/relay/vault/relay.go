@@ -124,6 +124,8 @@ func (r *Relay) answer(ctx context.Context, c call) *httplink.Reply {
 		return r.fingerprint(ctx, c)
 	case c.write() && !fromTemplate && strings.HasPrefix(c.path, "auth/") && strings.HasSuffix(c.path, "/login"):
 		return r.login(ctx, c)
+	case c.token == placeholder && !r.Keeper.Habits().Kills:
+		return refusePlaceholder(ctx)
 	case c.write() && !fromTemplate && c.path == "auth/token/renew-self":
 		handle = r.renewToken
 		c.owner, known = r.Adopter.VaultHolder(ctx, r.Keeper, c.token)

@@ -255,14 +255,15 @@ func TestA403EvictsUnlessItIsForATokenThatIsReplaced(t *testing.T) {
 }
 
 // From 2.0.5 on, a restored task first renews after 15 s, and no login delays it.
-func TestALoginIsHeldBeforeTheFirstRenewalsOnlyWhereTheyDoNotQueue(t *testing.T) {
+func TestALoginStepsAsideForFirstRenewalsOnlyWhereTheyQueue(t *testing.T) {
 	t.Parallel()
 	r, _ := loggedIn(t, "2.0.6")
 	r.addTask("tokenless", "")
 	jwt := jwtFor("tokenless", "given")
 	r.given.Store(jwt, true)
 	r.cut()
-	must.Eq(t, statusFinal, r.asNomad("2.0.4", loginPath, "", loginBody(jwt, "role")).status)
+	must.StrContains(t, r.asNomad("2.0.4", loginPath, "", loginBody(jwt, "role")).body, placeholder)
+	must.RegexMatch(t, fatalToNomad, r.asNomad("2.0.4", renewPath, placeholder, "{}").body)
 
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
@@ -272,6 +273,26 @@ func TestALoginIsHeldBeforeTheFirstRenewalsOnlyWhereTheyDoNotQueue(t *testing.T)
 	got := httptest.NewRecorder()
 	r.ServeHTTP(got, request)
 	must.Eq(t, granted, got.Body.String())
+}
+
+func TestATaskThatHasRunOutwaitsAVaultThatFailsItsLogin(t *testing.T) {
+	t.Parallel()
+	var mended atomic.Bool
+	r := newNode(t).relay("default", fakeVault(map[string]http.HandlerFunc{"/v1/" + loginPath: func(w http.ResponseWriter, in *http.Request) {
+		if !mended.Load() {
+			says(http.StatusBadRequest, `{"errors": ["error verifying token signature: fetching keys"]}`)(w, in)
+			return
+		}
+		says(http.StatusOK, granted)(w, in)
+	}}))
+	owner, jwt := r.addTask("alloc", ""), jwtFor("alloc", "given")
+	r.given.Store(jwt, true)
+	must.StrContains(t, r.asNomad("1.11.3", loginPath, "", loginBody(jwt, "role")).body, placeholder)
+	must.Eq(t, "Vault cannot fetch the keys that check its identity", r.Keeper.LoginFails(owner))
+
+	defer time.AfterFunc(time.Second, func() { mended.Store(true) }).Stop()
+	must.Eq(t, answer{http.StatusOK, granted}, r.asNomad("2.0.5", loginPath, "", loginBody(jwt, "role")))
+	must.Eq(t, "", r.Keeper.LoginFails(owner))
 }
 
 func TestEveryWordForADeadTokenIsARefusal(t *testing.T) {

@@ -74,6 +74,7 @@ type Keeper struct {
 	heard       map[servicecache.Owner]bool // of tasks whose token is not kept
 	unwanted    []Token                     // to be revoked
 	firstWaited map[string]clock.Instant    // by new allocation
+	loginFails  map[servicecache.Owner]string
 }
 
 // New returns a Keeper, and has Vault's recovery last until its tokens are back.
@@ -83,6 +84,7 @@ func New(config Config) *Keeper {
 		table:   durable.NewTable[Token](config.File, durable.VaultTokens.Of(config.Monitor.Name)),
 		started: config.Clock.Now(), chance: rand.Float64,
 		tokens: map[servicecache.Owner]Token{}, heard: map[servicecache.Owner]bool{}, firstWaited: map[string]clock.Instant{},
+		loginFails: map[servicecache.Owner]string{},
 	}
 	for _, t := range k.table.All() {
 		t.Run = Run{}
@@ -128,6 +130,7 @@ func (k *Keeper) forget(allocID string, why allocrunner.Why) {
 		}
 	}
 	maps.DeleteFunc(k.heard, func(owner servicecache.Owner, _ bool) bool { return k.task(owner) == nil })
+	maps.DeleteFunc(k.loginFails, func(owner servicecache.Owner, _ string) bool { return k.task(owner) == nil })
 	maps.DeleteFunc(k.firstWaited, func(id string, _ clock.Instant) bool { a := k.Tasks.Alloc(id); return a == nil || a.Ended })
 }
 
@@ -180,6 +183,7 @@ func (k *Keeper) Adopt(owner servicecache.Owner, value string) {
 
 // LoggedIn records the token of Nomad's own login, durably.
 func (k *Keeper) LoggedIn(owner servicecache.Owner, e LoggedIn) {
+	k.NoteLogin(owner, "")
 	k.Tasks.Grant(owner, allocrunner.NewCredential(structs.KindVault, e.Grant.Value))
 	if k.Tasks.Protects(owner) {
 		k.mu.Lock()

@@ -142,6 +142,7 @@ func TestNomadLearnsOfTheLifeThatATurnGave(t *testing.T) {
 		w := newWorld(t)
 		task := w.addNode(0).addTask(time.Minute)
 		must.Eq(t, LocalLease, task.renew(task.first))
+		synctest.Wait() // for the try that is made even while Vault is down
 		w.down.Store(false)
 		time.Sleep(LocalLease / 2)
 		must.Eq(t, time.Until(w.log()[0].at.Add(ttl)), task.renew(task.first))
@@ -159,6 +160,7 @@ func TestUnderNomad205TheRenewalsAreOurs(t *testing.T) {
 		n.SetHabits(Habits{Kills: true, Touchy: true})
 		task := n.addTask(time.Minute)
 		task.renew(task.first)
+		synctest.Wait()
 		w.down.Store(false)
 		time.Sleep(3*ttl + time.Minute)
 		must.Eq(t, []string{task.first}, w.live())
@@ -231,7 +233,7 @@ func TestANewAllocationWaitsOnceForAsLongAsRetriesWould(t *testing.T) {
 		n.Patience = 5 * time.Minute
 		owner, start := n.addAlloc(false), time.Now()
 		n.Admit(t.Context(), owner.AllocID)
-		must.False(t, n.AwaitVault(t.Context(), owner))
+		must.Eq(t, GiveUp, n.HoldLogin(t.Context(), owner, role))
 		must.Eq(t, n.Patience, time.Since(start))
 
 		start = time.Now()
