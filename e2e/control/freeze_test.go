@@ -27,7 +27,7 @@ func TestAFreezeHoldsChangesUntilItsEnd(t *testing.T) {
 	t.Parallel()
 	c := scenario.StartCluster(t, cluster.Options{Vault: true, Consul: true, ServerHCL: scenario.LongGrace})
 	put(t, c, "one")
-	client := scenario.StartHoldover(t, c, edgeNode)
+	client := startNode(t, c, edgeNode)
 	tasks := scenario.RunJobs(t, client, readers[:3]...) // KV 2 is read only every five minutes
 	certificate := scenario.RunJob(t, client, scenario.VaultJob("certificate", "noop",
 		`{{ with secret "pki/issue/app" "common_name=app" "ttl=8s" }}{{ .Data.serial_number }}{{ end }}`))
@@ -42,7 +42,8 @@ func TestAFreezeHoldsChangesUntilItsEnd(t *testing.T) {
 	put(t, c, "two")
 	must.NoError(t, client.Restart(t.Context(), syscall.SIGKILL))
 	c.Links().Flow()
-	scenario.Eventually(t, scenario.Patience, changesWait(t, client, 3), scenario.ServersHaveEvent(t, structs.EventFrozen, tasks...), fleetMarks(t, c, structs.ControlFreeze))
+	scenario.Eventually(t, scenario.Patience, changesWait(t, client, 3), inForce(t, client, structs.ControlFreeze),
+		scenario.ServersHaveEvent(t, structs.EventFrozen, tasks...), fleetMarks(t, c, structs.ControlFreeze))
 	scenario.MustPrint(t, operate(t, client, "status"), scenario.Holdover(t, client, "status").ExitCode, "frozen until .* wait: 3")
 	scenario.MustPrint(t, operate(t, client, "fleet", "status"), scenario.Holdover(t, client, "fleet", "status").ExitCode, ", frozen")
 

@@ -19,6 +19,17 @@ import (
 // edgeNode notices a silent link soon, and starts its tasks after a power cut.
 var edgeNode = cluster.ClientOptions{Template: scenario.QuickProbes + "\n" + scenario.StaleRebootOn}
 
+const metricsFlag = "-metrics-address="
+
+// startNode starts a node that serves its metrics.
+func startNode(t *testing.T, c *cluster.Cluster, options cluster.ClientOptions) *cluster.Client {
+	t.Helper()
+	port, err := c.ReservePort()
+	must.NoError(t, err)
+	options.Args = []string{fmt.Sprint(metricsFlag, "127.0.0.1:", port)}
+	return scenario.StartHoldover(t, c, options)
+}
+
 // cut takes every link away in one manner, and waits until the node knows.
 func cut(t *testing.T, client *cluster.Client, manner func()) {
 	t.Helper()
@@ -41,7 +52,7 @@ func localUser(t *testing.T) string {
 	return regexp.QuoteMeta(u.Username)
 }
 
-// inForce holds if status has exactly these controls, each with its warning.
+// inForce holds if status has exactly these controls, each with its warning, and the metrics count them.
 func inForce(t *testing.T, client *cluster.Client, want ...structs.ControlKind) scenario.Condition {
 	return func() error {
 		status, err := scenario.ReadStatus(t, client)
@@ -54,7 +65,17 @@ func inForce(t *testing.T, client *cluster.Client, want ...structs.ControlKind) 
 		if err == nil && (!slices.Equal(got, want) || len(got) != len(status.Controls)) {
 			err = fmt.Errorf("status has the controls %+v, want %v", status.Controls, want)
 		}
-		return err
+		if err != nil {
+			return err
+		}
+		scraped := scenario.ScrapeMetrics(t, strings.TrimPrefix(client.Options.Args[0], metricsFlag))
+		for _, kind := range []structs.ControlKind{structs.ControlOverride, structs.ControlFreeze, structs.ControlStop} {
+			count := len(slices.DeleteFunc(slices.Clone(want), func(k structs.ControlKind) bool { return k != kind }))
+			if line := fmt.Sprintf("holdover_controls{kind=%q} %d\n", kind, count); !strings.Contains(scraped, line) {
+				return fmt.Errorf("the metrics lack %s", line)
+			}
+		}
+		return nil
 	}
 }
 

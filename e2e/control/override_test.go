@@ -43,7 +43,7 @@ func TestAnOverrideLastsUntilItIsClearedOrTheUpstreamChanges(t *testing.T) {
 	t.Parallel()
 	c := scenario.StartCluster(t, cluster.Options{Vault: true, Consul: true, ServerHCL: scenario.LongGrace})
 	put(t, c, "real")
-	client := scenario.StartHoldover(t, c, edgeNode)
+	client := startNode(t, c, edgeNode)
 	tasks := scenario.RunJobs(t, client, readers...)
 	variable, key, kv1, kv2 := tasks[0], tasks[1], tasks[2], tasks[3]
 	all := slices.Repeat([]structs.ControlKind{structs.ControlOverride}, len(tasks))
@@ -53,9 +53,9 @@ func TestAnOverrideLastsUntilItIsClearedOrTheUpstreamChanges(t *testing.T) {
 	for refusal, args := range map[string][]string{
 		`does not ask that query.*\n nomadVar "app"`: {variable.AllocID, "app", `nomadVar "other"`, "value=" + value},
 		`no such task; it has:\n app`:                {variable.AllocID, queries[0], "value=" + value, "more=1"},
-		`give name=value`:                             {variable.AllocID, "app", queries[0], value},
-		`leave -shared out`:                           {"-shared", kv2.AllocID, "app", queries[3], "value=" + value},
-		`every reader on this node; give -shared`:     {key.AllocID, "app", queries[1], value},
+		`give name=value`:                            {variable.AllocID, "app", queries[0], value},
+		`leave -shared out`:                          {"-shared", kv2.AllocID, "app", queries[3], "value=" + value},
+		`every reader on this node; give -shared`:    {key.AllocID, "app", queries[1], value},
 	} {
 		out := operate(t, client, append([]string{"override", "set"}, args...)...)
 		scenario.MustPrint(t, out, 1, refusal)
@@ -119,7 +119,7 @@ func TestAnOverrideStandsInForWhatIsDeniedExpiredOrMissing(t *testing.T) {
 	put(t, c, "real")
 	audit := filepath.Join(t.TempDir(), "audit")
 	must.NoError(t, c.Vault.Write(t.Context(), "sys/audit/file", map[string]any{"type": "file", "options": map[string]string{"file_path": audit}}))
-	client := scenario.StartHoldover(t, c, edgeNode)
+	client := startNode(t, c, edgeNode)
 	brief := readers[0]
 	brief.Meta = map[string]string{structs.MetaStaleLimit: "2s"}
 	tasks := scenario.RunJobs(t, client, brief, readers[2], readers[3],

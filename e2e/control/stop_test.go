@@ -65,7 +65,7 @@ func TestAStoppedAllocationStaysStoppedAndIsReplaced(t *testing.T) {
 
 func stopAndReconnect(t *testing.T, options cluster.Options, node cluster.ClientOptions, manner func(cluster.Links)) {
 	c := scenario.StartCluster(t, options)
-	client := scenario.StartHoldover(t, c, node)
+	client := startNode(t, c, node)
 	stopped := scenario.RunJobs(t, client,
 		cluster.Job{Name: "service", Services: []string{"web"}, Edit: withPoststop},
 		cluster.Job{Name: "batch", Edit: asBatch},

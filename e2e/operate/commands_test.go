@@ -2,8 +2,6 @@ package operate
 
 import (
 	"fmt"
-	"io"
-	"net/http"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -19,18 +17,6 @@ import (
 	"github.com/nomad-holdover/holdover/internal/test/scenario"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
-
-func scrapeMetrics(t *testing.T, address string) string {
-	t.Helper()
-	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, "http://"+address+"/metrics", nil)
-	must.NoError(t, err)
-	response, err := http.DefaultClient.Do(request)
-	must.NoError(t, err)
-	defer func() { _ = response.Body.Close() }()
-	body, err := io.ReadAll(response.Body)
-	must.NoError(t, err)
-	return string(body)
-}
 
 func TestCommandsFollowAnOutage(t *testing.T) {
 	t.Parallel()
@@ -71,7 +57,7 @@ func TestCommandsFollowAnOutage(t *testing.T) {
 	scenario.Eventually(t, scenario.Patience, scenario.TasksAre(t, client, structs.StateBlocked, purged), scenario.TasksAre(t, client, structs.StateStale, consul, vault))
 	scenario.Eventually(t, scenario.Patience, scenario.ServersHaveEvent(t, structs.EventBlocked, purged), scenario.Rendered("", purged), scenario.Running(1, tasks...))
 	scenario.MustPrint(t, scenario.Holdover(t, client, "status"), 2, `^WARNING \(blocked\): .*`+purged.AllocID[:8], `^WARNING \(unsupervised\): .*`+purged.AllocID[:8])
-	scenario.MustPrint(t, cluster.Output{Stdout: scrapeMetrics(t, metrics)}, 0,
+	scenario.MustPrint(t, cluster.Output{Stdout: scenario.ScrapeMetrics(t, metrics)}, 0,
 		`^holdover_upstream_state\{kind="vault",name="default",state="down"\} 1$`,
 		`^holdover_upstream_state\{kind="nomad",name="default",state="up"\} 1$`,
 		`^holdover_stale_answers_total\{kind="vault",name="default"\} [1-9]`,

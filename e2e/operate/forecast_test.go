@@ -72,7 +72,7 @@ func TestAForecastComesTrue(t *testing.T) {
 	must.True(t, losses[0].Cause == structs.CauseToken && losses[0].Minor)
 	must.NoError(t, c.Vault.Seal(ctx))
 	scenario.Eventually(t, scenario.Patience, scenario.TasksAre(t, client, structs.StateStale, kv))
-	must.StrNotContains(t, scrapeMetrics(t, metrics), "credential")
+	must.StrNotContains(t, scenario.ScrapeMetrics(t, metrics), "credential")
 	scenario.MustPrint(t, scenario.Holdover(t, client, "status"), 2, `kv app stale \d+s 71h59m\d+s true -$`)
 	must.NoError(t, c.Vault.Unseal(ctx))
 	scenario.Eventually(t, scenario.Patience, scenario.TasksAre(t, client, structs.StateFresh, kv))
@@ -145,7 +145,7 @@ func TestAForecastComesTrue(t *testing.T) {
 	must.NoError(t, c.Vault.Seal(ctx))
 	c.Vault.Link.Flow()
 	scenario.Eventually(t, scenario.Patience, fleetSays(t, c, client, `WARNING (credential-expired): Task "app" of job "db" runs on a lease or certificate that has expired: secret "dynamic/creds/app"`))
-	scraped := scrapeMetrics(t, metrics)
+	scraped := scenario.ScrapeMetrics(t, metrics)
 	scenario.MustPrint(t, cluster.Output{Stdout: scraped}, 0,
 		"^holdover_least_credential_seconds 0$", `^holdover_expired_credentials\{alloc_id="`+db.AllocID+`",cause="lease"\} 1$`)
 	must.StrNotContains(t, scraped, kv.AllocID)

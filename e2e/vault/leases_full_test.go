@@ -31,7 +31,7 @@ func TestFullAnAgentRestartKeepsLiveLeases(t *testing.T) {
 	tasks := scenario.RunJobs(t, client, scenario.VaultJob("lease", "restart", vaultLease), cluster.Job{Name: "certs", Vault: true, Templates: scenario.Templates(bySecret, byPKICert)},
 		scenario.VaultJob("revoked", "restart", vaultLease), scenario.VaultJob("purged", "restart", vaultLease), optedOut,
 		scenario.VaultJob("revoked-cert", "restart", leasedSerial))
-	control := scenario.RunJob(t, stock, scenario.VaultJob("control", "restart", vaultLease))
+	controls := scenario.RunJobs(t, stock, scenario.VaultJob("control", "restart", vaultLease), scenario.VaultJob("control-cert", "restart", leasedSerial))
 	lease, certs, revoked, purged := tasks[0], tasks[1], tasks[2], tasks[3]
 	kept := []scenario.Condition{scenario.Running(1, lease, certs), firstFilesStay(lease, certs), scenario.FilesAre(map[string]string{certs.RenderedPath(1): certs.Rendered(1)})}
 
@@ -51,14 +51,18 @@ func TestFullAnAgentRestartKeepsLiveLeases(t *testing.T) {
 	_, id, _ := strings.Cut(revoked.Rendered(0), " ")
 	must.NoError(t, c.Vault.Write(ctx, "sys/leases/revoke", map[string]any{"lease_id": id, "sync": true}))
 	// The certificate's lease lives on.
-	revokedCert, serial := tasks[5], tasks[5].Rendered(0)
-	must.NoError(t, c.Vault.Write(ctx, "pki/revoke", map[string]string{"serial_number": serial}))
+	serials := map[*cluster.Task]string{tasks[5]: tasks[5].Rendered(0), controls[1]: controls[1].Rendered(0)}
+	for _, serial := range serials {
+		must.NoError(t, c.Vault.Write(ctx, "pki/revoke", map[string]string{"serial_number": serial}))
+	}
 	must.NoError(t, client.Start(ctx))
 	must.NoError(t, stock.Restart(ctx, syscall.SIGTERM))
 	restarted := time.Now()
 
-	scenario.Eventually(t, scenario.Patience, scenario.Running(2, revoked, purged, tasks[4], revokedCert, control), vaultAccountsWork(c, revoked, purged))
-	must.NotEq(t, serial, revokedCert.Rendered(0))
+	scenario.Eventually(t, scenario.Patience, scenario.Running(2, revoked, purged, tasks[4], tasks[5], controls[0], controls[1]), vaultAccountsWork(c, revoked, purged))
+	for task, serial := range serials {
+		must.NotEq(t, serial, task.Rendered(0))
+	}
 	scenario.Consistently(t, time.Until(restarted.Add(ttl)), append(kept, vaultAccountsWork(c, lease))...)
 	scenario.Eventually(t, scenario.Patience, append(kept, func() error {
 		if left := time.Until(vaultLeaseExpiry(t, c, lease)); left < ttl/2 {

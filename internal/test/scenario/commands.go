@@ -2,6 +2,8 @@ package scenario
 
 import (
 	"encoding/json"
+	"io"
+	"net/http"
 	"regexp"
 	"strings"
 	"testing"
@@ -34,4 +36,17 @@ func ReadHistory(t *testing.T, client *cluster.Client) (outages []structs.Outage
 	t.Helper()
 	must.NoError(t, json.Unmarshal([]byte(Holdover(t, client, "history", "-json").Stdout), &outages))
 	return outages
+}
+
+// ScrapeMetrics returns what a node serves at its -metrics-address.
+func ScrapeMetrics(t *testing.T, address string) string {
+	t.Helper()
+	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, "http://"+address+"/metrics", nil)
+	must.NoError(t, err)
+	response, err := http.DefaultClient.Do(request)
+	must.NoError(t, err)
+	defer func() { _ = response.Body.Close() }()
+	body, err := io.ReadAll(response.Body)
+	must.NoError(t, err)
+	return string(body)
 }
