@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -60,8 +61,8 @@ func TestNoTokenEndsATask(t *testing.T) {
 	scenario.StartFirst(t)
 	ctx := t.Context()
 	c := scenario.StartCluster(t, cluster.Options{Vault: true, ServerHCL: scenario.LongGrace})
-	keys, lostRole := fetchKeysFromNomad(t, c), cluster.VaultRole{Name: "lost", Period: time.Hour}
-	for _, role := range []cluster.VaultRole{{Name: "short", Period: shortTTL}, {Name: "batch", TTL: 2 * shortTTL, Batch: true}, lostRole} {
+	keys, lostRoles := fetchKeysFromNomad(t, c), []cluster.VaultRole{{Name: "lost", Period: shortTTL}, {Name: "lost-long", Period: time.Hour}}
+	for _, role := range append([]cluster.VaultRole{{Name: "short", Period: shortTTL}, {Name: "batch", TTL: 2 * shortTTL, Batch: true}}, lostRoles...) {
 		must.NoError(t, c.Vault.PutRole(ctx, role))
 	}
 	scenario.PutVaultValue(t, c, "one")
@@ -70,13 +71,15 @@ func TestNoTokenEndsATask(t *testing.T) {
 	on205 := scenario.RunJob(t, as205, roleJob("on205", "short"))
 	firstEnds := vaultTokenExpiry(t, c, on205)
 	controls := scenario.RunJobs(t, stock, endingJobs("stock")...)
-	ours := scenario.RunJobs(t, client, append(endingJobs("ours"), roleJob("short", "short"), roleJob("forgotten", "lost"))...)
-	ending, short, forgotten, all := ours[:2], ours[2], ours[3], slices.Concat(ours, controls, []*cluster.Task{on205})
+	ours := scenario.RunJobs(t, client, append(endingJobs("ours"), roleJob("short", "short"), roleJob("forgotten", "lost"), roleJob("not-due", "lost-long"))...)
+	ending, short, forgotten, notDue, all := ours[:2], ours[2], ours[3], ours[4], slices.Concat(ours, controls, []*cluster.Task{on205})
 
 	// Vault forgets a token and its role, as after a restore from an old snapshot.
-	must.NoError(t, c.Vault.Delete(ctx, "auth/jwt-nomad/role/lost"))
-	must.NoError(t, c.Vault.RevokeToken(ctx, forgotten.Env("VAULT_TOKEN")))
-	scenario.Eventually(t, scenario.Patience, scenario.TasksAre(t, client, structs.StateDenied, forgotten), statusSays(t, client, "its role does not exist"))
+	for i, task := range ours[3:] {
+		must.NoError(t, c.Vault.Delete(ctx, "auth/jwt-nomad/role/"+lostRoles[i].Name))
+		must.NoError(t, c.Vault.RevokeToken(ctx, task.Env("VAULT_TOKEN")))
+	}
+	scenario.Eventually(t, scenario.Patience, scenario.TasksAre(t, client, structs.StateDenied, forgotten, notDue), statusSays(t, client, "its role does not exist"))
 	// Nomad 2.0.5 is told of no renewal, so they are all Holdover's.
 	scenario.Consistently(t, time.Until(firstEnds.Add(time.Second)), scenario.Running(1, all...), vaultTokensWork(t, c, on205))
 
@@ -100,20 +103,27 @@ func TestNoTokenEndsATask(t *testing.T) {
 
 	keys.Flow()
 	c.Links().Flow()
-	must.NoError(t, c.Vault.PutRole(ctx, lostRole))
+	for _, role := range lostRoles {
+		must.NoError(t, c.Vault.PutRole(ctx, role))
+	}
 	settled := []scenario.Condition{
 		scenario.Running(2, short, forgotten), vaultTokensWork(t, c, short, forgotten), scenario.Rendered("two", short, forgotten, on205),
 		scenario.Running(1, slices.Concat(ending, controls, []*cluster.Task{on205})...), scenario.Rendered("one", slices.Concat(ending, controls)...),
 		scenario.TasksAre(t, client, structs.StateFresh, short, forgotten), scenario.TasksAre(t, client, structs.StateDenied, ending...),
 		scenario.TasksAre(t, as205, structs.StateFresh, on205), statusSays(t, as205, "has a dead VAULT_TOKEN"),
+		// Nomad can hear of a dead token only at a renewal, and this one's is half an hour away.
+		scenario.Running(1, notDue), scenario.Rendered("two", notDue), statusSays(t, client, `job "not-due" has a dead VAULT_TOKEN until Nomad next renews it`),
 	}
 	scenario.Eventually(t, scenario.Patience, settled...)
 	scenario.Consistently(t, 3*time.Second, settled...)
 
+	must.NoError(t, client.Restart(ctx, syscall.SIGKILL))
+	scenario.Eventually(t, scenario.Patience, scenario.Running(2, short, forgotten, notDue), vaultTokensWork(t, c, notDue), scenario.Running(1, ending...))
+
 	// No login has leaked: there is the root token, and one for each task that logged in again.
 	var live struct{ Data struct{ Keys []string } }
 	must.NoError(t, c.Vault.Call(ctx, "LIST", "/v1/auth/token/accessors", nil, &live))
-	must.SliceLen(t, 1+3, live.Data.Keys)
+	must.SliceLen(t, 1+4, live.Data.Keys)
 }
 
 // Nomad before 1.10.2 drops the change_mode of a render that comes while the task

@@ -278,8 +278,12 @@ func (s *snapshot) warnings(out *Task, t *allocrunner.Task, token tokens.Token, 
 	if s.overLimit(ownerOf(*out)) {
 		out.warn(taskLimit)
 	}
-	if token.Phase == tokens.Dead && t.Vault.GivesToken && s.Keepers[t.Vault.Cluster].Habits().Kills {
+	switch {
+	case token.Phase != tokens.Dead || !t.Vault.GivesToken:
+	case s.Keepers[t.Vault.Cluster].Habits().Kills:
 		out.warn(tokenStranded)
+	case token.Proven && !token.Local: // with a lease of ours, Nomad is back within seconds
+		out.warn(tokenNotTaken)
 	}
 	if t.Policy.StaleOK && !s.Node.StaleOK && t.Shares() && t.Templates.Asks(structs.KindConsul) {
 		out.warn(consulUnprotected)

@@ -66,6 +66,8 @@ var (
 	taskLimit     = Warning{"cache-limit", "has answers that are too many or too large to cache", askForLess}
 	tokenStranded = Warning{"token-stranded", "has a dead VAULT_TOKEN, which Nomad 2.0.5 and later cannot replace",
 		"If the process itself uses Vault, run `nomad alloc stop`."}
+	tokenNotTaken = Warning{"token-stranded", "has a dead VAULT_TOKEN until Nomad next renews it, and takes the new one that its templates use",
+		"If the process itself uses Vault and cannot wait, restart the agent, after which Nomad renews at once."}
 	consulUnprotected = Warning{"consul-unprotected", "opts in, but its Consul queries have no token of their own, and so follow the node's setting",
 		"Set stale_ok = true on the node."}
 )
