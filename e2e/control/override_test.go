@@ -123,7 +123,7 @@ func TestAnOverrideStandsInForWhatIsDeniedExpiredOrMissing(t *testing.T) {
 	brief := readers[0]
 	brief.Meta = map[string]string{structs.MetaStaleLimit: "2s"}
 	tasks := scenario.RunJobs(t, client, brief, readers[2], readers[3],
-		reader("missing", `{{ keyOrDefault "none" "no" }}-{{ if nomadVarExists "none" }}{{ (nomadVar "none").value }}{{ end }}`),
+		reader("missing", `{{ keyOrDefault "none" "no" }}-{{ if nomadVarExists "none" }}{{ with nomadVar "none" }}{{ .value }}{{ end }}{{ end }}`),
 		reader("lease", `{{ with secret "kv2/app" }}{{ .LeaseDuration }}{{ end }}{{ with secret "dynamic/creds/app" }}{{ end }}`))
 	expired, denied, healthy, missing, lease := tasks[0], tasks[1], tasks[2], tasks[3], tasks[4]
 	set := func(task *cluster.Task, args ...string) cluster.Output {
