@@ -89,7 +89,7 @@ func (n *host) relay(cluster string, vault http.Handler) *rig {
 // restart is an agent restart.
 func (r *rig) restart() {
 	r.stop()
-	r.Node.Restart()
+	r.Restart()
 	r.start()
 }
 

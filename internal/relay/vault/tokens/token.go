@@ -118,7 +118,8 @@ func (t Token) Renews(w World) bool { return t.Renewable && !w.MayExpire }
 // UsesSpare reports whether the task's templates are sent with the Spare. They wait
 // instead if Nomad is about to take it, and to ask everything anew.
 func (t Token) UsesSpare(w World) bool {
-	return t.Phase == Dead && t.Proven && !t.Spare.expired(w) && !(w.Replaces && t.Local)
+	takenSoon := w.Replaces && t.Local
+	return t.Phase == Dead && t.Proven && !t.Spare.expired(w) && !takenSoon
 }
 
 // Use says which of the task's queries may go to Vault.
