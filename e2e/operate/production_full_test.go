@@ -173,6 +173,9 @@ func TestFullPrefixedUpstreamsWithoutRoot(t *testing.T) {
 	info, err := os.Stat(filepath.Join(client.DataDir(), "holdover", "cache.db"))
 	must.NoError(t, err)
 	must.NotEq(t, 0, info.Sys().(*syscall.Stat_t).Uid)
+	must.DirNotExists(t, filepath.Join(client.DataDir(), "holdover", "config"))
+	must.NoError(t, client.Signal(syscall.SIGHUP))
+	scenario.Eventually(t, scenario.Patience, scenario.Logged(client, "Reloading configuration"))
 	mustServeFromTheCache(t, c, client)
 	must.StrContains(t, client.Log(), "only root can mount a tmpfs")
 }

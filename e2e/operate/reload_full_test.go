@@ -3,6 +3,7 @@
 package operate
 
 import (
+	"os"
 	"os/exec"
 	"syscall"
 	"testing"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
+	"github.com/nomad-holdover/holdover/internal/rundir"
 	"github.com/nomad-holdover/holdover/internal/test/cluster"
 	"github.com/nomad-holdover/holdover/internal/test/scenario"
 )
@@ -27,10 +29,14 @@ func TestFullAReloadOfNomadAloneIsFollowed(t *testing.T) {
 	for range 3 {
 		backup := exec.CommandContext(t.Context(), "tar", "-cf", "-", "-C", client.DataDir(), "holdover")
 		archive, _ := backup.Output() // it complains of files that change
-		must.StrContains(t, string(archive), "Edits are lost")
+		must.StrContains(t, string(archive), "Holdover notices that Nomad reloads")
+		must.StrNotContains(t, string(archive), "Edits are lost")
 	}
 	scenario.Consistently(t, time.Second, loggedTimes(client, 0, "Reloading configuration"))
 
+	spare := rundir.Spare(client.DataDir())
+	must.DirExists(t, spare)
+	must.NoError(t, os.RemoveAll(spare)) // as a cleaner of old files would
 	must.NoError(t, syscall.Kill(nomads[0], syscall.SIGHUP))
 	// Nomad's own reload, then ours, and no more.
 	settled := []scenario.Condition{loggedTimes(client, 2, "Reloading configuration"), loggedTimes(client, 1, "has reloaded by itself")}

@@ -16,18 +16,19 @@ func (r *rig) runAgent(script string) (int, error) {
 func TestNomadRunsBehindTheRelaysAndItsExitCodeIsOurs(t *testing.T) {
 	r := newRig(t)
 	code, err := r.runAgent(`[ "$1" = agent ] || exit 0
-		cd ` + r.dir + ` && echo "$@" >args && test -S data/holdover/api.sock && test -S data/holdover/vault.sock && exit 7`)
+		cd ` + r.dir + ` && echo "$@" >args && cp ` + r.overlayPath() + ` given && test -S data/holdover/api.sock && test -S data/holdover/vault.sock && exit 7`)
 	must.NoError(t, err)
 	must.Eq(t, 7, code)
 	args, err := os.ReadFile(r.path("args"))
 	must.NoError(t, err)
-	must.StrContains(t, string(args), "-config="+r.path("data/holdover/overlay.hcl"))
+	must.StrContains(t, string(args), "-config="+r.overlayPath())
 	must.FileNotExists(t, r.path("data/holdover/api.sock"))
+	must.FileNotExists(t, r.overlayPath())
 
 	// The lock is free, and the addresses are the ones that Nomad was given.
-	must.StrContains(t, r.overlay(), r.boot().addresses.RPC)
-	must.StrContains(t, r.overlay(), r.addresses.Consul["default"])
-	must.StrContains(t, r.overlay(), r.addresses.Vault["default"])
+	must.FileContains(t, r.path("given"), r.boot().addresses.RPC)
+	must.FileContains(t, r.path("given"), r.addresses.Consul["default"])
+	must.FileContains(t, r.path("given"), r.addresses.Vault["default"])
 }
 
 func TestAConfigurationThatNomadRefusesLeavesNothingBehind(t *testing.T) {

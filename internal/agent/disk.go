@@ -20,13 +20,6 @@ import (
 )
 
 const (
-	// maxSocketDir leaves room for a name within the 107 bytes of a socket's path.
-	maxSocketDir = 70
-	// roomNeeded is about what the derived configuration takes.
-	roomNeeded = 64 << 10
-)
-
-const (
 	cacheFile   = "cache.db"
 	journalFile = "journal.db"
 	queueFile   = "queue.db"
@@ -35,10 +28,7 @@ const (
 // disk is Holdover's place on the node. Whatever is wrong with it, Nomad starts.
 type disk struct {
 	lock *os.File
-	// runDir is home, or the spare directory if home takes no writes. socketDir
-	// is the same, unless that path is too long.
-	runDir, socketDir string
-	spare             string // if it is in use
+	dirs
 
 	sealer    *seal.Sealer // nil without a usable key
 	keySource string
@@ -51,23 +41,14 @@ type disk struct {
 
 func openDisk(config *nomadconfig.Config, log hclog.Logger) (*disk, error) {
 	home := rundir.Home(config.DataDir)
-	d := &disk{runDir: home, socketDir: home, keySource: seal.SourceNone}
+	d := &disk{keySource: seal.SourceNone}
 	if err := d.takeLock(config.DataDir); err != nil {
 		return nil, err
 	}
-
 	homeErr := rundir.Bounded(func() error { return errors.Join(rundir.Make(home), tryWriting(home)) })
-	if homeErr != nil || len(home) > maxSocketDir {
-		d.spare = rundir.Spare(config.DataDir)
-		if err := rundir.Make(d.spare); err != nil {
-			_ = d.lock.Close()
-			return nil, fmt.Errorf("cannot put sockets in %s or in %s: %w", home, d.spare, errors.Join(homeErr, err))
-		}
-		d.socketDir = d.spare
-	}
-	if homeErr != nil {
-		log.Error("cannot write to Holdover's directory", "dir", home, "error", homeErr, "using", d.spare)
-		d.runDir = d.spare
+	if err := d.chooseDirs(config.DataDir, homeErr, log); err != nil {
+		_ = d.lock.Close()
+		return nil, err
 	}
 
 	keys, err := seal.Keys{}, homeErr
@@ -143,14 +124,6 @@ func (d *disk) close() {
 		closing.Go(f.Close)
 	}
 	closing.Wait()
-	if d.spare != "" {
-		_ = os.RemoveAll(d.spare)
-	}
+	d.spare.Release()
 	_ = d.lock.Close()
-}
-
-func tryWriting(dir string) error {
-	path := filepath.Join(dir, ".write-test")
-	defer func() { _ = os.Remove(path) }()
-	return os.WriteFile(path, make([]byte, roomNeeded), 0o600)
 }

@@ -15,9 +15,9 @@ import (
 func TestOnlyNomadsReadsAreFollowedAndOnlyAfterAChange(t *testing.T) {
 	r := newRig(t)
 	r.consulBlock = fmt.Sprintf("ssl = true\nca_file = %q", r.write("ca.pem", "one"))
-	overlay, empty, f := r.write("overlay.hcl", ""), r.write("reload.hcl", ""), newFollower(r.args())
-	nomads := []string{empty, empty, empty, overlay}
-	backups := []string{empty, overlay, r.path("ca.pem"), empty, overlay, overlay, empty, empty, overlay}
+	last, empty, f := r.write("reload-end.hcl", ""), r.write("reload.hcl", ""), newFollower(r.args())
+	nomads := []string{empty, empty, empty, last}
+	backups := []string{empty, last, r.path("ca.pem"), empty, last, last, empty, empty, last}
 	worker, err := f.watch(nomads)
 	must.NoError(t, err)
 	testnode.New(t, policy.Policy{}).Go(worker)

@@ -63,7 +63,12 @@ func (n *node) openAuthority() (err error) {
 func (n *node) derive(config *nomadconfig.Config) (*nomadconfig.Derived, error) {
 	relays := n.addresses
 	relays.Mark = n.mark
-	return config.Derive(n.disk.runDir, relays)
+	if n.disk.secretDir == n.disk.spare.Dir {
+		if err := n.disk.spare.Take(); err != nil {
+			return nil, err
+		}
+	}
+	return config.Derive(n.disk.runDir, n.disk.secretDir, relays)
 }
 
 // reload is SIGHUP. It checks everything before it changes anything.

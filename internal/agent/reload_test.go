@@ -9,10 +9,12 @@ import (
 	"log"
 	"net/http/httptest"
 	"os"
+	"path/filepath"
 	"testing"
 
 	"github.com/shoenig/test/must"
 
+	"github.com/nomad-holdover/holdover/internal/rundir"
 	"github.com/nomad-holdover/holdover/internal/test/servers"
 	"github.com/nomad-holdover/holdover/internal/upstream/nodetls"
 	"github.com/nomad-holdover/holdover/nomad/structs"
@@ -21,8 +23,10 @@ import (
 // nomad writes a stand-in for Nomad.
 func (r *rig) nomad(script string) string { return r.write("nomad", "#!/bin/sh\n"+script+"\n") }
 
+func (r *rig) overlayPath() string { return filepath.Join(rundir.Spare(r.path("data")), "overlay.hcl") }
+
 func (r *rig) overlay() string {
-	text, err := os.ReadFile(r.path("data/holdover/overlay.hcl"))
+	text, err := os.ReadFile(r.overlayPath())
 	must.NoError(r.t, err)
 	return string(text)
 }
@@ -39,7 +43,7 @@ func TestAReloadThatIsRefusedChangesNothing(t *testing.T) {
 		edit(r)
 		must.ErrorContains(t, r.reload(append(r.args(), "-log-level=debug"), nomad), want)
 		must.False(t, r.log.IsDebug())
-		must.FileNotExists(t, r.path("data/holdover/overlay.hcl"))
+		must.FileNotExists(t, r.overlayPath())
 	}
 }
 

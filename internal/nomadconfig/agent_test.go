@@ -112,7 +112,7 @@ func TestRunningAgentDiffersOnlyInWhatWeDerive(t *testing.T) {
 	must.Eq(t, fmt.Sprint(stock.client()["Servers"]), fmt.Sprint(c.Join.Servers))
 
 	socket := filepath.Join(dir, `"${v`)
-	derived, err := c.Derive(t.TempDir(), Relays{RPC: relay, Consul: map[string]string{"default": relay}, Vault: map[string]string{"default": socket}})
+	derived, err := c.Derive(t.TempDir(), t.TempDir(), Relays{RPC: relay, Consul: map[string]string{"default": relay}, Vault: map[string]string{"default": socket}})
 	must.NoError(t, err)
 	ours := viewOfAgent(t, port, derived.Args, derived.Env)
 

@@ -143,7 +143,7 @@ type Relays struct {
 type Derived struct {
 	Args []string // what follows "nomad agent"
 	Env  []string
-	// Reads are the files of Derive's directory that Nomad reads at its start and at
-	// each reload, in that order. The last is the overlay.
+	// Reads are the files that Nomad reads first at its start and at each reload, in
+	// that order. They are in one directory, which is not that of the secrets.
 	Reads []string
 }

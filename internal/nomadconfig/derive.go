@@ -13,18 +13,21 @@ import (
 const (
 	overlayName = "overlay.hcl"
 	copiesName  = "config"
-	// reloadName is a file with no settings. Nomad is given it several times in a
-	// row, which tells a reload from a backup, since that reads each file once.
-	reloadName  = "reload.hcl"
-	reloadReads = 3
+	// These files have no settings. Nomad is given the first several times in a row
+	// and then the second. That tells a reload from a backup, which reads each once.
+	reloadName    = "reload.hcl"
+	reloadEndName = "reload-end.hcl"
+	reloadReads   = 3
 )
 
-// Derive writes into dir a configuration that puts Nomad behind the relays.
+// Derive writes a configuration that puts Nomad behind the relays. The files that can
+// hold tokens go into secretDir, and Nomad reads them only when it starts or reloads.
+// The other files go into dir.
 //
 // The arguments depend on Nomad's own, not on which files there are, so a
-// running Nomad can reload after a later Derive into the same dir. Nothing is
-// written unless every input could be read.
-func (c *Config) Derive(dir string, r Relays) (*Derived, error) {
+// running Nomad can reload after a later Derive into the same directories.
+// Nothing is written unless every input could be read.
+func (c *Config) Derive(dir, secretDir string, r Relays) (*Derived, error) {
 	if r.RPC == "" {
 		return nil, errors.New("deriving Nomad's configuration: the RPC relay has no address")
 	}
@@ -34,10 +37,14 @@ func (c *Config) Derive(dir string, r Relays) (*Derived, error) {
 	}
 	p := c.plan(dir, r, func(secret string) string { return secret })
 
-	overlay := filepath.Join(dir, overlayName)
+	overlay := filepath.Join(secretDir, overlayName)
 	files := map[string][]byte{overlay: []byte("# Written by Holdover at each start and reload. Edits are lost.\n" + p.overlay.String())}
-	reload := filepath.Join(dir, reloadName)
-	files[reload] = []byte("# Holdover notices that Nomad reloads by its reads of this file.\n")
+	var args []string
+	reads := append(slices.Repeat([]string{filepath.Join(dir, reloadName)}, reloadReads), filepath.Join(dir, reloadEndName))
+	for _, path := range reads {
+		files[path] = []byte("# Holdover notices that Nomad reloads by its reads of this file.\n")
+		args = append(args, "-config="+path)
+	}
 	for path, trust := range p.bundles {
 		if files[path], err = bundle(trust, r.LocalCA, c.env); err != nil {
 			return nil, err
@@ -47,9 +54,8 @@ func (c *Config) Derive(dir string, r Relays) (*Derived, error) {
 	// Each -config gets a directory of its own. Nomad merges within a directory
 	// first, so one for them all would give another result.
 	var dirs []string
-	args := slices.Repeat([]string{"-config=" + reload}, reloadReads)
 	for i, source := range c.sources {
-		sub := filepath.Join(dir, copiesName, fmt.Sprint(i+1))
+		sub := filepath.Join(secretDir, copiesName, fmt.Sprint(i+1))
 		dirs, args = append(dirs, sub), append(args, "-config="+sub)
 		for _, f := range source {
 			if files[filepath.Join(sub, f.copyName())], err = f.withoutJoins(); err != nil {
@@ -57,7 +63,7 @@ func (c *Config) Derive(dir string, r Relays) (*Derived, error) {
 			}
 		}
 	}
-	if err := install(dir, dirs, files); err != nil {
+	if err := install(secretDir, dirs, files); err != nil {
 		return nil, fmt.Errorf("writing Nomad's derived configuration: %w", err)
 	}
 
@@ -69,8 +75,19 @@ func (c *Config) Derive(dir string, r Relays) (*Derived, error) {
 	return &Derived{
 		Args:  append(append(args, "-config="+overlay), c.args.without(append(p.dropped, "config"))...),
 		Env:   append(c.env.without(replaced...), p.setEnv...),
-		Reads: append(slices.Repeat([]string{reload}, reloadReads), overlay),
+		Reads: reads,
 	}, nil
+}
+
+// RemoveSecrets deletes what an earlier Derive wrote into a secretDir.
+func RemoveSecrets(dir string) (err error) {
+	entries, _ := os.ReadDir(dir) // a directory that cannot be read has a warning already
+	for _, entry := range entries {
+		if name := entry.Name(); name == overlayName || name == copiesName || strings.HasSuffix(name, ".tmp") {
+			err = errors.Join(err, os.RemoveAll(filepath.Join(dir, name)))
+		}
+	}
+	return err
 }
 
 // install writes files, and removes the copies of files that the operator has

@@ -121,7 +121,7 @@ func TestReloadKeepsTheArguments(t *testing.T) {
 	derive := func() (*Derived, error) {
 		c, err := Load([]string{"-config", theirs}, nil)
 		must.NoError(t, err)
-		return c.Derive(ours, relaysFor(c))
+		return c.Derive(ours, ours, relaysFor(c))
 	}
 	writeFile(t, filepath.Join(theirs, "a.hcl"), base)
 	old := writeFile(t, filepath.Join(theirs, "old.hcl"), `region = "old"`)

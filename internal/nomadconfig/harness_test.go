@@ -79,7 +79,7 @@ func relaysFor(c *Config) Relays {
 // child derives a configuration, and loads it as Nomad would.
 func child(t testing.TB, c *Config, r Relays) *Config {
 	t.Helper()
-	derived, err := c.Derive(t.TempDir(), r)
+	derived, err := c.Derive(t.TempDir(), t.TempDir(), r)
 	must.NoError(t, err)
 	loaded, err := Load(derived.Args, derived.Env)
 	must.NoError(t, err)

@@ -15,15 +15,23 @@ func Home(dataDir string) string {
 	return filepath.Join(dataDir, "holdover")
 }
 
-// Spare is where sockets and derived files go when Home cannot take them. It
+// Spare is an agent's directory outside the data directory. It has the copies of
+// Nomad's configuration, which can hold tokens, and whatever Home cannot take. It
 // depends only on the user and the data directory, so commands can find it.
-func Spare(dataDir string) string {
+func Spare(dataDir string) string { return SpareOf(os.Geteuid(), dataDir) }
+
+// SpareOf is the Spare of an agent that runs as that user.
+func SpareOf(uid int, dataDir string) string {
 	base := "/tmp"
-	if os.Geteuid() == 0 {
+	if uid == 0 {
 		base = "/run"
 	}
+	return filepath.Join(base, name(uid, dataDir))
+}
+
+func name(uid int, dataDir string) string {
 	sum := sha256.Sum256([]byte(filepath.Clean(dataDir)))
-	return filepath.Join(base, fmt.Sprintf("holdover-%d-%x", os.Geteuid(), sum[:6]))
+	return fmt.Sprintf("holdover-%d-%x", uid, sum[:6])
 }
 
 // Make creates a directory that only this user can enter.

@@ -11,6 +11,8 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+
+	"github.com/nomad-holdover/holdover/internal/rundir"
 )
 
 const (
@@ -92,9 +94,24 @@ func sweep(dir string) error {
 		if err == nil && entry.IsDir() {
 			_ = os.Chmod(path, 0o700)
 		}
+		if dataDir := filepath.Dir(path); path == rundir.Home(dataDir) {
+			removeRuntimeDirs(dataDir)
+		}
 		return nil
 	})
 	return os.RemoveAll(dir)
+}
+
+// removeRuntimeDirs removes what a killed Holdover leaves in this machine's own folders.
+func removeRuntimeDirs(dataDir string) {
+	info, err := os.Stat(dataDir)
+	if err != nil {
+		return
+	}
+	owner := int(info.Sys().(*syscall.Stat_t).Uid)
+	for _, path := range glob(rundir.SpareOf(owner, dataDir) + "*") {
+		_ = os.RemoveAll(path)
+	}
 }
 
 // unmountUnder drops the tmpfs mounts that Nomad makes when it is root.
