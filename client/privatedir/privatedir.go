@@ -2,8 +2,8 @@
 //
 // It uses each task's private/ directory. Nomad mounts that in memory, and deletes
 // it with the allocation. A task can write there too, so every file is sealed, and
-// no link is followed out of it. The seal names the boot, since without root the
-// directory is on the disk.
+// no link is followed out of it. Without root the directory is on the disk, so the
+// seal names the boot, and its key is then one that ends with the power.
 package privatedir
 
 import (
@@ -13,6 +13,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/sys/unix"
@@ -34,7 +35,14 @@ type Dirs struct {
 	AllocDir string
 	BootID   string
 	Sealer   *seal.Sealer
-	Log      hclog.Logger
+	// Former are keys that files may still be sealed with.
+	Former []*seal.Sealer
+	// BootKey, if set, takes the place of Sealer in a directory that is on the disk.
+	BootKey *seal.BootKey
+	Log     hclog.Logger
+
+	mu     sync.Mutex
+	warned map[servicecache.Owner]bool
 }
 
 // Write replaces a file. It reports a failure only to the log, since all that is
@@ -44,10 +52,15 @@ func (d *Dirs) Write(task servicecache.Owner, name string, content []byte) {
 		return
 	}
 	err := d.in(task, func(dir *os.Root) error {
-		sealed, next := d.Sealer.Seal(d.place(task, name), content), prefix+"next"
-		if err := makeRoom(dir, len(sealed)); err != nil {
+		inMemory, err := makeRoom(dir, len(content)+seal.Overhead)
+		if err != nil {
 			return err
 		}
+		sealer, err := d.sealerFor(content, inMemory)
+		if err != nil {
+			return err
+		}
+		sealed, next := sealer.Seal(d.place(task, name), content), prefix+"next"
 		_ = dir.RemoveAll(next) // the exclusive create says if it is still there
 		file, err := dir.OpenFile(next, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 		if err != nil {
@@ -61,7 +74,7 @@ func (d *Dirs) Write(task servicecache.Owner, name string, content []byte) {
 	})
 	if err != nil {
 		d.Remove(task, name) // an older one must not be taken for it
-		d.Log.Debug("cannot write to a task's private directory", "alloc_id", task.AllocID, "task", task.Task, "error", err)
+		d.logFailure(task, err)
 	}
 }
 
@@ -72,7 +85,12 @@ func (d *Dirs) Remove(task servicecache.Owner, name string) {
 
 // Read returns a file that was written since the machine booted.
 func (d *Dirs) Read(task servicecache.Owner, name string) (content []byte, ok bool) {
-	err := d.in(task, func(dir *os.Root) error {
+	content, _, err := d.read(task, name)
+	return content, err == nil
+}
+
+func (d *Dirs) read(task servicecache.Owner, name string) (content []byte, outdated bool, err error) {
+	err = d.in(task, func(dir *os.Root) error {
 		file, err := dir.OpenFile(prefix+name, os.O_RDONLY|unix.O_NONBLOCK, 0)
 		if err != nil {
 			return err
@@ -82,14 +100,15 @@ func (d *Dirs) Read(task servicecache.Owner, name string) (content []byte, ok bo
 			return os.ErrInvalid
 		}
 		if content, err = io.ReadAll(io.LimitReader(file, maxFile)); err == nil {
-			content, err = d.Sealer.Open(d.place(task, name), content)
+			content, outdated, err = d.unseal(task, name, content)
 		}
 		return err
 	})
-	return content, err == nil
+	return content, outdated, err
 }
 
-// Each calls visit with every file that can be read, and deletes the others.
+// Each calls visit with every file that can be read, and deletes the others. It seals
+// again those of a former key, which the next start may not have.
 func (d *Dirs) Each(visit func(task servicecache.Owner, name string, content []byte)) {
 	allocs, _ := os.ReadDir(d.AllocDir) // there is none before the first run
 	for _, alloc := range allocs {
@@ -98,20 +117,22 @@ func (d *Dirs) Each(visit func(task servicecache.Owner, name string, content []b
 			owner := servicecache.Owner{AllocID: alloc.Name(), Task: task.Name()}
 			files, _ := os.ReadDir(filepath.Join(d.AllocDir, owner.AllocID, owner.Task, "private"))
 			for _, file := range files {
-				if name, ours := strings.CutPrefix(file.Name(), prefix); !ours {
+				name, ours := strings.CutPrefix(file.Name(), prefix)
+				if !ours {
 					continue
-				} else if content, ok := d.Read(owner, name); ok {
-					visit(owner, name, content)
-				} else {
-					d.Remove(owner, name)
 				}
+				content, outdated, err := d.read(owner, name)
+				if err != nil {
+					d.Remove(owner, name)
+					continue
+				}
+				if outdated {
+					d.Write(owner, name, content)
+				}
+				visit(owner, name, content)
 			}
 		}
 	}
-}
-
-func (d *Dirs) place(task servicecache.Owner, name string) []byte {
-	return fmt.Appendf(nil, "private %q %q %q %q", d.BootID, task.AllocID, task.Task, name)
 }
 
 func (d *Dirs) in(task servicecache.Owner, do func(*os.Root) error) error {
@@ -128,22 +149,22 @@ func (d *Dirs) in(task servicecache.Owner, do func(*os.Root) error) error {
 	return do(dir)
 }
 
-// makeRoom enlarges Nomad's mount, which holds 1 MB.
-func makeRoom(dir *os.Root, size int) error {
+// makeRoom enlarges Nomad's mount, which holds 1 MB, and reports whether there is one.
+func makeRoom(dir *os.Root, size int) (inMemory bool, _ error) {
 	file, err := dir.Open(".")
 	if err != nil {
-		return err
+		return false, err
 	}
 	defer file.Close()
 	var fs unix.Statfs_t
 	if err := unix.Fstatfs(int(file.Fd()), &fs); err != nil {
-		return err
+		return false, err
 	}
 	lacking := int64(size) + nomadsRoom - int64(fs.Bavail)*fs.Bsize
 	if fs.Type != unix.TMPFS_MAGIC || lacking <= 0 {
-		return nil
+		return fs.Type == unix.TMPFS_MAGIC, nil
 	}
 	const kept = unix.MS_NOEXEC | unix.MS_NOSUID | unix.MS_NODEV // statfs has these under the same bits
-	return unix.Mount("", fmt.Sprintf("/proc/self/fd/%d", file.Fd()), "", uintptr(unix.MS_REMOUNT|fs.Flags&kept),
+	return true, unix.Mount("", fmt.Sprintf("/proc/self/fd/%d", file.Fd()), "", uintptr(unix.MS_REMOUNT|fs.Flags&kept),
 		fmt.Sprintf("size=%d", int64(fs.Blocks)*fs.Bsize+lacking))
 }

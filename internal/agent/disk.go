@@ -31,6 +31,8 @@ type disk struct {
 	dirs
 
 	sealer    *seal.Sealer // nil without a usable key
+	former    []*seal.Sealer
+	bootKey   *seal.BootKey
 	keySource string
 	problem   string // why nothing is stored at all
 
@@ -41,7 +43,7 @@ type disk struct {
 
 func openDisk(config *nomadconfig.Config, log hclog.Logger) (*disk, error) {
 	home := rundir.Home(config.DataDir)
-	d := &disk{keySource: seal.SourceNone}
+	d := &disk{keySource: seal.SourceNone, bootKey: &seal.BootKey{Dir: rundir.MemoryOf(os.Geteuid(), config.DataDir)}}
 	if err := d.takeLock(config.DataDir); err != nil {
 		return nil, err
 	}
@@ -56,7 +58,7 @@ func openDisk(config *nomadconfig.Config, log hclog.Logger) (*disk, error) {
 		keys, err = findKeys(config, log)
 	}
 	if err == nil {
-		d.sealer, d.keySource = keys.Sealer, keys.Source
+		d.sealer, d.former, d.keySource = keys.Sealer, keys.Former, keys.Source
 	} else {
 		d.problem = err.Error()
 		log.Error("storage is NOT DURABLE: the cache is in memory only", "error", err)
@@ -124,6 +126,7 @@ func (d *disk) close() {
 		closing.Go(f.Close)
 	}
 	closing.Wait()
+	d.bootKey.Restore()
 	d.spare.Release()
 	_ = d.lock.Close()
 }

@@ -8,6 +8,9 @@ import (
 	"time"
 
 	"github.com/shoenig/test/must"
+
+	"github.com/nomad-holdover/holdover/client/servicecache"
+	"github.com/nomad-holdover/holdover/internal/rundir"
 )
 
 // bootWithTheOldKey fills a node whose key is where earlier releases kept it.
@@ -88,4 +91,22 @@ func TestAPurgeErasesAtOnce(t *testing.T) {
 	purged := used()
 	must.True(t, r.disk.cache.Erase())
 	must.LessEq(t, used()+os.Getpagesize(), purged)
+}
+
+func TestAChangeOfKeyKeepsPrivateAnswersAndRunningTasks(t *testing.T) {
+	r, _ := bootWithTheOldKey(t)
+	t.Cleanup(func() { r.stop(); must.NoError(t, os.RemoveAll(rundir.MemoryOf(os.Geteuid(), r.path("data")))) })
+	must.NoError(t, os.MkdirAll(r.path("data/alloc/b/app/private"), 0o700))
+	r.place("b", nil)
+	r.await("the task's mark", func() bool { return r.tasks.Alloc("b").Task("app").Marked })
+	key := servicecache.Key{Owner: servicecache.Owner{AllocID: "b", Task: "app"}, Upstream: "vault/default"}
+	r.gate.Put(servicecache.Entry{Key: key, Private: true, Answer: servicecache.Answer{Body: []byte("one")}})
+	r.cache.Sync()
+
+	for range 2 { // the second start no longer has the old key
+		mustHaveEverything(t, r.boot(), "host")
+		entry, _ := r.cache.Get(key)
+		must.Eq(t, "one", string(entry.Body))
+		must.False(t, r.tasks.Unconfirmed(r.tasks.Alloc("b")))
+	}
 }

@@ -100,7 +100,7 @@ func openNode(stopping context.Context, config *nomadconfig.Config, log hclog.Lo
 	n := &node{config: config, log: log, stopping: stopping, disk: d, cancel: func() {}, overriders: map[string]control.Relay{}}
 	n.clock = clock.Open(d.cache, clock.System())
 	n.tasks = allocrunner.Open(d.cache, config.AllocDir, nodePolicy, log)
-	dirs := &privatedir.Dirs{AllocDir: config.AllocDir, BootID: clock.System().BootID, Sealer: d.sealer, Log: log}
+	dirs := &privatedir.Dirs{AllocDir: config.AllocDir, BootID: clock.System().BootID, Sealer: d.sealer, Former: d.former, BootKey: d.bootKey, Log: log}
 	n.tasks.NoteReboot(dirs, n.clock.Rebooted(), settings.StaleReboot)
 	n.run(func(ctx context.Context) { n.tasks.MarkRunning(ctx, dirs) })
 	n.cache = servicecache.Open(d.cache, allocrunner.Homes{Registry: n.tasks, Dirs: dirs})
@@ -182,6 +182,7 @@ func (n *node) counting(purge func()) int {
 func (n *node) housekeep(ctx context.Context) {
 	checkpoint, escaped := n.clock.Now(), false
 	for wait.For(ctx, housekeepEvery) {
+		n.disk.bootKey.Restore()
 		if n.clock.Since(checkpoint) >= clock.CheckpointEvery {
 			checkpoint = n.clock.Now()
 			n.clock.Checkpoint()

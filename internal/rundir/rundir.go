@@ -29,6 +29,10 @@ func SpareOf(uid int, dataDir string) string {
 	return filepath.Join(base, name(uid, dataDir))
 }
 
+// MemoryOf is a directory of that user's agent that ends with the machine's power.
+// /tmp is often on the disk, and only root can write to /run.
+func MemoryOf(uid int, dataDir string) string { return filepath.Join("/dev/shm", name(uid, dataDir)) }
+
 func name(uid int, dataDir string) string {
 	sum := sha256.Sum256([]byte(filepath.Clean(dataDir)))
 	return fmt.Sprintf("holdover-%d-%x", uid, sum[:6])

@@ -15,6 +15,9 @@ import (
 
 const minKeyLength = 16
 
+// Overhead is how many bytes Seal adds.
+const Overhead = chacha20poly1305.NonceSizeX + chacha20poly1305.Overhead
+
 // Sealer encrypts values and hides the names that they are stored under.
 type Sealer struct {
 	aead    cipher.AEAD

@@ -109,7 +109,7 @@ func removeRuntimeDirs(dataDir string) {
 		return
 	}
 	owner := int(info.Sys().(*syscall.Stat_t).Uid)
-	for _, path := range glob(rundir.SpareOf(owner, dataDir) + "*") {
+	for _, path := range append(glob(rundir.SpareOf(owner, dataDir)+"*"), rundir.MemoryOf(owner, dataDir)) {
 		_ = os.RemoveAll(path)
 	}
 }
