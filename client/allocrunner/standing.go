@@ -102,6 +102,21 @@ func (r *Registry) sharersOf(label servicecache.Label) []Sharer {
 	return sharers
 }
 
+// AsksAlone reports whether one of the node's queries is kept only for that allocation.
+func (r *Registry) AsksAlone(allocID string, label servicecache.Label) bool {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	alone := false
+	for _, s := range r.sharersOf(label) {
+		if s.AllocID == allocID {
+			alone = true
+		} else if s.Policy.StaleOK {
+			return false
+		}
+	}
+	return alone && len(r.strangers) == 0
+}
+
 func (a *Alloc) gone() bool { return a == nil || a.Ended }
 
 // sharedStanding is that of a query which names no task. It has the node's limit.

@@ -233,6 +233,7 @@ func (g *Gate) forget(allocID string, why allocrunner.Why) {
 				}
 				b.step(r, query.Purged{})
 			case why == allocrunner.Purged && picked,
+				why == allocrunner.Purged && r.key.Owner == (servicecache.Owner{}) && g.Tasks.AsksAlone(allocID, r.label),
 				why == allocrunner.Revived && picked && r.Answer != nil && r.Answer.Private:
 				b.step(r, query.Purged{})
 			case why == allocrunner.Revived && picked:
