@@ -123,7 +123,10 @@ func (d *Dirs) Each(visit func(task servicecache.Owner, name string, content []b
 				}
 				content, outdated, err := d.read(owner, name)
 				if err != nil {
-					d.Remove(owner, name)
+					// An empty file gives nothing away, and still counts if its key comes back.
+					if info, err := file.Info(); err != nil || info.Size() != seal.Overhead {
+						d.Remove(owner, name)
+					}
 					continue
 				}
 				if outdated {

@@ -12,7 +12,7 @@ import (
 func (n *node) openControls() {
 	n.controls = control.New(control.Config{
 		Gate: n.gate, Tasks: n.tasks, Watch: n.watch, Updates: n.updates, Journal: n.journal, Relays: n.overriders,
-		Servers: n.rpc.Link.Confirm, Limit: n.reader.Node.Limit, Clock: n.clock, Log: n.log,
+		Servers: n.rpc.Link.Confirm, Limit: n.reader.Node.Limit, Clock: n.clock, Log: n.log, OnChange: n.disk.locked.Drop,
 	})
 	n.run(n.controls.Run)
 }

@@ -36,6 +36,9 @@ type disk struct {
 	keySource string
 	problem   string // why nothing is stored at all
 
+	locked   durable.Locked // the cache, while the TPM is away
+	unlocked bool           // the cache has come back from there at this start
+
 	cache   *durable.File
 	journal *durable.Log[status.Record]
 	queue   *durable.Log[services.Write]
@@ -55,7 +58,7 @@ func openDisk(config *nomadconfig.Config, log hclog.Logger) (*disk, error) {
 
 	keys, err := seal.Keys{}, homeErr
 	if !errors.Is(homeErr, rundir.ErrHung) {
-		keys, err = findKeys(config, log)
+		keys, err = d.findKeys(config, log)
 	}
 	if err == nil {
 		d.sealer, d.former, d.keySource = keys.Sealer, keys.Former, keys.Source
@@ -67,12 +70,14 @@ func openDisk(config *nomadconfig.Config, log hclog.Logger) (*disk, error) {
 	return d, nil
 }
 
-func findKeys(config *nomadconfig.Config, log hclog.Logger) (seal.Keys, error) {
+func (d *disk) findKeys(config *nomadconfig.Config, log hclog.Logger) (seal.Keys, error) {
 	keys, err := seal.Find(seal.PlacesOf(config.DataDir, config.Settings.StaleKeyFile, os.Getenv), log)
+	home := rundir.Home(config.DataDir)
+	d.locked.Options = durable.Options{Path: filepath.Join(home, cacheFile), Sealer: keys.Sealer, Former: keys.Former, Log: log}
+	d.lockOrUnlock(keys.TPMAway, log)
 	if err != nil {
 		// This run cannot keep these files current, so no later one may trust them.
 		// The journal does not go out of date, and waits for the key.
-		home := rundir.Home(config.DataDir)
 		_ = rundir.Bounded(func() error {
 			return errors.Join(durable.Remove(filepath.Join(home, cacheFile)), durable.Remove(filepath.Join(home, queueFile)))
 		})
@@ -126,6 +131,7 @@ func (d *disk) close() {
 		closing.Go(f.Close)
 	}
 	closing.Wait()
+	d.locked.Gone()
 	d.bootKey.Restore()
 	d.spare.Release()
 	_ = d.lock.Close()

@@ -125,6 +125,7 @@ func openNode(stopping context.Context, config *nomadconfig.Config, log hclog.Lo
 	n.journal.EndRemoved(n.reader.Monitors)
 	presence := allocs.NewPresence(allocs.PresenceConfig{
 		File: d.cache, StateDir: config.StateDir, SparePath: rundir.Spare(config.DataDir) + "-missed-writes", Forget: n.forgetAnswers, Log: log,
+		StandsIn: d.locked.Waits, StoodInFor: d.unlocked,
 	})
 	n.mark = presence.Mark()
 	n.run(presence.Run)
@@ -153,6 +154,7 @@ func (n *node) close() {
 
 func (n *node) monitor(id upstream.ID) *upstream.Monitor {
 	m := upstream.New(id, n.disk.cache, n.clock, n.log)
+	m.OnData = n.disk.locked.Drop
 	n.reader.Monitors = append(n.reader.Monitors, m)
 	n.run(n.gate.Add(gate.Upstream{Monitor: m, Retry: n.config.Retries[id.Kind]}))
 	return m
@@ -165,6 +167,7 @@ func (n *node) forgetUnrelayed() {
 }
 
 func (n *node) forgetAnswers() {
+	n.disk.locked.Drop()
 	n.replay.Outdate()
 	if dropped := n.counting(n.gate.PurgeAnswers); dropped > 0 {
 		n.log.Warn("Nomad has run without Holdover, so the cache is out of date and was emptied", "answers", dropped)
@@ -183,6 +186,7 @@ func (n *node) housekeep(ctx context.Context) {
 	checkpoint, escaped := n.clock.Now(), false
 	for wait.For(ctx, housekeepEvery) {
 		n.disk.bootKey.Restore()
+		n.disk.locked.Gone()
 		if n.clock.Since(checkpoint) >= clock.CheckpointEvery {
 			checkpoint = n.clock.Now()
 			n.clock.Checkpoint()

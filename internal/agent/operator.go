@@ -66,6 +66,9 @@ func (n *node) Status() structs.Status {
 	if out.Cache.Durable = problem == ""; problem != "" {
 		warn(status.NotDurable.With(problem))
 	}
+	if n.disk.locked.Waits() {
+		warn(status.DataLost.With(tpmAway))
+	}
 	if n.rpc.Escaped() {
 		warn(status.Escaped.With())
 	}
@@ -140,10 +143,11 @@ func (n *node) History() []structs.Outage { return n.journal.History() }
 
 // Purge implements api.Node.
 func (n *node) Purge(allocID string) (dropped int, durable bool) {
+	n.disk.locked.Drop()
 	dropped = n.counting(func() { n.tasks.Forget(allocID, allocrunner.Purged) })
 	n.adopter.Wake()
 	n.log.Warn("an operator purged the cache", "alloc_id", cmp.Or(allocID, "all"), "answers", dropped)
-	return dropped, n.disk.cache.Erase()
+	return dropped, n.disk.cache.Erase() && n.disk.locked.Gone()
 }
 
 // Revive implements api.Node.

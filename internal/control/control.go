@@ -50,6 +50,8 @@ type Config struct {
 	Limit   time.Duration // the node's stale limit, or zero
 	Clock   *clock.Clock
 	Log     hclog.Logger
+	// OnChange is called when an operator has set or ended a control.
+	OnChange func()
 }
 
 // Controls is the api.Controls. It is safe for concurrent use.
@@ -119,6 +121,7 @@ func (c *Controls) wall(at clock.Instant) time.Time {
 
 // done ends a change of an operator's. The caller holds mu.
 func (c *Controls) done(control structs.Control, notes ...string) api.ControlResult {
+	c.OnChange()
 	c.announce()
 	c.changed.Broadcast()
 	return api.ControlResult{Control: control, Notes: notes, Durable: c.Gate.File.Sync()}

@@ -16,6 +16,8 @@ import (
 // large records, so the same code reads it.
 const oldestFormat = 1
 
+var errOtherKey = errors.New("it was written with another key")
+
 // readHeader returns the key that opens a file. A file of an earlier format or
 // a former key is outdated, and is migrated by writing a new one from memory.
 func readHeader(header []byte, opts Options) (_ *seal.Sealer, outdated bool, _ error) {
@@ -31,7 +33,7 @@ func readHeader(header []byte, opts Options) (_ *seal.Sealer, outdated bool, _ e
 			return s, version != formatVersion || s != opts.Sealer, nil
 		}
 	}
-	return nil, false, errors.New("it was written with another key")
+	return nil, false, errOtherKey
 }
 
 // oldCopies lists the files that the releases of format 1 set aside for good.

@@ -27,6 +27,9 @@ func (c *heardConn) Read(p []byte) (int, error) {
 	if n > 0 {
 		m.received.Add(uint64(n))
 		m.hear()
+		if m.ID == Servers { // the links of the others can tell which replies are data
+			m.GotData()
+		}
 		if below := m.silentBelow.Load(); c.generation < below {
 			m.silentBelow.CompareAndSwap(below, c.generation)
 		}
@@ -50,6 +53,13 @@ func (c *heardConn) CloseWrite() error {
 		return half.CloseWrite()
 	}
 	return c.Close()
+}
+
+// GotData calls OnData.
+func (m *Monitor) GotData() {
+	if m.OnData != nil {
+		m.OnData()
+	}
 }
 
 // Bytes returns what has passed on all connections since the agent started.

@@ -46,6 +46,9 @@ type Monitor struct {
 	// Peers, if set before Run, are the node's upstreams. They tend to share a
 	// link, so what happens to one is a reason to probe the others.
 	Peers []*Monitor
+	// OnData, if set before Run, is called before anything that may be an answer for
+	// a task is passed on. It is called often, and must be cheap.
+	OnData func()
 
 	clock *clock.Clock
 	table *durable.Table[health]

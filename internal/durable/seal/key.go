@@ -29,6 +29,9 @@ type Keys struct {
 	// Spent are the files in data_dir that hold Former keys. They are to be deleted
 	// once everything is sealed with Sealer.
 	Spent []string
+	// TPMAway says that there is a sealed key, and that its TPM does not answer. It is
+	// set even if Find fails.
+	TPMAway bool
 }
 
 // Find returns the first key that applies, and makes it if need be.
@@ -38,7 +41,7 @@ type Keys struct {
 func Find(p Places, log hclog.Logger) (Keys, error) {
 	k, err := choose(p, log)
 	if err != nil {
-		return Keys{}, err
+		return Keys{TPMAway: k.TPMAway}, err
 	}
 	if k.Source == SourceFile || k.Source == SourceSystemd {
 		if former, err := p.unsealKey(); err == nil {
@@ -68,18 +71,19 @@ func choose(p Places, log hclog.Logger) (Keys, error) {
 	if sealer, err := readKey(p.Credential); !errors.Is(err, fs.ErrNotExist) {
 		return Keys{Sealer: sealer, Source: SourceSystemd}, err
 	}
-	if sealer := p.tpmKey(log); sealer != nil {
+	sealer, away := p.tpmKey(log)
+	if sealer != nil {
 		return Keys{Sealer: sealer, Source: SourceTPM}, nil
 	}
 	sealer, err := p.hostKey()
 	if err == nil {
-		return Keys{Sealer: sealer, Source: SourceHost}, nil
+		return Keys{Sealer: sealer, Source: SourceHost, TPMAway: away}, nil
 	}
 	if sealer, _ := readKey(p.oldKey()); sealer != nil {
 		log.Warn("the key cannot leave data_dir, so a copy of data_dir gives away the cache", "error", err)
-		return Keys{Sealer: sealer, Source: SourceGenerated}, nil
+		return Keys{Sealer: sealer, Source: SourceGenerated, TPMAway: away}, nil
 	}
-	return Keys{}, err
+	return Keys{TPMAway: away}, err
 }
 
 // hostKey returns the first of the HostKeys that exists, or else the first that can be made.

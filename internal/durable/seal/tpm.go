@@ -34,14 +34,14 @@ var (
 type sealedKey struct{ Public, Private []byte }
 
 // tpmKey returns nil if there is no usable TPM. A sealed key is replaced only
-// when the TPM itself rejects it.
-func (p Places) tpmKey(log hclog.Logger) *Sealer {
+// when the TPM itself rejects it. If the TPM does not answer, that key is away.
+func (p Places) tpmKey(log hclog.Logger) (_ *Sealer, away bool) {
 	giveUp := time.Now().Add(tpmLate)
 	for {
 		sealer, err := p.unsealKey()
 		switch {
 		case err == nil:
-			return sealer
+			return sealer, false
 		case errors.Is(err, errOtherTPM):
 			log.Error("the sealed key is lost", "file", p.sealedKey(), "error", err)
 			fallthrough
@@ -49,10 +49,10 @@ func (p Places) tpmKey(log hclog.Logger) *Sealer {
 			if sealer, err = p.sealNewKey(); err != nil && !errors.Is(err, fs.ErrNotExist) {
 				log.Info("the TPM is not used for the key", "tpm", p.TPM, "error", err)
 			}
-			return sealer
+			return sealer, false
 		case time.Now().After(giveUp):
 			log.Error("the TPM does not open the sealed key, so another key is used until it does", "file", p.sealedKey(), "error", err)
-			return nil
+			return nil, true
 		}
 		time.Sleep(tpmRetry)
 	}

@@ -67,6 +67,7 @@ func TestFullATPMThatIsAwayForOneBootKeepsItsKey(t *testing.T) {
 	var spare Keys
 	synctest.Test(t, func(t *testing.T) { spare = find(t, SourceHost, p) })
 	must.SliceEmpty(t, spare.Spent)
+	must.True(t, spare.TPMAway)
 
 	chip.On()
 	back := find(t, SourceTPM, p)

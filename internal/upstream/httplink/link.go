@@ -17,6 +17,7 @@ import (
 	"github.com/nomad-holdover/holdover/internal/upstream"
 	"github.com/nomad-holdover/holdover/internal/upstream/nodetls"
 	"github.com/nomad-holdover/holdover/internal/wait"
+	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
 // asideConns keeps our own requests far from Consul's limit of 200 connections
@@ -70,6 +71,9 @@ func (l *Link) Send(ctx context.Context, request Request) (*Reply, error) {
 		defer l.ended.Add(1)
 	}
 	reply, err := l.sendVia(ctx, via, request)
+	if err == nil {
+		l.noteData(request.URL, reply.Status)
+	}
 	switch {
 	case errors.Is(err, ErrTooLarge) || errors.Is(ctx.Err(), context.Canceled):
 	case err != nil:
@@ -116,7 +120,20 @@ func (l *Link) RoundTrip(request *http.Request) (*http.Response, error) {
 	if err != nil && request.Context().Err() == nil {
 		l.Poke()
 	}
+	if err == nil {
+		l.noteData(request.URL, response.StatusCode)
+	}
 	return response, err
+}
+
+// noteData passes over server errors, and over what a local Consul agent says of itself
+// even while it has no servers. Of the latter, a template can ask only for certificates.
+func (l *Link) noteData(u *url.URL, status int) {
+	path := strings.TrimPrefix(u.Path, strings.TrimSuffix(l.endpoint.URL.Path, "/"))
+	local := strings.HasPrefix(path, "/v1/agent/") && !strings.HasPrefix(path, "/v1/agent/connect/") || strings.HasPrefix(path, "/v1/status/")
+	if status < http.StatusInternalServerError && (!local || l.Kind != structs.KindConsul) {
+		l.GotData()
+	}
 }
 
 // Run keeps the upstream's health current until ctx ends. probe returns nil if

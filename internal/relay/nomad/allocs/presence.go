@@ -37,7 +37,13 @@ type PresenceConfig struct {
 	SparePath string
 	// Forget is called if the cache may be behind.
 	Forget func()
-	Log    hclog.Logger
+	// StandsIn, if set, reports whether File stands in for a cache that is still current,
+	// but lacks its key. Nomad's state then keeps the mark which that cache names.
+	StandsIn func() bool
+	// StoodInFor says that File is such a cache, with its key back. Nomad has written
+	// its state meanwhile, but behind the relays if the mark is still there.
+	StoodInFor bool
+	Log        hclog.Logger
 }
 
 // Presence notices that the cache may be behind what tasks have rendered, so that
@@ -72,7 +78,8 @@ func NewPresence(config PresenceConfig) *Presence {
 		p.Log.Warn("cannot read Nomad's state, to see whether it has run without Holdover", "error", err)
 	}
 	unmarked := len(last.Marks) > 0 && !slices.Contains(last.Marks, p.mark)
-	if unmarked || p.missed.flagged || seen && p.wroteSince(last) {
+	excused := p.StoodInFor && p.mark != "" && len(last.Marks) > 0
+	if unmarked || p.missed.flagged || seen && !excused && p.wroteSince(last) {
 		p.Forget()
 	}
 	p.renewMark()
@@ -92,6 +99,10 @@ func (p *Presence) wroteSince(last sighting) bool {
 // renewMark makes every earlier copy of the cache out of date. The cache names
 // both marks first, so that a power cut at any step leaves the two in agreement.
 func (p *Presence) renewMark() {
+	if p.StandsIn != nil && p.StandsIn() {
+		p.table.Set("", p.now())
+		return
+	}
 	next := newMark()
 	p.table.Set("", sighting{At: time.Now().UnixNano(), Marks: []mark{p.mark, next}})
 	p.table.Sync()

@@ -74,6 +74,26 @@ func TestACacheIsForgottenOnlyOnProofThatItMayBeBehind(t *testing.T) {
 	}
 }
 
+func TestACacheThatWaitedForItsKeyIsCurrentUnlessStockNomadRan(t *testing.T) {
+	for _, stockRan := range []bool{false, true} {
+		run(t, func(t *testing.T, m *machine) {
+			forgot, own := false, m.presence.PresenceConfig
+			standIn := own
+			standIn.File, standIn.StandsIn = durable.Open(durable.Options{}), func() bool { return true }
+			p := NewPresence(standIn)
+			must.Eq(t, m.presence.Mark(), p.Mark())
+			p.missed.flag(false) // a real stand-in is on the disk
+			time.Sleep(time.Hour)
+			if m.nomadWrites(first, "dead", "Killed"); stockRan {
+				m.stockStarts()
+			}
+			own.StoodInFor, own.Forget = true, func() { forgot = true }
+			NewPresence(own)
+			must.Eq(t, stockRan, forgot)
+		})
+	}
+}
+
 func TestAMarkLeavesTheOperatorsMetaAlone(t *testing.T) {
 	run(t, func(t *testing.T, m *machine) {
 		theirs := rpcwire.Map{"rack": rpcwire.Text("r1"), "unset": rpcwire.Nil}
