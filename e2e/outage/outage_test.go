@@ -98,6 +98,7 @@ func TestAgentRestartsWithEverythingCut(t *testing.T) {
 		secrets := []string{secret, tasks[2].Env("VAULT_TOKEN"), "eyJhbGci"} // the last begins every JWT
 		if acls {
 			secrets = append(secrets, c.Consul.NodeToken)
+			must.SliceEmpty(t, filesWith(t, client.DataDir(), c.Consul.NodeToken), must.Sprint("this token is in Nomad's configuration"))
 		}
 		shown := scenario.Holdover(t, client, "status", "-json").String() + scenario.Holdover(t, client, "alloc", "status", "-verbose", tasks[2].AllocID).String()
 		for _, text := range secrets {
@@ -106,6 +107,22 @@ func TestAgentRestartsWithEverythingCut(t *testing.T) {
 		}
 		mustBeSealed(t, filepath.Join(client.DataDir(), "holdover"), append(secrets, "private-path"))
 	})
+}
+
+// filesWith returns the files under dir that hold text. It passes over the tasks' own.
+func filesWith(t *testing.T, dir, text string) (paths []string) {
+	must.NoError(t, filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+		if path == filepath.Join(dir, "alloc") {
+			return filepath.SkipDir
+		}
+		if err == nil && entry.Type().IsRegular() {
+			if data, _ := os.ReadFile(path); strings.Contains(string(data), text) {
+				paths = append(paths, path)
+			}
+		}
+		return err
+	}))
+	return paths
 }
 
 // mustBeSealed checks that the databases in dir are private, and show none of the texts.
