@@ -18,6 +18,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
+	"github.com/nomad-holdover/holdover/internal/rundir"
 	"github.com/nomad-holdover/holdover/internal/test/cluster"
 	"github.com/nomad-holdover/holdover/internal/test/programs"
 	"github.com/nomad-holdover/holdover/internal/test/scenario"
@@ -176,6 +177,19 @@ func TestFullPrefixedUpstreamsWithoutRoot(t *testing.T) {
 	must.DirNotExists(t, filepath.Join(client.DataDir(), "holdover", "config"))
 	must.NoError(t, client.Signal(syscall.SIGHUP))
 	scenario.Eventually(t, scenario.Patience, scenario.Logged(client, "Reloading configuration"))
+
+	// A reply from Transit is never cached, so it is kept in private/, which is on the disk.
+	ctx := t.Context()
+	must.NoError(t, c.Vault.Write(ctx, "sys/mounts/transit", `{"type": "transit"}`))
+	must.NoError(t, c.Vault.Write(ctx, "transit/keys/app", `{}`))
+	must.NoError(t, c.Vault.SetTaskRules(ctx, cluster.VaultTaskRules+`path "transit/*" { capabilities = ["update"] }`))
+	transit := scenario.RunJob(t, client, scenario.VaultJob("transit", "restart", `{{ with secret "transit/encrypt/app" "plaintext=aGk=" }}{{ .Data.ciphertext }}{{ end }}`))
+	ciphertext := transit.Rendered(0)
+	must.FileExists(t, filepath.Join(rundir.MemoryOf(int(info.Sys().(*syscall.Stat_t).Uid), client.DataDir()), "key"))
+
 	mustServeFromTheCache(t, c, client)
 	must.StrContains(t, client.Log(), "only root can mount a tmpfs")
+	must.NoError(t, os.Remove(transit.RenderedPath(0)))
+	must.NoError(t, client.Start(ctx))
+	scenario.Eventually(t, scenario.Patience, scenario.Rendered(ciphertext, transit))
 }
