@@ -16,6 +16,7 @@ tests:
       - {series: 'holdover_tasks{instance="a", state="fresh"}', values: 3+0x40}
       - {series: 'holdover_tasks{instance="a", state="expired"}', values: 0+0x40}
       - {series: 'holdover_tasks{instance="a", state="blocked"}', values: 0+0x40}
+      - {series: 'holdover_tasks{instance="a", state="denied"}', values: 0+0x40}
       - {series: 'holdover_failed_tasks{instance="a"}', values: 0+0x40}
       - {series: 'holdover_site_peers{instance="a", state="live"}', values: 2+0x40}
       - {series: 'holdover_site_peers{instance="a", state="gone"}', values: 0+0x40}
@@ -77,16 +78,19 @@ tests:
           - {labels: '{alertname="HoldoverCredentialNear", instance="sealed", severity="critical"}', value: 1}
           - {labels: '{alertname="HoldoverCredentialNear", instance="failing", severity="critical"}', value: 1}
 
-  - name: a denial alerts after a minute
+  - name: a denial alerts after a minute with Vault up, and a passing one does not
     interval: 1m
     input_series:
-      - {series: 'holdover_tasks{instance="a", state="denied"}', values: 1+0x2}
+      - {series: 'holdover_upstream_state{instance="revoked", kind="vault", name="default", state="up"}', values: 1+0x3}
+      - {series: 'holdover_tasks{instance="revoked", state="denied"}', values: 2 2 2 0}
+      - {series: 'holdover_tasks{instance="passing", state="denied"}', values: 1 0 0 0}
     promql_expr_test:
       - {expr: *firing, eval_time: 45s, exp_samples: []}
       - expr: *firing
         eval_time: 1m
         exp_samples:
-          - {labels: '{alertname="HoldoverTasksDenied", instance="a", severity="critical"}', value: 1}
+          - {labels: '{alertname="HoldoverTasksDenied", instance="revoked", severity="critical"}', value: 1}
+      - {expr: *firing, eval_time: 3m, exp_samples: []}
 
   - name: a dead login is named, and a sealed Vault pages nobody for a node that has no such credential
     interval: 1m
