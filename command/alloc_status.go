@@ -113,12 +113,14 @@ func (c *allocStatusCommand) printTask(task structs.Task) {
 			row{"Stale Reschedule", task.Policy.StaleReschedule})
 	}
 	if task.CredentialSeconds != nil {
-		rows = append(rows, row{"Credential Left", fmt.Sprintf("%s, for %s", formatCredentialLeft(task), task.Credential)})
+		rows = append(rows, row{"Credential Left", fmt.Sprintf("%s, for %s", formatCredentialLeft(task), credentialName(task))})
 	}
 	if task.State != structs.StateFresh {
-		rows = append(rows,
-			row{"Age", formatAge(task.State, task.AgeSeconds)},
-			row{"Time Left", formatTaskTimeLeft(task)})
+		rows = append(rows, row{"Age", formatAge(task.State, task.AgeSeconds)})
+	}
+	// A task that reads nothing stays fresh while its group's lost_after runs out.
+	if task.State != structs.StateFresh || task.TimeLeftSeconds != nil {
+		rows = append(rows, row{"Time Left", formatTaskTimeLeft(task)})
 	}
 	if task.Reason != "" {
 		rows = append(rows, row{"Reason", task.Reason})
@@ -127,10 +129,17 @@ func (c *allocStatusCommand) printTask(task structs.Task) {
 	c.out().pairs(rows)
 }
 
+func credentialName(task structs.Task) string {
+	if task.CredentialCause == structs.CauseToken {
+		return "its Vault token"
+	}
+	return task.Credential
+}
+
 func (c *allocStatusCommand) printQueries(task structs.Task) {
 	c.out().line()
 	if len(task.Queries) == 0 {
-		c.out().line("No queries recorded")
+		c.out().line("No template queries are recorded for this task")
 		return
 	}
 	rows := []row{{"Upstream", "Query", "State", "Age", "Time Left", "Credential"}}
@@ -143,7 +152,7 @@ func (c *allocStatusCommand) printQueries(task structs.Task) {
 			query += " (overridden)"
 		}
 		if q.ChangeWaits {
-			query += " (frozen; a change waits)"
+			query += " (frozen, and a newer answer is held back)"
 		}
 		if q.Filtered {
 			query += " (ACLs have left something out)"

@@ -103,7 +103,7 @@ func (c *fleetStatusCommand) Run(args []string) int {
 	}
 
 	for _, warning := range report.Warnings {
-		c.errorStream().line(styled{yellow, "WARNING: " + warning.Message})
+		c.errorStream().line(styled{yellow, "WARNING (" + warning.Code + "): " + warning.Message})
 	}
 	code := exitOK
 	if c.outage != 0 {

@@ -81,7 +81,7 @@ func (c *forecastCommand) Run(args []string) int {
 		if len(forecast.Losses) > 0 {
 			c.out().heading("Timeline")
 			c.out().table(c.lossTimeline(forecast))
-			c.out().line("A task is unharmed at '=', has had a minor loss at '-', and a loss at '#'.")
+			c.out().line("Key: = unharmed, - after a minor loss, # after a loss")
 		}
 	})
 }
@@ -102,7 +102,7 @@ func (c *forecastCommand) parseRequest(args []string) (err error) {
 
 // printLosses numbers the remedies, since many tasks share each.
 func (m *meta) printLosses(forecast structs.Forecast) {
-	outage := fmt.Sprintf("%s without %s", formatSeconds(forecast.OutageSeconds), strings.Join(forecast.Upstreams, ", "))
+	outage := fmt.Sprintf("%s without %s", formatSeconds(forecast.OutageSeconds), joinWithAnd(forecast.Upstreams))
 	if forecast.PowerCut {
 		outage += ", and a power cut,"
 	}

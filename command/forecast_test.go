@@ -24,7 +24,7 @@ func nodeWithLosses() *fakeNode {
 func TestForecastListsLossesWithRemediesAndATimeline(t *testing.T) {
 	got := nodeWithLosses().run("forecast", "-outage=2h")
 	must.Eq(t, 2, got.code)
-	must.Eq(t, `2h without nomad, vault would cost this node:
+	must.Eq(t, `2h without nomad and vault would cost this node:
 
 In     Alloc ID  Job ID  Task  Cause          Upstream  Remedy  What Happens
 30m    ab110000  web     app   token (minor)  vault     1       it restarts
@@ -39,7 +39,7 @@ Timeline
 Alloc ID  Job ID  Task  now                                                       2h
 ab110000  web     app   ===============------------------------------###############
 ab220000  api     app   ==============================##############################
-A task is unharmed at '=', has had a minor loss at '-', and a loss at '#'.
+Key: = unharmed, - after a minor loss, # after a loss
 `, got.stdout)
 }
 
@@ -48,7 +48,7 @@ func TestForecastPassesItsFlagsOnAndExitsZeroForNoLoss(t *testing.T) {
 	got := node.run("forecast", "-outage=14d", "-upstream=vault:pki", "-power-cut", "-json")
 	must.Zero(t, got.code)
 	must.StrContains(t, got.stdout, `"Losses": []`)
-	hasLine(t, node.run("forecast").stdout, "72h without nomad, vault would cost this node nothing")
+	hasLine(t, node.run("forecast").stdout, "72h without nomad and vault would cost this node nothing")
 	must.Eq(t, []api.ForecastRequest{
 		{Length: 14 * 24 * time.Hour, Kind: structs.KindVault, Name: "pki", PowerCut: true}, {Length: 72 * time.Hour},
 	}, node.forecasts)

@@ -50,6 +50,15 @@ func formatRoundTrip(seconds float64) string {
 	return time.Duration(seconds * float64(time.Second)).Round(time.Millisecond).String()
 }
 
+// joinWithAnd writes "nomad, consul and vault".
+func joinWithAnd(names []string) string {
+	last := len(names) - 1
+	if last < 1 {
+		return strings.Join(names, "")
+	}
+	return strings.Join(names[:last], ", ") + " and " + names[last]
+}
+
 func countOf(n int, noun string) string {
 	if n != 1 {
 		noun += "s"

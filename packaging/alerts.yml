@@ -62,7 +62,7 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: "{{ $value }} tasks on {{ $labels.instance }} wait with no answer"
+          summary: "{{ $value }} tasks on {{ $labels.instance }} are blocked until an upstream is back"
           description: "A new task cannot start, and after an agent restart Nomad does not supervise a running one. `holdover alloc status` names the query."
 
       - alert: HoldoverTasksDenied

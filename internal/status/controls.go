@@ -13,8 +13,8 @@ import (
 var (
 	overridden = Warning{"overridden", "%s is overridden for %s, by %s since %s.",
 		"Correct the value at its source, or run `holdover override clear`."}
-	frozen = Warning{"frozen", "Running tasks' templates are frozen until %s, by %s. Changes known to wait: %d.",
-		"Run `holdover thaw` to let them through, when tasks may restart."}
+	frozen = Warning{"frozen", "Running tasks' templates are frozen until %s, by %s. Changes held back so far: %d.",
+		"Run `holdover thaw` to apply the changes. Tasks may then restart."}
 	stopped = Warning{"stopped", "Allocation %.8s of job %q was stopped on this node by %s at %s. The servers replace it when they learn of that.",
 		"Stop its job too, if it must not come back."}
 )

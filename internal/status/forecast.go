@@ -73,7 +73,7 @@ func (r *Reader) Forecast(o Outage) (structs.Forecast, error) {
 func (r *Reader) foresee() []Task { return r.snapshot(everyNeed).read(r.Tasks.Allocs()) }
 
 func (t Task) show(l loss) structs.Loss {
-	message := l.about(l.subject)
+	message := l.text()
 	if l.boot {
 		message = "after a power cut it would not start: " + message
 	}

@@ -80,7 +80,9 @@ func TestATokensEndIsALossOnlyIfItCostsTheTaskSomething(t *testing.T) {
 		onNode(t, func(t *testing.T, n *statusrig.Node) {
 			owner := placeWithToken(t, n, c.template, c.block)
 			n.Keepers["default"].SetHabits(tokens.Habits{Kills: c.kills})
-			n.Store(owner, vault, "secret", "kv/app")
+			if c.template == kv {
+				n.Store(owner, vault, "secret", "kv/app")
+			}
 			if c.lease != 0 {
 				storeLease(n, owner, c.lease)
 			}
@@ -103,6 +105,9 @@ func TestALossComesNearerInAnOutageAndThenStaysAtZero(t *testing.T) {
 		task := read(t, n, "a")
 		must.Eq(t, [2]int64{}, [2]int64{*task.TimeLeftSeconds, *task.CredentialSeconds})
 		must.Eq(t, `secret "db/creds"`, task.Credential)
+		found, err := n.Forecast(status.Outage{Length: time.Minute, Kind: vault})
+		must.NoError(t, err)
+		must.Eq(t, `the lease of secret "db/creds" has ended`, found.Losses[0].Message)
 	})
 }
 
@@ -173,5 +178,44 @@ func TestADeniedTaskIsWarnedOfWithARemedy(t *testing.T) {
 		must.Eq(t, []string{"denied"}, warningCodes(task))
 		must.StrContains(t, task.Warnings[0].Message, "HTTP 403")
 		must.StrContains(t, task.Warnings[0].Remedy, "access back")
+	})
+}
+
+func TestADeniedTaskIsNeverToldToRestartAndNearsNoLimit(t *testing.T) {
+	onNode(t, func(t *testing.T, n *statusrig.Node) {
+		n.Deny(n.Store(n.Place("a", kv), vault, "secret", "kv/app"))
+		time.Sleep(time.Minute)
+		tasks := []status.Task{read(t, n, "a")}
+		n.WarnOfGaps(tasks)
+		must.Eq(t, []string{"denied"}, warningCodes(tasks[0]))
+		must.Nil(t, tasks[0].TimeLeftSeconds)
+		must.Nil(t, tasks[0].RemainingSeconds)
+		must.Nil(t, tasks[0].Queries[0].RemainingSeconds)
+
+		found, err := n.Forecast(status.Outage{Length: time.Minute, Kind: vault})
+		must.NoError(t, err)
+		must.Len(t, 1, found.Losses)
+		must.StrContains(t, found.Losses[0].Remedy, "access back")
+	})
+}
+
+func TestATaskWithATokenAndNoTemplateHasNoStaleLimit(t *testing.T) {
+	onNode(t, func(t *testing.T, n *statusrig.Node) {
+		placeWithToken(t, n, "text", allocrunner.Vault{ChangeMode: "noop", GivesToken: true})
+		n.Cut(vault)
+		must.Eq(t, []string{"token 20m"}, forecast(t, n, status.Outage{Length: 3 * time.Hour, Kind: vault}))
+		task := read(t, n, "a")
+		must.Nil(t, task.RemainingSeconds)
+		must.StrHasSuffix(t, "still running, but its Vault token is not being renewed", task.Reason)
+	})
+}
+
+func TestAnOptedOutTaskIsSaidToFailOnlyIfItsRetriesEnd(t *testing.T) {
+	onNode(t, func(t *testing.T, n *statusrig.Node) {
+		n.Place("a", `{{ nomadVar "app" }}`, func(task *allocrunner.Task) { task.Meta = map[string]string{structs.MetaStaleOK: "false"} })
+		n.Cut(nomad)
+		must.StrHasSuffix(t, "it fails when Nomad's retries run out", read(t, n, "a").Reason)
+		n.Retries[nomad] = policy.Retry{}
+		must.StrHasSuffix(t, "but Nomad keeps retrying", read(t, n, "a").Reason)
 	})
 }

@@ -3,6 +3,7 @@ package status
 import (
 	"cmp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
@@ -23,12 +24,20 @@ type loss struct {
 	begun bool
 	// boot says that it needs a power cut too.
 	boot bool
-	// life is the time in full: of a new credential, or of Nomad's retries.
+	// life is the time in full: of a new credential, a limit, or Nomad's retries.
 	life time.Duration
 }
 
 func soonestFirst(a, b loss) int {
 	return cmp.Or(cmp.Compare(a.in, b.in), cmp.Compare(a.cause, b.cause), cmp.Compare(a.subject, b.subject), cmp.Compare(a.from.String(), b.from.String()))
+}
+
+// text says what happens, or what has happened if the time has run out.
+func (l loss) text() string {
+	if l.in < time.Second && l.past != "" && (l.begun || l.credential()) {
+		return strings.Replace(l.past, "%s", l.subject, 1)
+	}
+	return strings.Replace(l.message, "%s", l.subject, 1)
 }
 
 func (l loss) credential() bool {
@@ -53,22 +62,21 @@ func (s *snapshot) losses(a *allocrunner.Alloc, t *allocrunner.Task, token token
 	return all
 }
 
-// disconnectLosses count from our last word with the servers. They begin a
-// heartbeat's grace later, so the time errs early.
+// disconnectLosses count from when we last heard from the servers. The servers start
+// counting only when they miss a heartbeat, so the real loss comes a little later.
 func (s *snapshot) disconnectLosses(a *allocrunner.Alloc) []loss {
 	servers := s.sources[upstream.Servers.String()]
 	after := func(h *harm, limit time.Duration) loss {
 		return loss{harm: h, subject: plaintext.Duration(limit), from: servers.ID, in: limit - s.awayFor(servers), begun: servers.Down(), life: limit}
 	}
-	switch {
-	case a.StopAfter != 0 && a.LostAfter == 0:
-		return []loss{after(neverKept, 0), after(stopsItself, a.StopAfter)}
-	case a.StopAfter != 0:
-		return []loss{after(givenUp, a.LostAfter), after(stopsItself, a.StopAfter)}
-	case a.LostAfter == 0:
-		return []loss{after(neverKept, 0)}
+	all := []loss{after(givenUp, a.LostAfter)}
+	if a.LostAfter == 0 {
+		all[0].harm = neverKept
 	}
-	return []loss{after(givenUp, a.LostAfter)}
+	if a.StopAfter != 0 {
+		all = append(all, after(stopsItself, a.StopAfter))
+	}
+	return all
 }
 
 func (s *snapshot) awayFor(from *source) time.Duration {
@@ -165,8 +173,13 @@ func (s *snapshot) used(t *allocrunner.Task, needs []need) (used []*source) {
 // templateLoss is what becomes of a task's templates without one upstream.
 func (s *snapshot) templateLoss(t *allocrunner.Task, from *source, needs []need) (_ loss, found bool) {
 	l, age := loss{from: from.ID, begun: from.Down()}, s.awayFor(from)
+	// Only a template's answers have a stale limit. A task's token has none.
+	reads := t.Templates.Asks(from.Kind)
 	for _, q := range needs {
-		if q.source == from && q.State != structs.StateFresh {
+		if q.source != from || q.Label == tokenLabel {
+			continue
+		}
+		if reads = true; q.ages() {
 			l.begun, age = true, max(age, q.Age)
 		}
 	}
@@ -186,7 +199,8 @@ func (s *snapshot) templateLoss(t *allocrunner.Task, from *source, needs []need)
 		if l.harm, l.in = limitPasses, limit-age; t.Policy.Exit {
 			l.harm = limitFails
 		}
-		return l, limit != 0
+		l.life = limit
+		return l, reads && limit != 0
 	}
 }
 
@@ -211,6 +225,9 @@ func (t *Task) noteLosses(losses []loss) {
 		}
 		if l.begun {
 			t.TimeLeftSeconds, t.TimeLeftCause = new(seconds(l.in)), l.cause
+		}
+		if l.begun && l.cause == structs.CauseStaleLimit {
+			t.RemainingSeconds = new(seconds(l.in))
 		}
 		if l.credential() {
 			t.CredentialSeconds, t.Credential, t.CredentialCause, t.CredentialAtRisk = new(seconds(l.in)), l.subject, l.cause, l.begun

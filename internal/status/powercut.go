@@ -18,7 +18,7 @@ func (r *Reader) CannotStart(task Task) string {
 	var reasons []string
 	for _, l := range r.obstacles(task, r.labels(servicecache.Owner{}), r.isDown) {
 		if l.in == 0 {
-			reasons = append(reasons, l.about(l.subject))
+			reasons = append(reasons, l.text())
 		}
 	}
 	return strings.Join(reasons, "; ")
@@ -53,11 +53,15 @@ func (r *Reader) startedTask(task Task) *allocrunner.Task {
 
 // gapLosses has one loss for each upstream of which a running task lacks something.
 func (r *Reader) gapLosses(task Task, shared []servicecache.Label) (all []loss) {
+	h := gapInCache
+	if task.State == structs.StateDenied {
+		h = gapOfDenial // restarting such a task would leave it unable to start
+	}
 	for _, g := range r.gapsOf(task, shared) {
 		if i := slices.IndexFunc(all, func(l loss) bool { return l.from == g.from }); i >= 0 {
 			all[i].subject += ", " + g.what
 		} else {
-			all = append(all, loss{harm: gapInCache, subject: g.what, from: g.from})
+			all = append(all, loss{harm: h, subject: g.what, from: g.from})
 		}
 	}
 	return all

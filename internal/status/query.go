@@ -88,9 +88,15 @@ func (s *snapshot) tokenOf(owner servicecache.Owner, t *allocrunner.Task) (_ tok
 	return token, q, ok
 }
 
+// ages reports whether the query's answer is nearing the stale limit, or is past it.
+// A denied query has no cached answer left, and an override has no limit.
+func (q need) ages() bool {
+	return q.State != structs.StateFresh && q.State != structs.StateDenied && !q.Overridden
+}
+
 // remaining is the time to the limit, in seconds, or nil.
 func (q need) remaining() *int64 {
-	if q.Limit == 0 {
+	if q.Limit == 0 || !q.ages() {
 		return nil
 	}
 	return new(seconds(max(q.Limit-q.Age, 0)))

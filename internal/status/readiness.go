@@ -2,7 +2,6 @@ package status
 
 import (
 	"slices"
-
 	"strings"
 
 	"github.com/hashicorp/go-version"
@@ -25,7 +24,11 @@ func (r *Reader) WarnOfGaps(tasks []Task) {
 		if t := r.startedTask(*out); t == nil || !t.Policy.StaleOK {
 			continue
 		}
-		if lacks := r.gapsOf(*out, shared).of(func(upstream.ID) bool { return true }); len(lacks) > 0 {
+		// A task that is denied, or already cannot start, has a warning with the right remedy.
+		told := slices.ContainsFunc(out.Warnings, func(w structs.Warning) bool {
+			return taskDenied.is(w) || restartBlocked.is(w) && out.RunState != "running"
+		})
+		if lacks := r.gapsOf(*out, shared).of(func(upstream.ID) bool { return true }); len(lacks) > 0 && !told {
 			out.warn(notCached, strings.Join(lacks, ", "))
 		}
 		r.warnOfDocker(out, r.Workloads(out.AllocID))

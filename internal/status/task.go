@@ -57,6 +57,10 @@ func (s *snapshot) task(a *allocrunner.Alloc, t *allocrunner.Task) Task {
 		return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Query, b.Query))
 	})
 	slices.SortFunc(out.Causes, func(a, b upstream.ID) int { return cmp.Compare(a.String(), b.String()) })
+	for _, from := range s.used(t, queries) {
+		out.uses = append(out.uses, from.ID)
+	}
+	out.noteLosses(s.losses(a, t, token, queries))
 	out.Reason = s.reason(&out, t, queries)
 	if t.Problem != "" && (servers.Down() || out.State != structs.StateFresh) {
 		out.Problem, out.Reason = t.Problem, strings.TrimPrefix(out.Reason+". Not running ("+t.Problem+")", ". ")
@@ -77,10 +81,6 @@ func (s *snapshot) task(a *allocrunner.Alloc, t *allocrunner.Task) Task {
 		out.warn(rebootWithheld, notConfirmed)
 	}
 	s.noteNoProcess(&out, t)
-	for _, from := range s.used(t, queries) {
-		out.uses = append(out.uses, from.ID)
-	}
-	out.noteLosses(s.losses(a, t, token, queries))
 	s.warnings(&out, t, token, queries)
 	return out
 }
@@ -159,9 +159,6 @@ func (s *snapshot) implied(a *allocrunner.Alloc, t *allocrunner.Task, known []ne
 func (s *snapshot) include(out *Task, t *allocrunner.Task, q need) {
 	out.State = Worse(out.State, q.State)
 	out.AgeSeconds = max(out.AgeSeconds, seconds(q.Age))
-	if left := q.remaining(); left != nil && (out.RemainingSeconds == nil || *left < *out.RemainingSeconds) {
-		out.RemainingSeconds = left
-	}
 	if q.State != structs.StateFresh && !slices.Contains(out.Causes, q.source.ID) {
 		out.Causes = append(out.Causes, q.source.ID)
 	}
@@ -186,74 +183,6 @@ func (s *snapshot) include(out *Task, t *allocrunner.Task, q need) {
 		shown.ExpiresAt = s.Clock.Wall(q.Expires)
 	}
 	out.Queries = append(out.Queries, shown)
-}
-
-// reason says, for each cause, since when and with what effect.
-func (s *snapshot) reason(out *Task, t *allocrunner.Task, queries []need) string {
-	var sentences []string
-	for _, id := range out.Causes {
-		from, worst, served := s.sources[id.String()], structs.StateFresh, 0
-		var outage query.Outage
-		var denied []string
-		for _, q := range queries {
-			if q.source == from {
-				if worst = Worse(worst, q.State); q.Outage.Denied && !outage.Denied {
-					outage = query.Outage{}
-				}
-				if q.Outage.Denied == outage.Denied || outage.Cause == "" {
-					outage = earlier(outage, q.Outage)
-				}
-				if q.Outage.Denied && q.Label.Func != "" && q.Label != tokenLabel {
-					denied = append(denied, t.Templates.Describe(q.Label))
-				}
-				if q.Cached && q.State == structs.StateStale {
-					served += 1 + q.alike
-				}
-			}
-		}
-		effect := "running on its last render"
-		switch {
-		case !t.Started:
-			effect = "waiting to start"
-		case t.Fate != allocrunner.Lives && worst != structs.StateExpired && worst != structs.StateBlocked:
-			effect = "not running, and waiting to start again"
-		case worst == structs.StateDenied && len(denied) > 0:
-			effect = "keeping its last render of " + list(denied)
-		case worst == structs.StateDenied:
-		case worst == structs.StateBlocked:
-			effect = "waiting, with no usable answer in the cache"
-		case worst == structs.StateExpired:
-			effect = "cached answers are past the limit, and no longer served"
-		case served > 0:
-			effect = count(served, id.Kind) + " served from cache"
-		case !t.Policy.StaleOK || id.Kind == structs.KindConsul && t.Shares() && !s.Node.StaleOK:
-			effect = "not protected, so it fails when Nomad's retries run out"
-		case id.Kind == structs.KindVault:
-			effect = "token renewed locally"
-		}
-		sentences = append(sentences, s.since(from, outage)+"; "+effect)
-	}
-	return strings.Join(sentences, ". ")
-}
-
-// list names the first few.
-func list(names []string) string {
-	const most = 3
-	if slices.Sort(names); len(names) > most {
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
-	}
-	return strings.Join(names, ", ")
-}
-
-func count(n int, kind structs.Kind) string {
-	noun := "answer"
-	if kind == structs.KindVault {
-		noun = "secret"
-	}
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprintf("%d %s", n, noun)
 }
 
 func (s *snapshot) warnings(out *Task, t *allocrunner.Task, token tokens.Token, needs []need) {

@@ -19,14 +19,14 @@ const checkDisk = "Check the disk under data_dir, and the cache's key. The agent
 
 // The warnings about the node.
 var (
-	DataLost   = Warning{"data-lost", "What was stored is lost, and fills again from the upstreams: %s.", checkDisk}
+	DataLost   = Warning{"data-lost", "The stored data was lost, and the cache fills again from the upstreams: %s.", checkDisk}
 	NotDurable = Warning{"not-durable", "The cache is not durable, and will not outlive this agent: %s.", checkDisk}
 	Escaped    = Warning{"escaped", "The Nomad client has ESCAPED the relay: it no longer heartbeats through it, so its tasks are not protected.",
 		"Restart the agent, and do not use `nomad node config -update-servers`, which causes this."}
-	SiteDeaf      = Warning{"site-deaf", "This node does not listen to its site: %s.", "Free the port, or set stale_site_address."}
+	SiteDeaf      = Warning{"site-deaf", "This node cannot listen for the other nodes of its site: %s.", "Free the port, or set stale_site_address."}
 	SiteUnreached = Warning{"site-unreached", "%s of stale_site_join has not answered since the agent started.",
 		"Check that it runs, with this site's name and key, and that TCP and UDP reach its port."}
-	notAdopted = Warning{"not-adopted", "Allocations that ran before Holdover did are not listed, and have no cached answers, until the servers describe them: %d.",
+	notAdopted = Warning{"not-adopted", "Allocations that were started without Holdover (%d here) are not listed, and have no cached answers, until Holdover has read them from the servers.",
 		"Let the node reach the servers."}
 	staleOKUnset = Warning{"stale-ok-unset", "stale_ok is not set in client.template, so only jobs that opt in are protected.",
 		"Set stale_ok = true there to protect every job."}
@@ -38,7 +38,7 @@ var (
 const (
 	askForLess = "Change the templates to ask for fewer or smaller answers."
 	bringBack  = "Bring the upstream back. The task then goes on by itself."
-	bringVault = "Bring Vault back, which replaces it. `holdover forecast` shows which TTLs are too short."
+	bringVault = "Bring Vault back. The credential is then replaced by itself. `holdover forecast` shows which TTLs are too short."
 )
 
 // The warnings about a task. Each follows the task's name in a sentence.
@@ -49,10 +49,9 @@ var (
 		"Let the node reach the servers. With stale_reboot set, tasks start without them after the next reboot."}
 	firstStartBlocked = Warning{"blocked", "has not started yet: %s", bringBack}
 	restartBlocked    = Warning{"blocked", "has no process: %s", bringBack}
-	renderBlocked     = Warning{"blocked", "runs, but a template of it cannot render: %s", bringBack}
-	taskDenied        = Warning{"denied", "is denied something that it reads: %s",
-		"Give the task its access back, or restore what was deleted. It then catches up by itself."}
-	unsupervised = Warning{"unsupervised", "is not supervised by Nomad until it gets an answer for %s",
+	renderBlocked     = Warning{"blocked", "runs, but one of its templates cannot render: %s", bringBack}
+	taskDenied        = Warning{"denied", "is denied something that it reads: %s", giveAccess}
+	unsupervised      = Warning{"unsupervised", "is not supervised by Nomad until it gets an answer for %s",
 		"Watch its process yourself until the upstream is back, since Nomad would not notice a crash."}
 	tokenExpired = Warning{"credential-expired", "runs on a Vault token that has expired", bringVault}
 	leaseExpired = Warning{"credential-expired", "runs on a lease or certificate that has expired: %s", bringVault}
@@ -62,7 +61,7 @@ var (
 	imageCollected = Warning{"image-collected", "could lose its image while it waits to restart", "Set gc { image = false } in the docker plugin."}
 	cniTooOld      = Warning{"cni-too-old", "would have no network after a reboot, since Nomad takes the CNI plugins for version %s",
 		"Install CNI plugins 1.3 or later."}
-	badMeta       = Warning{"bad-meta", "follows the node's setting, since %s", "Correct the value in the job's meta."}
+	badMeta       = Warning{"bad-meta", "has a bad value in its meta, and follows the node's setting instead: %s", "Correct the value in the job's meta."}
 	taskLimit     = Warning{"cache-limit", "has answers that are too many or too large to cache", askForLess}
 	tokenStranded = Warning{"token-stranded", "has a dead VAULT_TOKEN, which Nomad 2.0.5 and later cannot replace",
 		"If the process itself uses Vault, run `nomad alloc stop`."}

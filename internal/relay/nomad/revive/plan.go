@@ -26,7 +26,7 @@ func (r *Reviver) plan(a *allocrunner.Alloc, rec record) (_ attempt, objection s
 		return attempt{}, objection
 	}
 	if slices.ContainsFunc(a.Tasks, func(t allocrunner.Task) bool { return !t.Policy.Reschedule }) {
-		return attempt{}, "stale_reschedule or " + structs.MetaStaleReschedule + " is off; `holdover alloc revive` does it once"
+		return attempt{}, "stale_reschedule or " + structs.MetaStaleReschedule + " is off; `holdover alloc revive` starts it once by hand"
 	}
 
 	policy, now := r.Workloads(a.ID).Reschedule, r.Clock.Now()
@@ -36,7 +36,7 @@ func (r *Reviver) plan(a *allocrunner.Alloc, rec record) (_ attempt, objection s
 	}
 	next, allowed := nextAttempt(policy, append(past, rec.Attempts...), cmp.Or(rec.FailedAt, now))
 	if !allowed {
-		return attempt{}, "its reschedule block allows no further attempt; `holdover alloc revive` does it once"
+		return attempt{}, "its reschedule block allows no further attempt; `holdover alloc revive` starts it once by hand"
 	}
 	return next, ""
 }
@@ -48,7 +48,7 @@ func (r *Reviver) objection(a *allocrunner.Alloc) string {
 	case !a.Failing():
 		return "it has not failed"
 	case !servers.Down():
-		return "the servers can be reached, and rescheduling is theirs"
+		return "the servers can be reached, so it is for them to reschedule it"
 	case a.Stopping:
 		return "the servers or an operator have stopped it"
 	case a.StopAfter != 0:
@@ -79,7 +79,7 @@ func (r *Reviver) objection(a *allocrunner.Alloc) string {
 	case !needs.Identified:
 		return "its identities are not stored"
 	case !r.Client.MayRelist():
-		return "Nomad waits for the servers since it started, and would start other tasks too"
+		return "Nomad has not reached the servers since it started, and reviving this allocation would start other tasks too"
 	}
 	return ""
 }
