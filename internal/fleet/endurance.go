@@ -9,6 +9,7 @@ import (
 
 	"github.com/nomad-holdover/holdover/internal/policy"
 	"github.com/nomad-holdover/holdover/internal/status"
+	"github.com/nomad-holdover/holdover/internal/templates"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
@@ -28,34 +29,69 @@ func (v *verdict) settings(node *api.Node, allocs []alloc, k knowledge) (bounds 
 			add(structs.CauseLostAfter, "", lostAfter(group))
 		}
 		for _, task := range group.Tasks {
-			if a.TaskStates[task.Name].State == "dead" || len(task.Templates) == 0 && task.Vault == nil {
+			state, use := a.TaskStates[task.Name], k.templatesOf(task)
+			if state.State == "dead" {
+				continue
+			}
+			if v.Version == "" {
+				if use.Opaque || len(use.Calls) > 0 {
+					window, _ := policy.DefaultRetry.Window(0) // the servers do not know a node's own
+					add(structs.CauseUnprotected, task.Name, window)
+				}
 				continue
 			}
 			meta := map[string]string{}
 			for _, level := range []map[string]string{job.Meta, group.Meta, task.Meta} {
 				maps.Copy(meta, level)
 			}
-			switch p, _ := nodePolicy.Override(meta); { // the node warns of bad values
-			case v.Version == "" && len(task.Templates) > 0:
-				window, _ := policy.DefaultRetry.Window(0) // the servers do not know a node's own
-				add(structs.CauseUnprotected, task.Name, window)
-			case v.Version != "" && p.StaleOK && p.Limit > 0:
-				add(structs.CauseStaleLimit, task.Name, p.Limit)
+			p, _ := nodePolicy.Override(meta) // the node warns of bad values
+			limit := status.AssumedLimit(p, use)
+			if reported := state.report().LimitSeconds; reported != nil {
+				limit = time.Duration(*reported) * time.Second
+			}
+			if limit > 0 {
+				add(structs.CauseStaleLimit, task.Name, limit)
 			}
 		}
 	}
 	return bounds
 }
 
+// templatesOf parses a task's templates once, however many nodes run its job.
+func (k knowledge) templatesOf(task *api.Task) templates.Use {
+	use, parsed := k.templates[task]
+	if parsed {
+		return use
+	}
+	for _, t := range task.Templates {
+		use.Add(text(t.EmbeddedTmpl), text(t.LeftDelim), text(t.RightDelim))
+	}
+	if k.templates != nil {
+		k.templates[task] = use
+	}
+	return use
+}
+
+func text(field *string) string {
+	if field == nil {
+		return ""
+	}
+	return *field
+}
+
+// report returns what the node has last reported of a task, which may be nothing.
+func (t taskState) report() status.Report {
+	if t.State == "dead" || len(t.Events) == 0 {
+		return status.Report{}
+	}
+	return status.ParseReport(t.Events[len(t.Events)-1].Details[structs.DetailForecast])
+}
+
 // hearForecasts takes in what the node has reported of its tasks, and returns their bounds.
 func (v *verdict) hearForecasts(allocs []alloc) (bounds []structs.Endurance) {
 	for _, a := range allocs {
 		for _, name := range slices.Sorted(maps.Keys(a.TaskStates)) {
-			task := a.TaskStates[name]
-			if task.State == "dead" || len(task.Events) == 0 {
-				continue
-			}
-			report := status.ParseReport(task.Events[len(task.Events)-1].Details[structs.DetailForecast])
+			report := a.TaskStates[name].report()
 			v.Warnings = append(v.Warnings, report.Warnings...)
 			if due := report.Due; due.Cause != "" {
 				v.runsOut(structs.Endurance{Cause: due.Cause, Subject: due.Subject, AllocID: a.ID, JobID: a.JobID, Task: name}, due.At)

@@ -11,6 +11,8 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 	"golang.org/x/sync/errgroup"
+
+	"github.com/nomad-holdover/holdover/internal/templates"
 )
 
 const (
@@ -64,7 +66,8 @@ type knowledge struct {
 	nodes          []*api.Node
 	allocs         map[string][]alloc // by node, and only those that have not ended
 	jobs           map[jobVersion]*api.Job
-	states         map[string][]allocState // by missing node: those of its witness
+	states         map[string][]allocState     // by missing node: those of its witness
+	templates      map[*api.Task]templates.Use // see templatesOf
 	everyNamespace bool
 }
 
@@ -174,6 +177,7 @@ func (s servers) readDetails(ctx context.Context, k *knowledge) error {
 		return d, nil
 	})
 	k.jobs, k.states = map[jobVersion]*api.Job{}, map[string][]allocState{}
+	k.templates = map[*api.Task]templates.Use{}
 	for _, d := range read {
 		if d.Job != nil {
 			k.jobs[d.of.job()] = d.Job

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/nomad-holdover/holdover/client/servicecache"
+	"github.com/nomad-holdover/holdover/internal/policy"
+	"github.com/nomad-holdover/holdover/internal/templates"
 	"github.com/nomad-holdover/holdover/internal/wait"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
@@ -20,8 +22,21 @@ type Report struct {
 	// First is the loss that an outage would bring first.
 	First structs.Endurance `json:",omitzero"`
 	// Due is the first loss in an outage that is under way.
-	Due      Due               `json:",omitzero"`
+	Due Due `json:",omitzero"`
+	// LimitSeconds is the stale limit that binds the task, if that is not its
+	// AssumedLimit. It is zero for none.
+	LimitSeconds *int64 `json:",omitempty"`
+
 	Warnings []structs.Warning `json:",omitempty"`
+}
+
+// AssumedLimit is the stale limit that a task has as far as its job and its node's
+// meta show, or zero. The node reports a task for which the forecast finds another.
+func AssumedLimit(p policy.Policy, use templates.Use) time.Duration {
+	if !p.StaleOK || !use.Opaque && len(use.Calls) == 0 {
+		return 0
+	}
+	return p.Limit
 }
 
 // Due is a loss with a date, which may be past.
@@ -101,14 +116,18 @@ func (p *Reporter) read() map[servicecache.Owner]Report {
 			warnings[w.AllocID] = append(warnings[w.AllocID], w)
 		}
 	}
-	tasks := r.Read(r.Tasks.Allocs(), false)
+	tasks := r.foresee()
 	slices.SortStableFunc(tasks, func(a, b Task) int { return cmp.Compare(a.AllocID, b.AllocID) })
 	reports, shared, now := map[servicecache.Owner]Report{}, r.labels(servicecache.Owner{}), r.Clock.Wall(r.Clock.Now())
 	for _, t := range tasks {
-		if r.startedTask(t) == nil {
+		started := r.startedTask(t)
+		if started == nil {
 			continue
 		}
 		report := reportOf(slices.Concat(t.losses, r.gapLosses(t, shared)), now)
+		if limit := limitAmong(t.losses); limit != AssumedLimit(started.Policy, started.Templates) {
+			report.LimitSeconds = new(seconds(limit))
+		}
 		// The first task carries its allocation's warnings, and the very first the node's.
 		report.Warnings = slices.Concat(warnings[""], warnings[t.AllocID])
 		delete(warnings, "")
@@ -132,6 +151,16 @@ func reportOf(losses []loss, now time.Time) (report Report) {
 		}
 	}
 	return report
+}
+
+// limitAmong returns the shortest stale limit, or zero.
+func limitAmong(losses []loss) (limit time.Duration) {
+	for _, l := range losses {
+		if l.cause == structs.CauseStaleLimit && (limit == 0 || l.life < limit) {
+			limit = l.life
+		}
+	}
+	return limit
 }
 
 // named is the subject, if that is a lease or a certificate.

@@ -7,6 +7,8 @@ import (
 
 	"github.com/shoenig/test/must"
 
+	"github.com/nomad-holdover/holdover/client/allocrunner"
+	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/query"
 	"github.com/nomad-holdover/holdover/internal/status"
 	"github.com/nomad-holdover/holdover/internal/test/statusrig"
@@ -65,4 +67,23 @@ func TestAReportIsSentOnlyWhenItChanges(t *testing.T) {
 		time.Sleep(3 * ttl)
 		must.Less(t, 2*time.Second, mustHaveSent(2).Due.At.Sub(ends).Abs())
 	})
+}
+
+// A Consul query with no token of the task's own follows the node's limit, which the job does not show.
+func TestALimitIsReportedOnlyIfTheJobShowsAnother(t *testing.T) {
+	for template, want := range map[string]*int64{`{{ key "app" }}`: new(int64(3600)), `{{ nomadVar "app" }}`: nil, "text": nil} {
+		onNode(t, func(t *testing.T, n *statusrig.Node) {
+			owner := n.Place("a", template, func(task *allocrunner.Task) { task.Meta = map[string]string{structs.MetaStaleLimit: "30m"} })
+			n.Store(servicecache.Owner{}, consul, "key", "app")
+			if template == `{{ nomadVar "app" }}` {
+				n.Store(owner, nomad, "nomadVar", "app")
+			}
+			sent := new(sentReports)
+			n.Base.Go((&status.Reporter{Reader: &n.Reader, Reports: sent, Warnings: func() []structs.Warning { return nil }}).Run)
+			time.Sleep(time.Minute)
+			text, count := sent.last()
+			must.Eq(t, want, status.ParseReport(text).LimitSeconds, must.Sprint(template))
+			must.Eq(t, want == nil, count == 0, must.Sprint(template))
+		})
+	}
 }
