@@ -121,7 +121,8 @@ func TestFullFleetJudgesNodesThatStayAway(t *testing.T) {
 		c := scenario.StartCluster(t, cluster.Options{Nomad: nomad, ServerHCL: `server { heartbeat_grace = "3s" min_heartbeat_ttl = "2s" }`})
 		kept, fragile := scenario.StartHoldover(t, c, cluster.ClientOptions{}), scenario.StartHoldover(t, c, cluster.ClientOptions{})
 		oldKey := func(job *api.Job) { job.TaskGroups[0].MaxClientDisconnect = new(time.Hour) } //nolint:staticcheck // the point
-		keptJob, fragileJob := cluster.Job{Name: "kept"}, cluster.Job{Name: "fragile", NoDisconnect: true}
+		scenario.PutVariable(t, c, "app", "one")
+		keptJob, fragileJob := scenario.VariableReader("kept", "app"), cluster.Job{Name: "fragile", NoDisconnect: true}
 		if nomad == programs.Nomad19 {
 			keptJob.NoDisconnect, keptJob.Edit = true, oldKey
 		} else {
@@ -130,6 +131,8 @@ func TestFullFleetJudgesNodesThatStayAway(t *testing.T) {
 		keptTask, fragileTask := scenario.RunJob(t, kept, keptJob), scenario.RunJob(t, fragile, fragileJob)
 		reader := fleetOperator{t: t, c: c}
 		scenario.MustPrint(t, reader.run(), 0, "2 fresh", `job "fragile"`, "On c2$")
+		must.SliceEmpty(t, readForecast(t, kept, "-outage=30m").Losses)
+		must.Eq(t, []string{"fragile lost_after"}, lossNames(readForecast(t, fragile, "-outage=1s")))
 
 		c.Links().Refuse()
 		scenario.Eventually(t, scenario.Patience,
@@ -148,7 +151,12 @@ func TestFullFleetJudgesNodesThatStayAway(t *testing.T) {
 			}
 			return err
 		})
-		must.Eq(t, []structs.Node{first, lost}, []structs.Node{reader.node(kept), reader.node(fragile)})
+		// Only the endurance moves, since it counts down from now.
+		later := reader.node(kept)
+		must.Less(t, first.Endurance.Seconds, later.Endurance.Seconds)
+		must.InDelta(t, time.Until(later.RunsOutAt).Seconds(), float64(later.Endurance.Seconds), 5)
+		later.Endurance.Seconds = first.Endurance.Seconds
+		must.Eq(t, []structs.Node{first, lost}, []structs.Node{later, reader.node(fragile)})
 	})
 }
 

@@ -79,10 +79,13 @@ func TestAForecastComesTrue(t *testing.T) {
 
 	limited, optedOut := scenario.VaultJob("limited", "noop", scenario.VaultValue), scenario.Readers("out", "app")[1]
 	limited.Meta, optedOut.Meta = map[string]string{structs.MetaStaleLimit: "20s"}, scenario.MetaStaleOK("false")
+	// The end of this one's token costs it nothing.
+	outlives := scenario.VaultJob("outlives", "noop", scenario.VaultValue)
+	outlives.VaultRole, outlives.VaultChangeMode = "short", "noop"
 	tasks := scenario.RunJobs(t, client, limited, optedOut, cluster.Job{Name: "token", VaultRole: "short"},
 		scenario.VaultJob("db", "noop", `{{ with secret "dynamic/creds/app" }}{{ .Data.username }}{{ end }}`),
-		scenario.VaultJob("tls", "noop", `{{ with secret "pki/issue/app" "common_name=app.test" "ttl=50s" }}{{ .Data.certificate }}{{ end }}`))
-	token, db, tls := tasks[2], tasks[3], tasks[4]
+		scenario.VaultJob("tls", "noop", `{{ with secret "pki/issue/app" "common_name=app.test" "ttl=50s" }}{{ .Data.certificate }}{{ end }}`), outlives)
+	token, db, tls, unharmed := tasks[2], tasks[3], tasks[4], tasks[5]
 	scenario.Eventually(t, scenario.Patience, fleetSays(t, c, client, " fresh ", `3s to 30s (lease of secret "dynamic/creds/app", job db)`))
 	fleet := []string{"fleet", "status", "-address=" + c.API().Address()}
 	scenario.MustPrint(t, scenario.Holdover(t, client, append(fleet, "-outage=1m")...), 2, client.Name)
@@ -141,6 +144,12 @@ func TestAForecastComesTrue(t *testing.T) {
 		return nil
 	})
 	must.NoError(t, scenario.Running(1, kv, tasks[0], token, db, tls)())
+	scenario.Eventually(t, scenario.Patience, func() error {
+		if c.Vault.CheckToken(ctx, unharmed.Env("VAULT_TOKEN")) == nil {
+			return errors.New("the token that nothing needs has yet to expire")
+		}
+		return nil
+	})
 
 	must.NoError(t, c.Vault.Seal(ctx))
 	c.Vault.Link.Flow()
@@ -149,7 +158,10 @@ func TestAForecastComesTrue(t *testing.T) {
 	scenario.MustPrint(t, cluster.Output{Stdout: scraped}, 0,
 		"^holdover_least_credential_seconds 0$", `^holdover_expired_credentials\{alloc_id="`+db.AllocID+`",cause="lease"\} 1$`)
 	must.StrNotContains(t, scraped, kv.AllocID)
-	scenario.MustPrint(t, scenario.Holdover(t, client, "status"), 2, `db app stale \w+ 0s \(lease\) true 0s$`)
+	must.StrNotContains(t, scraped, unharmed.AllocID)
+	must.NoError(t, scenario.Running(1, unharmed)())
+	scenario.MustPrint(t, scenario.Holdover(t, client, "status"), 2, `db app stale \w+ 0s \(lease\) true 0s$`, `outlives app stale \w+ 71h5\w+ true -$`,
+		`job "outlives" runs on a Vault token that has expired, which does no harm`, `job "token" runs on a Vault token that has expired\.$`)
 	must.LessEq(t, evaluated+1, evaluations(), must.Sprint("only the task that failed may cause an evaluation"))
 
 	// What ran out first stands in the table.
