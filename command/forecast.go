@@ -143,6 +143,9 @@ func (m *meta) lossTimeline(forecast structs.Forecast) []row {
 			order, bars[key] = append(order, l), []byte(strings.Repeat("=", timelineCells))
 		}
 		first := min(max(l.InSeconds, 0)*timelineCells/max(forecast.OutageSeconds, 1), timelineCells-1)
+		if l.InSeconds > 0 {
+			first = max(first, 1) // only a loss that comes at once fills the bar
+		}
 		for i := first; i < timelineCells; i++ {
 			if !l.Minor {
 				bars[key][i] = '#'

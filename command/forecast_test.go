@@ -43,6 +43,10 @@ Key: = unharmed, - after a minor loss, # after a loss
 `, got.stdout)
 }
 
+func TestALossThatIsStillToComeDoesNotFillItsBar(t *testing.T) {
+	must.StrContains(t, nodeWithLosses().run("forecast", "-outage=14d").stdout, "api     app   =###")
+}
+
 func TestForecastPassesItsFlagsOnAndExitsZeroForNoLoss(t *testing.T) {
 	node := newFakeNode()
 	got := node.run("forecast", "-outage=14d", "-upstream=vault:pki", "-power-cut", "-json")

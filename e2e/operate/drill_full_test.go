@@ -56,7 +56,8 @@ func TestFullADrillWithARestartForetellsAPowerCut(t *testing.T) {
 	scenario.MustPrint(t, drillMeanwhile(t, client, "all", func() {}), 2,
 		"Nomad has restarted within the cut", "Recovered",
 		"app-nomad app stale 0 survived$", "app-consul app stale 0 survived$", "app-vault app stale 0 survived$",
-		"opted-out app it is not protected", `purged-nomad app nothing is cached for nomadVar "app"`,
+		"opted-out app it is not protected", "purged-nomad app nothing is cached for Nomad's check of its token",
+		`^0s \w+ purged-nomad app not_cached`,
 		"short-limit app its answers are past the stale limit", "3 of 7 tasks could not start")
 	must.NoError(t, scenario.FirstBroken([]scenario.Condition{scenario.Running(1, tasks...)}))
 	must.Eq(t, pid, client.PID())

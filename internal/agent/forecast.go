@@ -4,15 +4,29 @@ import (
 	"context"
 	"slices"
 
+	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/api"
 	"github.com/nomad-holdover/holdover/internal/durable"
 	"github.com/nomad-holdover/holdover/internal/status"
+	"github.com/nomad-holdover/holdover/internal/upstream"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
 // Forecast implements api.Node.
 func (n *node) Forecast(request api.ForecastRequest) (structs.Forecast, error) {
 	return n.reader.Forecast(status.Outage(request))
+}
+
+// lacksTokenCheck knows the check by its label, which alone names no template function.
+func (n *node) lacksTokenCheck(task servicecache.Owner) bool {
+	var answered, checked bool
+	servers := upstream.Servers.String()
+	n.cache.Each(task, func(e servicecache.Entry) {
+		if e.Key.Upstream == servers && !e.Private {
+			answered, checked = true, checked || e.Label.Func == ""
+		}
+	})
+	return answered && !checked
 }
 
 func (d *disk) durable() bool {

@@ -86,6 +86,7 @@ func (n *node) relayNomad() error {
 	n.overriders[u.String()] = control.Relay{Override: n.rpc.Override}
 	watch.Reviver.Lacks = n.reader.Lacks
 	n.reader.Workloads, n.reader.Signed, n.reader.Attribute = watch.Workload, n.signer.Signed, n.host.Attribute
+	n.reader.LacksTokenCheck = n.lacksTokenCheck
 	n.reader.WouldWithhold = func() string { return replay.Objection(link.View()) }
 	n.reader.Outlook, n.reader.Merged = watch.Reviver.Outlook, n.rpc.Merged
 	n.addresses.RPC = listener.Addr().String()

@@ -143,6 +143,12 @@ func TestAForecastFollowsTheSettings(t *testing.T) {
 			edit:   func(n *statusrig.Node, _ *allocrunner.Alloc) { n.Durable = func() bool { return false } },
 			outage: status.Outage{Length: time.Hour, PowerCut: true}, want: []string{"not_cached 0m"},
 		},
+		"no token check": {
+			edit: func(n *statusrig.Node, _ *allocrunner.Alloc) {
+				n.LacksTokenCheck = func(servicecache.Owner) bool { return true }
+			},
+			outage: status.Outage{Length: time.Hour}, want: []string{"not_cached 0m"},
+		},
 		"nothing signed": {
 			edit:   func(n *statusrig.Node, _ *allocrunner.Alloc) { n.Signed = func(string) bool { return false } },
 			outage: status.Outage{Length: time.Hour}, want: []string{"not_cached 0m"},

@@ -35,10 +35,14 @@ func soonestFirst(a, b loss) int {
 // text says what happens, or what has happened if the time has run out.
 func (l loss) text() string {
 	if l.in < time.Second && l.past != "" && (l.begun || l.credential()) {
-		return strings.Replace(l.past, "%s", l.subject, 1)
+		return strings.Replace(l.past, "%s", withoutData(l.subject), 1)
 	}
-	return strings.Replace(l.message, "%s", l.subject, 1)
+	return strings.Replace(l.message, "%s", withoutData(l.subject), 1)
 }
+
+// withoutData drops the dots that stand for the data of a write to Vault, which would
+// break up a sentence.
+func withoutData(query string) string { return strings.TrimSuffix(query, " ...") }
 
 func (l loss) credential() bool {
 	return l.cause == structs.CauseLease || l.cause == structs.CauseCertificate || l.cause == structs.CauseToken

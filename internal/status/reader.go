@@ -44,6 +44,9 @@ type Reader struct {
 	Merged func(servicecache.Key) (changed, hidden int)
 	// Signed reports whether an allocation's identities are stored.
 	Signed func(allocID string) bool
+	// LacksTokenCheck reports whether a task has cached answers from the Nomad servers,
+	// but not the check of its token that the client makes before each query.
+	LacksTokenCheck func(servicecache.Owner) bool
 	// Attribute returns one of the node's, once the client has named them.
 	Attribute   func(name string) string
 	KeepsImages bool // Docker's driver collects none

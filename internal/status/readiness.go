@@ -83,6 +83,10 @@ func (r *Reader) gaps(owner servicecache.Owner, t *allocrunner.Task, shared []se
 			all = append(all, gap{keeper.Monitor.ID, "its Vault token"})
 		}
 	}
+	// After a purge, a watch refills the cache at once, and the token check only minutes later.
+	if r.LacksTokenCheck(owner) {
+		all = append(all, gap{upstream.Servers, "Nomad's check of its token"})
+	}
 	if !r.Signed(owner.AllocID) {
 		all = append(all, gap{upstream.Servers, "its identities"})
 	}

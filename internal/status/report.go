@@ -166,7 +166,7 @@ func limitAmong(losses []loss) (limit time.Duration) {
 // named is the subject, if that is a lease or a certificate.
 func (l loss) named() string {
 	if l.cause == structs.CauseLease || l.cause == structs.CauseCertificate {
-		return l.subject
+		return withoutData(l.subject)
 	}
 	return ""
 }

@@ -199,3 +199,16 @@ func TestAnAnswerThatIsTooLargeIsWarnedOfUntilItShrinks(t *testing.T) {
 		must.SliceEmpty(t, warningCodes(read(t, n, "a")))
 	})
 }
+
+func TestAPurgedTaskIsUnsupervisedAfterARestartButNotForANewQuery(t *testing.T) {
+	for template, want := range map[string][]string{
+		`{{ nomadVar "app" }}`: {"blocked", "unsupervised"}, `{{ if env "A" }}{{ nomadVar "app" }}{{ end }}`: {"blocked"},
+	} {
+		onNode(t, func(t *testing.T, n *statusrig.Node) {
+			n.Cut(nomad)
+			n.Ask(n.Query(n.Place("a", template), nomad, "nomadVar", "app"))
+			time.Sleep(time.Minute)
+			must.Eq(t, want, warningCodes(read(t, n, "a")))
+		})
+	}
+}

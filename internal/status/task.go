@@ -164,10 +164,8 @@ func (s *snapshot) include(out *Task, t *allocrunner.Task, q need) {
 	}
 
 	expired := q.Expires != 0 && q.Expires <= s.now
-	if expired && q.Label == tokenLabel {
-		out.warn(tokenExpired)
-	} else if expired {
-		out.warn(leaseExpired, t.Templates.Describe(q.Label))
+	if expired && q.Label != tokenLabel {
+		out.warn(leaseExpired, withoutData(t.Templates.Describe(q.Label)))
 	}
 	if s.depth != everyQuery || q.Label.Func == "" {
 		return
@@ -197,8 +195,15 @@ func (s *snapshot) warnings(out *Task, t *allocrunner.Task, token tokens.Token, 
 	default:
 		out.warn(restartBlocked, out.Reason)
 	}
+	if slices.ContainsFunc(needs, func(q need) bool { return q.Label == tokenLabel && q.Expires != 0 && q.Expires <= s.now }) {
+		if slices.ContainsFunc(out.losses, func(l loss) bool { return l.cause == structs.CauseToken && !l.minor }) {
+			out.warn(tokenExpired)
+		} else {
+			out.warn(idleTokenExpired)
+		}
+	}
 	// A restored template that waits keeps Nomad from noticing its task's exit.
-	if i := slices.IndexFunc(needs, func(q need) bool { return q.Held && q.Answered && !q.Given }); i >= 0 && t.Runs() {
+	if i := slices.IndexFunc(needs, func(q need) bool { return q.holdsRestore(t) }); i >= 0 && t.Runs() {
 		out.warn(unsupervised, s.whyHeld(t, needs[i]))
 	}
 	for _, complaint := range t.Complaints {
@@ -219,8 +224,18 @@ func (s *snapshot) warnings(out *Task, t *allocrunner.Task, token tokens.Token, 
 	}
 }
 
+// holdsRestore reports whether a template has been waiting for the query since the agent
+// started. A query with no answer may instead be new to a template that has rendered,
+// unless every render makes it.
+func (q need) holdsRestore(t *allocrunner.Task) bool {
+	return q.Held && !q.Given && (q.Answered || q.Label.Func == "" || t.Templates.AlwaysAsks(q.Label))
+}
+
 // whyHeld names the tasks for whose sake a shared query is not served.
 func (s *snapshot) whyHeld(t *allocrunner.Task, q need) string {
+	if q.Label.Func == "" {
+		return "its templates"
+	}
 	var others []string
 	if q.shared {
 		for _, other := range s.Tasks.Doubters(q.Label) {

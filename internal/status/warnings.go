@@ -53,10 +53,11 @@ var (
 	taskDenied        = Warning{"denied", "is denied something that it reads: %s", giveAccess}
 	unsupervised      = Warning{"unsupervised", "is not supervised by Nomad until it gets an answer for %s",
 		"Watch its process yourself until the upstream is back, since Nomad would not notice a crash."}
-	tokenExpired = Warning{"credential-expired", "runs on a Vault token that has expired", bringVault}
-	leaseExpired = Warning{"credential-expired", "runs on a lease or certificate that has expired: %s", bringVault}
-	notCached    = Warning{"not-cached", "could not start again in an outage, since nothing is cached for %s", fillCache}
-	imagePulled  = Warning{"image-pulled", "could not start again without its registry, since Nomad pulls %q at every start",
+	tokenExpired     = Warning{"credential-expired", "runs on a Vault token that has expired", bringVault}
+	idleTokenExpired = Warning{"credential-expired", "runs on a Vault token that has expired, which does no harm unless its process calls Vault itself", bringVault}
+	leaseExpired     = Warning{"credential-expired", "runs on a lease or certificate that has expired: %s", bringVault}
+	notCached        = Warning{"not-cached", "could not start again in an outage, since nothing is cached for %s", fillCache}
+	imagePulled      = Warning{"image-pulled", "could not start again without its registry, since Nomad pulls %q at every start",
 		"Pin a tag other than latest, and leave force_pull off."}
 	imageCollected = Warning{"image-collected", "could lose its image while it waits to restart", "Set gc { image = false } in the docker plugin."}
 	cniTooOld      = Warning{"cni-too-old", "would have no network after a reboot, since Nomad takes the CNI plugins for version %s",

@@ -39,8 +39,9 @@ func New(tb testing.TB) *Node {
 		WouldWithhold: func() string { return "" }, Durable: func() bool { return true },
 		Retries:   map[structs.Kind]policy.Retry{structs.KindNomad: policy.DefaultRetry, structs.KindConsul: policy.DefaultRetry, structs.KindVault: policy.DefaultRetry},
 		Workloads: base.Workload, Signed: func(string) bool { return true },
-		Merged:  func(servicecache.Key) (int, int) { return 0, 0 },
-		Outlook: func(string) string { return "it is not started again" },
+		LacksTokenCheck: func(servicecache.Owner) bool { return false },
+		Merged:          func(servicecache.Key) (int, int) { return 0, 0 },
+		Outlook:         func(string) string { return "it is not started again" },
 	}
 	for _, kind := range []structs.Kind{structs.KindNomad, structs.KindConsul, structs.KindVault} {
 		n.links[kind] = base.Upstream(upstream.ID{Kind: kind, Name: "default"})
