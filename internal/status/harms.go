@@ -43,8 +43,8 @@ var (
 		past: "its VAULT_TOKEN has expired, and this Nomad cannot replace it; its templates recover", remedy: longerToken + noopToken}
 
 	limitPasses = &harm{cause: structs.CauseStaleLimit, remedy: longerLimit,
-		message: "its answers pass the stale limit; it keeps running, but could not start again after a reboot",
-		past:    "its answers are past the stale limit; it keeps running, but could not start again after a reboot"}
+		message: "its answers pass the stale limit; that does not stop it, but it could not start again after a reboot",
+		past:    "its answers are past the stale limit; that does not stop it, but it could not start again after a reboot"}
 	limitFails = &harm{cause: structs.CauseStaleLimit, remedy: longerLimit,
 		message: "its answers pass the stale limit, and it then fails, since exit_on_retry_failure is set",
 		past:    "its answers are past the stale limit, and it is about to fail, since exit_on_retry_failure is set"}
@@ -62,8 +62,8 @@ var (
 
 	firstRenderWaits = &harm{cause: structs.CauseNotCached, message: "it has not started yet, and cannot start until this upstream is back",
 		remedy: "Let deployments finish before an outage that you can plan."}
-	gapInCache  = &harm{cause: structs.CauseNotCached, message: "nothing is cached for %s, so it could not start again", remedy: fillCache}
-	gapOfDenial = &harm{cause: structs.CauseNotCached, message: "it is denied access, so nothing is cached for %s and it could not start again", remedy: giveAccess}
+	gapInCache  = &harm{cause: structs.CauseNotCached, message: "it could not start again, since nothing is cached for %s", remedy: fillCache}
+	gapOfDenial = &harm{cause: structs.CauseNotCached, message: "it could not start again, since it is denied access and nothing is cached for %s", remedy: giveAccess}
 )
 
 // What keeps a task from starting after a power cut.

@@ -88,7 +88,7 @@ func (r *Reader) gaps(owner servicecache.Owner, t *allocrunner.Task, shared []se
 		all = append(all, gap{upstream.Servers, "Nomad's check of its token"})
 	}
 	if !r.Signed(owner.AllocID) {
-		all = append(all, gap{upstream.Servers, "its identities"})
+		all = append(all, gap{upstream.Servers, "its workload identities"})
 	}
 	return all
 }
