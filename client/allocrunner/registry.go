@@ -45,11 +45,8 @@ type Registry struct {
 	// restartsOffline is stale_reboot.
 	restartsOffline bool
 
-	// sharers has the tasks that could ask each of the node's queries, as far as
-	// that has been worked out since the last change.
-	sharersMu   sync.Mutex
-	sharers     map[servicecache.Label][]Sharer
-	lastSharers []Sharer
+	sharingMu sync.Mutex
+	sharing   *sharing // nil after any change
 }
 
 // Open returns the Registry that file holds, for a client that keeps its
@@ -215,7 +212,7 @@ func (r *Registry) Assign(listed map[string]uint64) {
 		if _, err := os.Stat(filepath.Join(r.allocDir, id)); os.IsNotExist(err) {
 			r.mu.Lock()
 			delete(r.allocs, id)
-			r.sharers = nil
+			r.sharing = nil
 			r.table.Delete(id)
 			r.mu.Unlock()
 			forgot = true
@@ -260,7 +257,7 @@ func (r *Registry) install(a *Alloc) {
 			r.holders[c.Hash] = holder{servicecache.Owner{AllocID: a.ID, Task: t.Name}, c.Service}
 		}
 	}
-	r.allocs[a.ID], r.sharers = a, nil
+	r.allocs[a.ID], r.sharing = a, nil
 	delete(r.strangers, a.ID)
 }
 

@@ -2,7 +2,6 @@ package allocrunner
 
 import (
 	"cmp"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -57,67 +56,6 @@ func useOf(t *Task, label servicecache.Label) query.Use {
 	}
 	return query.Dynamic
 }
-
-// Sharer is a task that could ask one of the node's Consul queries.
-type Sharer struct {
-	servicecache.Owner
-	*Task
-	use query.Use
-}
-
-// Sharers returns the tasks that could ask one of the node's queries, now or at
-// their next start.
-func (r *Registry) Sharers(label servicecache.Label) []Sharer {
-	r.mu.RLock()
-	defer r.mu.RUnlock()
-	return r.sharersOf(label)
-}
-
-func (r *Registry) sharersOf(label servicecache.Label) []Sharer {
-	r.sharersMu.Lock()
-	defer r.sharersMu.Unlock()
-	sharers, known := r.sharers[label]
-	if known {
-		return sharers
-	}
-	for _, allocs := range []map[string]*Alloc{r.allocs, r.leaving} {
-		for _, id := range slices.Sorted(maps.Keys(allocs)) {
-			a := allocs[id]
-			for i := range a.Tasks {
-				if t := &a.Tasks[i]; !t.hasConsulToken() && t.Templates.MayAsk(label) && (!t.Started || !r.allocs[a.ID].gone()) {
-					sharers = append(sharers, Sharer{servicecache.Owner{AllocID: a.ID, Task: t.Name}, t, useOf(t, label)})
-				}
-			}
-		}
-	}
-	// The labels are the templates' to choose, so they must not pile up.
-	if r.sharers == nil || len(r.sharers) > 50_000 {
-		r.sharers = map[servicecache.Label][]Sharer{}
-	}
-	// A hundred copies of a task with computed keys would each be listed under every key.
-	if slices.Equal(sharers, r.lastSharers) {
-		sharers = r.lastSharers
-	}
-	r.sharers[label], r.lastSharers = sharers, sharers
-	return sharers
-}
-
-// AsksAlone reports whether one of the node's queries is kept only for that allocation.
-func (r *Registry) AsksAlone(allocID string, label servicecache.Label) bool {
-	r.mu.RLock()
-	defer r.mu.RUnlock()
-	alone := false
-	for _, s := range r.sharersOf(label) {
-		if s.AllocID == allocID {
-			alone = true
-		} else if s.Policy.StaleOK {
-			return false
-		}
-	}
-	return alone && len(r.strangers) == 0
-}
-
-func (a *Alloc) gone() bool { return a == nil || a.Ended }
 
 // sharedStanding is that of a query which names no task. It has the node's limit.
 // If no protected task could be asking, it is an application's or an opted-out task's.
@@ -203,7 +141,7 @@ func (r *Registry) lingerLocked(a *Alloc) {
 	time.AfterFunc(lingerFor, func() {
 		r.mu.Lock()
 		delete(r.leaving, a.ID)
-		r.sharers = nil
+		r.sharing = nil
 		r.mu.Unlock()
 		r.Forget("", Ended)
 		r.changed.Broadcast()

@@ -89,29 +89,39 @@ func (u *Use) AddTemplate(t Template) {
 	}
 }
 
+// any copies no Call, since it is run for every query of every task.
+func (u Use) any(is func(*Call) bool) bool {
+	for i := range u.Calls {
+		if is(&u.Calls[i]) {
+			return true
+		}
+	}
+	return false
+}
+
 // Asks reports whether a template is known to query that kind of upstream.
 func (u Use) Asks(kind structs.Kind) bool {
-	return slices.ContainsFunc(u.Calls, func(c Call) bool { return c.Kind == kind })
+	return u.any(func(c *Call) bool { return c.Kind == kind })
 }
 
 // MayAsk reports whether a query could come from these templates. In doubt it says yes.
 func (u Use) MayAsk(label servicecache.Label) bool {
-	return u.Opaque || slices.ContainsFunc(u.Calls, func(c Call) bool { return c.maySend(label) })
+	return u.Opaque || u.any(func(c *Call) bool { return c.maySend(label) })
 }
 
-func (c Call) maySend(label servicecache.Label) bool {
+func (c *Call) maySend(label servicecache.Label) bool {
 	return c.Func == label.Func && (c.Arg == "" || label.Arg == "" || c.Arg == label.Arg) || c.sends(label)
 }
 
 // AsksOnce reports whether a query may be one that is not asked again while its
 // task runs. pkiCert asks nothing while its file is good.
 func (u Use) AsksOnce(label servicecache.Label) bool {
-	return u.OpaqueOnce || slices.ContainsFunc(u.Calls, func(c Call) bool { return (c.Once || c.IsPKICert()) && c.maySend(label) })
+	return u.OpaqueOnce || u.any(func(c *Call) bool { return c.maySend(label) && (c.Once || c.IsPKICert()) })
 }
 
 // AlwaysAsks reports whether every render makes a query. What is written to Vault may be computed.
 func (u Use) AlwaysAsks(label servicecache.Label) bool {
-	return slices.ContainsFunc(u.Calls, func(c Call) bool { return c.Always && c.Write == servicecache.Digest{} && c.sends(label) })
+	return u.any(func(c *Call) bool { return c.sends(label) && c.Always && c.Write == servicecache.Digest{} })
 }
 
 // Tags returns the tags by which templates are known to filter a Nomad service.
@@ -139,7 +149,7 @@ func (u Use) Describe(label servicecache.Label) string {
 }
 
 // sends reports whether the call is known to be behind a query.
-func (c Call) sends(label servicecache.Label) bool {
+func (c *Call) sends(label servicecache.Label) bool {
 	return c.Func == label.Func && !c.Computed && (c.Arg == label.Arg || c.Kind == structs.KindVault && c.Arg == withoutKV2(label))
 }
 
@@ -151,18 +161,18 @@ func withoutKV2(label servicecache.Label) string {
 // Lacking returns the calls that every render makes, and that have no answer
 // among cached. Each write needs one of its own.
 func (u Use) Lacking(cached []servicecache.Label) (calls []Call) {
-	written := map[Call]bool{}
+	var written []Call
 	for _, c := range u.Calls {
-		if !c.Always || c.Computed || written[c] {
+		if !c.Always || c.Computed || slices.Contains(written, c) || slices.Contains(calls, c) {
 			continue
 		}
 		i := slices.IndexFunc(cached, func(label servicecache.Label) bool {
 			return c.sends(label) || c.Func == label.Func && (c.Arg == "" || label.Arg == "")
 		})
-		if written[c] = true; i < 0 {
+		if i < 0 {
 			calls = append(calls, c)
 		} else if c.Write != (servicecache.Digest{}) {
-			cached = slices.Concat(cached[:i], cached[i+1:])
+			written, cached = append(written, c), slices.Concat(cached[:i], cached[i+1:])
 		}
 	}
 	return calls

@@ -1,0 +1,111 @@
+package allocrunner
+
+import (
+	"slices"
+
+	"github.com/nomad-holdover/holdover/client/servicecache"
+	"github.com/nomad-holdover/holdover/internal/query"
+	"github.com/nomad-holdover/holdover/nomad/structs"
+)
+
+// Sharer is a task that could ask one of the node's Consul queries.
+type Sharer struct {
+	servicecache.Owner
+	*Task
+	use query.Use
+}
+
+// sharing finds the Sharers of a query without reading every task's templates for
+// each of thousands of queries.
+type sharing struct {
+	// named has the tasks that name a query in full, and vague those that may ask others too.
+	named map[servicecache.Label][]Sharer
+	vague []Sharer
+	all   []Sharer
+	found map[servicecache.Label][]Sharer
+}
+
+// unnamed stands for every argument that no template names, since all have the same Sharers.
+const unnamed = "\x00"
+
+// Sharers returns the tasks that could ask one of the node's queries, now or at
+// their next start.
+func (r *Registry) Sharers(label servicecache.Label) []Sharer {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return r.sharersOf(label)
+}
+
+func (r *Registry) sharersOf(label servicecache.Label) []Sharer {
+	r.sharingMu.Lock()
+	defer r.sharingMu.Unlock()
+	if r.sharing == nil {
+		r.sharing = &sharing{named: map[servicecache.Label][]Sharer{}, found: map[servicecache.Label][]Sharer{}}
+		for _, allocs := range []map[string]*Alloc{r.allocs, r.leaving} {
+			for _, a := range allocs {
+				for i := range a.Tasks {
+					if t := &a.Tasks[i]; !t.hasConsulToken() && (!t.Started || !r.allocs[a.ID].gone()) {
+						r.sharing.add(Sharer{Owner: servicecache.Owner{AllocID: a.ID, Task: t.Name}, Task: t})
+					}
+				}
+			}
+		}
+	}
+	return r.sharing.of(label)
+}
+
+func (a *Alloc) gone() bool { return a == nil || a.Ended }
+
+func (s *sharing) add(task Sharer) {
+	vague := task.Templates.Opaque
+	for _, c := range task.Templates.Calls {
+		label := servicecache.Label{Func: c.Func, Arg: c.Arg}
+		switch {
+		case c.Kind != structs.KindConsul:
+		case c.Arg == "":
+			vague = true
+		default:
+			s.named[label] = append(s.named[label], task)
+		}
+	}
+	if s.all = append(s.all, task); vague {
+		s.vague = append(s.vague, task)
+	}
+}
+
+func (s *sharing) of(label servicecache.Label) []Sharer {
+	if label.Arg != "" && s.named[label] == nil {
+		label.Arg = unnamed
+	}
+	sharers, known := s.found[label]
+	if known {
+		return sharers
+	}
+	candidates, seen := s.all, map[*Task]bool{}
+	if label.Arg != "" {
+		candidates = slices.Concat(s.named[label], s.vague)
+	}
+	for _, c := range candidates {
+		if !seen[c.Task] && c.Templates.MayAsk(label) {
+			c.use, seen[c.Task] = useOf(c.Task, label), true
+			sharers = append(sharers, c)
+		}
+	}
+	s.found[label] = sharers
+	return sharers
+}
+
+// AsksAlone reports whether one of the node's queries is kept only for that allocation.
+func (r *Registry) AsksAlone(allocID string, label servicecache.Label) bool {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	alone := false
+	for _, s := range r.sharersOf(label) {
+		if s.AllocID == allocID {
+			alone = true
+		} else if s.Policy.StaleOK {
+			return false
+		}
+	}
+	return alone && len(r.strangers) == 0
+}
