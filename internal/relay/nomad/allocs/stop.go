@@ -28,7 +28,7 @@ type Stop struct {
 }
 
 // ErrWaitsForList is a refusal of Stop that may pass, just after Nomad has started.
-var ErrWaitsForList = errors.New("its Nomad has waited for the servers since it started, and a stop would start the tasks that wait with it")
+var ErrWaitsForList = errors.New("this node's Nomad has not reached the servers since it started. A stop would now make it start the tasks that died in a reboot, which may be running elsewhere")
 
 // stops are kept for as long as their allocations are known.
 type stops struct {
