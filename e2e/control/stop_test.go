@@ -111,7 +111,7 @@ func stopAndReconnect(t *testing.T, options cluster.Options, node cluster.Client
 	if strings.Contains(node.Template, scenario.StaleRebootOn) {
 		scenario.Eventually(t, scenario.Patience, scenario.Running(2, proxy))
 	} else {
-		scenario.MustPrint(t, operate(t, client, "alloc", "stop", proxy.AllocID), 1, "would start the tasks that wait")
+		scenario.MustPrint(t, operate(t, client, "alloc", "stop", proxy.AllocID), 1, "would now make it start the tasks")
 	}
 	neverAgain := scenario.EachTask(stopped, func(task *cluster.Task) error {
 		if starts := len(task.Starts()); starts != 1 || task.Alive() {
