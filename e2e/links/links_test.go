@@ -65,8 +65,11 @@ func TestFullSlowLink(t *testing.T) {
 	}
 }
 
+// So short a period has the calls that a node makes once an hour, and a dozen heartbeats
+// at random times. It shows that there is a saving, and the benchmark shows how large.
+func TestFullBytesAtRest(t *testing.T) { mustMeet(t, badlinks.AtRest(period, 1)) }
+
 func TestFullCongestedLink(t *testing.T)   { mustMeet(t, badlinks.Congested()) }
-func TestFullBytesAtRest(t *testing.T)     { mustMeet(t, badlinks.AtRest(period)) }
 func TestFullStallingLink(t *testing.T)    { mustMeet(t, badlinks.Stalling(period)) }
 func TestFullShortWindows(t *testing.T)    { mustMeet(t, badlinks.ShortWindows()) }
 func TestFullSharedConsulKey(t *testing.T) { mustMeet(t, badlinks.SharedKey()) }

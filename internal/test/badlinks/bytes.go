@@ -58,8 +58,9 @@ func (f restFigures) String() string {
 }
 
 // AtRest is a good link, and a task for each upstream whose data never changes.
-func AtRest(period time.Duration) Row {
-	return resting("rest", "three tasks", 0.65, period, withReaders(variable, key, quietSecret))
+// Holdover may use that many times stock's bytes.
+func AtRest(period time.Duration, times float64) Row {
+	return resting("rest", "three tasks", times, period, withReaders(variable, key, quietSecret))
 }
 
 // SharedAtRest is the same with many tasks, each of which reads from all three upstreams.
@@ -75,7 +76,7 @@ func resting(name, tasks string, times float64, period time.Duration, prepare fu
 		cluster: everything,
 		prepare: prepare,
 		measure: func(ctx context.Context, s *side) (restFigures, error) {
-			pause(ctx, settling)
+			pause(ctx, max(settling, period/8))
 			used := s.countDuring(bytes, func() { pause(ctx, period) })
 			return restFigures{used, period}, unless(s.disturbed() == 0, "a task restarted at rest")
 		},

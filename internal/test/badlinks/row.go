@@ -48,7 +48,7 @@ func Rows(period, outage time.Duration) []Row {
 	}
 	return append(rows,
 		Reconnect(2*time.Second), Reconnect(4*time.Second), CatchUp(),
-		Congested(), AtRest(period), SharedAtRest(period), Stalling(period), ShortWindows(), SharedKey(), ManyWatches(),
+		Congested(), AtRest(period, 0.65), SharedAtRest(period), Stalling(period), ShortWindows(), SharedKey(), ManyWatches(),
 		DeadAuditDevice(), VaultRateLimit(), ConsulError(429), ConsulError(500),
 		LostQuorum(), SilentServer(), LongOutage(outage), StopInSilence(),
 	)
