@@ -65,7 +65,9 @@ func (s State) Show(w World) Status {
 	if w.Token.Cause != "" && !out.Outage.Denied {
 		out.Outage = Outage{Since: w.Token.Since, Last: w.Now, Cause: w.Token.Cause, Denied: w.Token.Denied}
 	}
-	unconfirmed := s.StaleSince != 0 && s.Newer == nil && inUse
+	// An answer from before the agent started may be one that its template had already left.
+	left := w.Asker.Use == Dynamic && !w.Asker.Idle && !s.Asked && w.Now >= s.Outage.Last.Add(restoreWindow)
+	unconfirmed := s.StaleSince != 0 && s.Newer == nil && inUse && !left
 	if out.Outage.Since == 0 && !unconfirmed && !w.Upstream.Down && (w.Token.Use == SendAll || w.Token.Use == SendNew) {
 		return out
 	}

@@ -163,7 +163,7 @@ func (s *snapshot) since(from *source, t query.Outage) string {
 	case t.Cause != "":
 		return fmt.Sprintf("%s failing since %s (%s)", from.Title(), at(t.Since), t.Cause)
 	}
-	return from.Title() + " is back, and this task has yet to catch up"
+	return from.Title() + " reachable again, but this task has yet to catch up"
 }
 
 const timeOfDay = "15:04:05Z"
