@@ -3,6 +3,7 @@ package gate
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/client/servicecache"
@@ -71,16 +72,22 @@ func (g *Gate) Evict(key servicecache.Key) {
 	})
 }
 
-// Await holds an allocation's call until an upstream is not down, and reports
-// whether it came back. It gives up when the allocation is stopped, or ctx ends.
-func (g *Gate) Await(ctx context.Context, m *upstream.Monitor, allocID string) (back bool) {
-	for {
+// stopTime is how long Nomad gets to act on a stop, of which we hear first. Let go at
+// once, a stopped allocation would begin its login, and fail.
+const stopTime = 2 * time.Second
+
+// Await holds an allocation's call until an upstream is not down, the allocation is
+// stopped, or ctx ends.
+func (g *Gate) Await(ctx context.Context, m *upstream.Monitor, allocID string) {
+	for ctx.Err() == nil {
 		changed, view := g.Tasks.Changed(), m.View()
 		if !view.Down() {
-			return true
+			return
 		}
-		if a := g.Tasks.Alloc(allocID); a == nil || a.Ended || a.Stopping || !wait.For(ctx, wait.Forever, view.Changed, changed) {
-			return false
+		if a := g.Tasks.Alloc(allocID); a == nil || a.Ended || a.Stopping {
+			wait.For(ctx, stopTime)
+			return
 		}
+		wait.For(ctx, wait.Forever, view.Changed, changed)
 	}
 }

@@ -62,26 +62,28 @@ func TestALeaseThatCannotBeRenewedIsStaleAndServedUpToTheLimit(t *testing.T) {
 func TestAwaitEndsWithTheOutageOrTheAllocation(t *testing.T) {
 	for name, c := range map[string]struct {
 		event func(*rig, context.CancelFunc)
-		back  bool
+		after time.Duration
 	}{
-		"the upstream returns": {func(r *rig, _ context.CancelFunc) { r.mend() }, true},
-		"the allocation ends":  {func(r *rig, _ context.CancelFunc) { r.Tasks.End("old", false) }, false},
-		"it is stopped":        {func(r *rig, _ context.CancelFunc) { r.Tasks.Learn(&allocrunner.Alloc{ID: "old", Stopping: true}) }, false},
-		"the caller leaves":    {func(_ *rig, cancel context.CancelFunc) { cancel() }, false},
+		"the upstream returns": {func(r *rig, _ context.CancelFunc) { r.mend() }, 0},
+		"the allocation ends":  {func(r *rig, _ context.CancelFunc) { r.Tasks.End("old", false) }, 2 * time.Second},
+		"it is stopped":        {func(r *rig, _ context.CancelFunc) { r.Tasks.Learn(&allocrunner.Alloc{ID: "old", Stopping: true}) }, 2 * time.Second},
+		"the caller leaves":    {func(_ *rig, cancel context.CancelFunc) { cancel() }, 0},
 	} {
 		scenario(t, on, func(t *testing.T, r *rig) {
 			r.cut()
-			must.False(t, r.Gate.Await(t.Context(), r.up.Monitor, "unknown"))
+			r.Gate.Await(t.Context(), r.up.Monitor, "unknown")
 			ctx, cancel := context.WithCancel(t.Context())
 			defer cancel()
-			got := make(chan bool, 1)
-			go func() { got <- r.Gate.Await(ctx, r.up.Monitor, "old") }()
+			got := make(chan time.Time, 1)
+			go func() {
+				r.Gate.Await(ctx, r.up.Monitor, "old")
+				got <- time.Now()
+			}()
 			pass(time.Minute)
 			must.Eq(t, 0, len(got))
 			c.event(r, cancel)
-			pass(0)
-			must.Eq(t, 1, len(got), must.Sprint(name))
-			must.Eq(t, c.back, <-got, must.Sprint(name))
+			happened := time.Now()
+			must.Eq(t, c.after, max((<-got).Sub(happened), 0), must.Sprint(name))
 		})
 	}
 }

@@ -19,8 +19,6 @@ import (
 const (
 	// restoreTime is by when every restored task has asked for its first renewal.
 	restoreTime = 30 * time.Second
-	// stopTime is how long Nomad gets to act on a stop, of which we hear first.
-	stopTime = 2 * time.Second
 	// longestTurn is the longest that a login waits while another task may be behind it.
 	longestTurn = time.Minute
 )
@@ -49,10 +47,7 @@ func (k *Keeper) Admit(ctx context.Context, allocID string) {
 	}
 	ctx, cancel := k.patient(ctx, servicecache.Owner{AllocID: allocID, Task: a.Tasks[i].Name})
 	defer cancel()
-	// Let go at once, a stopped allocation would begin its login, and fail when Nomad cancels that.
-	if !k.Gate.Await(ctx, k.Monitor, allocID) {
-		wait.For(ctx, stopTime)
-	}
+	k.Gate.Await(ctx, k.Monitor, allocID)
 }
 
 // HoldLogin holds one of Nomad's logins while Vault is down, and nothing else can be

@@ -102,7 +102,7 @@ func TestAStopEndsTheWaitOfAllButAPoststopTask(t *testing.T) {
 		time.AfterFunc(time.Minute, func() { n.edit(stopped, func(a *allocrunner.Alloc) { a.Stopping = true }) })
 		start := time.Now()
 		n.Admit(t.Context(), stopped.AllocID)
-		must.Eq(t, time.Minute+stopTime, time.Since(start))
+		must.Eq(t, time.Minute+2*time.Second, time.Since(start))
 		next, took := n.hold(t, stopped)
 		must.Eq(t, StepAside, next)
 		must.Zero(t, took)
