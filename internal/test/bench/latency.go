@@ -29,7 +29,9 @@ func (b *bench) latency(ctx context.Context) error {
 	if err := errors.Join(c.PutVariable(ctx, "timed", value), c.Vault.PutKV2(ctx, "timed", value)); err != nil {
 		return err
 	}
-	task, err := b.node.Run(ctx, cluster.Job{Name: "timed", Vault: true, Edit: func(job *api.Job) {
+	// Only what a task's templates could ask is cached.
+	reads := []cluster.Template{{ChangeMode: "noop", Text: `{{ with nomadVar "timed" }}{{ end }}{{ with secret "kv2/timed" }}{{ end }}.`}}
+	task, err := b.node.Run(ctx, cluster.Job{Name: "timed", Vault: true, Templates: reads, Edit: func(job *api.Job) {
 		job.TaskGroups[0].Tasks[0].Identity = &api.WorkloadIdentity{Env: true}
 	}})
 	if err != nil {
