@@ -77,9 +77,9 @@ func (s State) Show(w World) Status {
 		out.Age, out.Limit = 0, 0
 	}
 	late := func(t Try) bool { return w.Upstream.Down && w.Now >= t.Began.Add(w.Upstream.Grace) }
-	out.Held = slices.ContainsFunc(s.Waiters, func(waiter Waiter) bool {
-		return s.Outage.Since != 0 && (waiter.Kind == FirstRead || waiter.Kind == Poll && s.Answer == nil || waiter.Refuses != servicecache.Digest{}) &&
-			(waiter.Try == 0 || waiter.Failed || slices.ContainsFunc(s.Tries, late))
+	out.Held = s.Outage.Since != 0 && slices.ContainsFunc(s.Waiters, func(waiter Waiter) bool {
+		return (waiter.Kind == FirstRead || waiter.Kind == Poll && s.Answer == nil || waiter.Refuses != servicecache.Digest{}) &&
+			(waiter.Try == 0 || waiter.Failed || slices.ContainsFunc(s.Tries, late)) && !s.aboutToServe(w, waiter)
 	})
 	switch {
 	case out.Overridden:
@@ -91,6 +91,12 @@ func (s State) Show(w World) Status {
 		out.State = structs.StateBlocked
 	}
 	return out
+}
+
+// aboutToServe is for a waiter whose try has a moment left to prove the upstream alive.
+func (s State) aboutToServe(w World, waiter Waiter) bool {
+	decision, _ := (&step{State: s, World: w}).decide(waiter)
+	return decision == Serve
 }
 
 // Held counts the waiters that the query's outage keeps waiting.
