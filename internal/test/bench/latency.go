@@ -76,6 +76,10 @@ func (b *bench) latency(ctx context.Context) error {
 	if err := b.awaitUpstreams(ctx, structs.UpstreamDown); err != nil {
 		return err
 	}
+	// A read that follows no preflight is a poll, which would wait for Vault's return.
+	if err := vaultGet(relay[structs.KindVault], task.Env("VAULT_TOKEN"), "sys/internal/ui/mounts/kv2/timed")(); err != nil {
+		return err
+	}
 	if p50, err = medians(vault(c.Vault.URL), vault(relay[structs.KindVault]), nomad(c.Servers[0].RPCAddr), nomad(relay[structs.KindNomad])); err != nil {
 		return err
 	}
@@ -107,6 +111,10 @@ func medians(calls ...func() error) ([]float64, error) {
 }
 
 func vaultRead(address, token, secret string) func() error {
+	return vaultGet(address, token, "kv2/data/"+secret)
+}
+
+func vaultGet(address, token, path string) func() error {
 	network, address := "tcp", strings.TrimPrefix(address, "http://")
 	if path, ok := strings.CutPrefix(address, "unix://"); ok {
 		network, address = "unix", path
@@ -115,7 +123,7 @@ func vaultRead(address, token, secret string) func() error {
 		DialContext: func(context.Context, string, string) (net.Conn, error) { return net.Dial(network, address) },
 	}}
 	return func() error {
-		request, _ := http.NewRequest(http.MethodGet, "http://localhost/v1/kv2/data/"+secret, nil)
+		request, _ := http.NewRequest(http.MethodGet, "http://localhost/v1/"+path, nil)
 		request.Header = http.Header{"X-Vault-Token": {token}, "X-Vault-Request": {"true"}}
 		response, err := client.Do(request)
 		if err != nil {
