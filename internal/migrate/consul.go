@@ -33,12 +33,8 @@ func (s Store) consulTokens() map[string]servicecache.Owner {
 	return owners
 }
 
-func (s Store) consulAnswer(e servicecache.Entry, tokens map[string]servicecache.Owner) {
-	var calls []templates.Call
-	for _, sharer := range s.Tasks.Sharers(e.Label) {
-		calls = append(calls, sharer.Templates.Calls...)
-	}
-	for _, request := range requestsFor(e.Label, calls) {
+func (s Store) consulAnswer(e servicecache.Entry, tokens map[string]servicecache.Owner, selected map[string]bool) {
+	for _, request := range requestsFor(e.Label, selected) {
 		for token, owner := range tokens {
 			if consul.Digest(token+"\n", request.Path, request.Query(), http.Header{}) != e.Key.Query {
 				continue
@@ -61,8 +57,37 @@ func (s Store) consulAnswer(e servicecache.Entry, tokens map[string]servicecache
 // selectors are the parts of a call that become parameters: ?ns=…, @dc and ~near.
 var selectors = regexp.MustCompile(`^\w+ "[^"?@~|]*(?:\?([^"@~|]*))?(?:@([^"~|]*))?(?:~([^"|]*))?`)
 
-// requestsFor returns the requests that calls may have made for a query.
-func requestsFor(label servicecache.Label, calls []templates.Call) (requests []*url.URL) {
+// consulSelectors returns the parameters that any task's calls add to a request.
+func (s Store) consulSelectors() map[string]bool {
+	selected := map[string]bool{"": true}
+	for _, a := range s.Tasks.Allocs() {
+		for _, t := range a.Tasks {
+			for _, c := range t.Templates.Calls {
+				if c.Kind == structs.KindConsul {
+					selected[selectorOf(c)] = true
+				}
+			}
+		}
+	}
+	return selected
+}
+
+func selectorOf(c templates.Call) string {
+	m := selectors.FindStringSubmatch(c.Text)
+	if m == nil {
+		return ""
+	}
+	params, _ := url.ParseQuery(m[1]) // what does not parse matches nothing
+	for name, value := range map[string]string{"dc": m[2], "near": m[3]} {
+		if value != "" {
+			params.Set(name, value)
+		}
+	}
+	return params.Encode()
+}
+
+// requestsFor returns the requests that may have been made for a query.
+func requestsFor(label servicecache.Label, selected map[string]bool) (requests []*url.URL) {
 	function, variants := label.Func, []string{""}
 	args := []string{label.Arg}
 	switch function {
@@ -73,18 +98,6 @@ func requestsFor(label servicecache.Label, calls []templates.Call) (requests []*
 		if i := strings.LastIndex(label.Arg, "."); i >= 0 {
 			tag := "tag=" + url.QueryEscape(label.Arg[:i])
 			variants, args = []string{tag, tag + "&passing=1"}, []string{label.Arg[i+1:]}
-		}
-	}
-	selected := map[string]bool{"": true}
-	for _, c := range calls {
-		if m := selectors.FindStringSubmatch(c.Text); m != nil && c.Kind == structs.KindConsul {
-			params, _ := url.ParseQuery(m[1]) // what does not parse matches nothing
-			for name, value := range map[string]string{"dc": m[2], "near": m[3]} {
-				if value != "" {
-					params.Set(name, value)
-				}
-			}
-			selected[params.Encode()] = true
 		}
 	}
 	for _, path := range consul.Paths(function) {

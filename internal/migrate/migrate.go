@@ -34,14 +34,14 @@ func Records(s Store) {
 	for _, consul := range s.Config.Consuls {
 		kinds[upstream.ID{Kind: structs.KindConsul, Name: consul.Name}.String()] = structs.KindConsul
 	}
-	tokens := s.consulTokens()
+	tokens, selected := s.consulTokens(), s.consulSelectors()
 	for _, e := range s.Cache.All() {
 		switch kind := kinds[e.Key.Upstream]; {
 		case kind == structs.KindVault && e.Poll == 0:
 			e.Poll = s.Config.VaultDefaultLease // it was not stored
 			s.Cache.Put(e)
 		case kind == structs.KindConsul && e.Key.Owner == servicecache.Owner{}:
-			s.consulAnswer(e, tokens)
+			s.consulAnswer(e, tokens, selected)
 		}
 	}
 	s.Cache.Sync()
