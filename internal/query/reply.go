@@ -173,7 +173,8 @@ func (m *step) ahead(w Waiter) bool {
 // usable reports whether the last answer could be given to a waiter.
 func (m *step) usable(w Waiter) bool {
 	a := m.Answer
-	return a != nil && a.Content != w.Refuses && !m.ahead(w) && !(a.Private && (m.Asker.Exit || m.Asker.Died))
+	barred := a == nil || a.Private && (m.Asker.Exit || m.Asker.Died)
+	return !barred && a.Content != w.Refuses && !m.ahead(w)
 }
 
 // failing reports whether a waiter is kept from a good answer.

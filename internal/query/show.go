@@ -46,7 +46,8 @@ func (s State) age(w World) time.Duration {
 
 // Servable reports whether the answer could be given to its task in an outage.
 func (s State) Servable(w World) bool {
-	decision, _ := Decide(w.Asker, s.Answer != nil && !(s.Answer.Private && w.Asker.Exit), s.age(w))
+	barred := s.Answer == nil || s.Answer.Private && w.Asker.Exit
+	decision, _ := Decide(w.Asker, !barred, s.age(w))
 	return decision == Serve
 }
 

@@ -116,7 +116,9 @@ func (c *Call) maySend(label servicecache.Label) bool {
 // AsksOnce reports whether a query may be one that is not asked again while its
 // task runs. pkiCert asks nothing while its file is good.
 func (u Use) AsksOnce(label servicecache.Label) bool {
-	return u.OpaqueOnce || u.any(func(c *Call) bool { return (c.Once || c.Kind == structs.KindVault && c.IsPKICert()) && c.maySend(label) })
+	return u.OpaqueOnce || u.any(func(c *Call) bool {
+		return (c.Once || c.Kind == structs.KindVault && c.IsPKICert()) && c.maySend(label)
+	})
 }
 
 // AlwaysAsks reports whether every render makes a query. What is written to Vault may be computed.

@@ -8,9 +8,9 @@ import (
 )
 
 func TestASlowReconnectFailsAndLuckDoesNot(t *testing.T) {
-	seconds := func(each ...time.Duration) (delays []delay) {
+	seconds := func(each ...int) (delays []delay) {
 		for _, s := range each {
-			delays = append(delays, delay(s*time.Second))
+			delays = append(delays, delay(time.Duration(s)*time.Second))
 		}
 		return delays
 	}
