@@ -89,6 +89,8 @@ type outcome struct {
 	answer *servicecache.Answer
 	// content is that of the answer which the record has, even if its body is gone.
 	content servicecache.Digest
+	// given is the content of the reply, whatever it is made from.
+	given servicecache.Digest
 	// served counts the answer if it proves usable. It is nil outside an outage.
 	served *atomic.Uint64
 }
@@ -122,7 +124,7 @@ func newWaiter[R any](request Request[R]) *waiter {
 // replyTo makes the reply for an outcome. If there is none, the waiter must ask again.
 func replyTo[R any](ctx context.Context, g *Gate, request Request[R], w *waiter, o *outcome) (reply R, ok bool) {
 	if o.News && o.With != query.Error {
-		g.passChange(ctx, &w.spec, o.Kind)
+		g.passChange(ctx, &w.spec, o)
 	}
 	switch {
 	case o.With == query.Direct:

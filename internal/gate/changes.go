@@ -16,8 +16,6 @@ import (
 // file is then new and the process old, for good. So a change waits for a task that is
 // starting, and for one that the last change may be about to restart.
 const (
-	// together is the time in which changes to different queries make one render.
-	together = 5 * time.Millisecond
 	// restartShows is by when the client has usually told of a restart.
 	restartShows = 2 * time.Second
 	// maxChangeWait bounds the wait, since the client's word comes late in an outage.
@@ -31,41 +29,45 @@ type changes struct {
 }
 
 type change struct {
-	at    time.Time
-	query servicecache.Label
+	at      time.Time
+	query   servicecache.Label
+	content servicecache.Digest // zero if it is not known
 }
 
 // passChange comes before a reply with new content. A first read is not kept waiting,
 // since its task may be waiting for it, but may lead to a start.
-func (g *Gate) passChange(ctx context.Context, spec *Spec, kind query.Kind) {
-	if spec.Shape.Prelude {
+func (g *Gate) passChange(ctx context.Context, spec *Spec, o *outcome) {
+	next := change{query: spec.Label, content: o.given}
+	waits := o.Kind != query.FirstRead || spec.Delicate
+	if spec.Shape.Prelude || g.changes.pass(g.readers(spec.Key.Owner, spec.Label), next, !waits) == 0 {
 		return
 	}
-	waits := kind != query.FirstRead || spec.Delicate
-	if waits && g.changes.wait(g.readers(spec.Key.Owner, spec.Label), spec.Label) > 0 {
-		g.update(func(b *batch) {
-			if r := g.find(spec.Key); r != nil {
-				b.step(r, query.Used{For: maxChangeWait})
-			}
-		})
-	}
-	g.PassChange(ctx, spec.Key.Owner, spec.Label, waits)
+	g.update(func(b *batch) {
+		if r := g.find(spec.Key); r != nil {
+			b.step(r, query.Used{For: maxChangeWait})
+		}
+	})
+	g.awaitTurn(ctx, spec.Key.Owner, next)
 }
 
-// PassChange notes that a query's readers are about to get something new. With waits,
-// it first waits a bounded time until they can act on it.
-func (g *Gate) PassChange(ctx context.Context, owner servicecache.Owner, label servicecache.Label, waits bool) {
-	for deadline := time.Now().Add(maxChangeWait); waits; {
-		changed := g.Tasks.Changed()
-		left := min(g.changes.wait(g.readers(owner, label), label), time.Until(deadline))
-		waits = left > 0 && wait.For(ctx, left, changed)
+// PassChange waits a bounded time until a query's readers can act on something new.
+func (g *Gate) PassChange(ctx context.Context, owner servicecache.Owner, label servicecache.Label) {
+	g.awaitTurn(ctx, owner, change{query: label})
+}
+
+func (g *Gate) awaitTurn(ctx context.Context, owner servicecache.Owner, next change) {
+	for deadline := time.Now().Add(maxChangeWait); ; {
+		changed, left := g.Tasks.Changed(), time.Until(deadline)
+		pause := g.changes.pass(g.readers(owner, next.query), next, left <= 0)
+		if pause == 0 || !wait.For(ctx, min(pause, left), changed) {
+			return
+		}
 	}
-	g.changes.note(g.readers(owner, label), change{time.Now(), label})
 }
 
 // ExpectRestart holds changes for a task that Nomad is about to restart for another reason.
 func (g *Gate) ExpectRestart(owner servicecache.Owner) {
-	g.changes.note(g.readers(owner, servicecache.Label{}), change{at: time.Now().Add(-together)})
+	g.changes.pass(g.readers(owner, servicecache.Label{}), change{}, true)
 }
 
 // readers returns the tasks that could be behind a query, and act on changes.
@@ -82,35 +84,36 @@ func (g *Gate) readers(owner servicecache.Owner, label servicecache.Label) (read
 	return readers
 }
 
-// wait returns how long it may be until all the tasks can act on a change.
-func (c *changes) wait(tasks []allocrunner.Sharer, query servicecache.Label) (longest time.Duration) {
+// pass notes a change if all the tasks can act on it, or anyway. Otherwise it returns how
+// long that may take. Changes pass one at a time, since two that come together still make
+// two renders.
+func (c *changes) pass(tasks []allocrunner.Sharer, next change, anyway bool) (pause time.Duration) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, t := range tasks {
 		last := c.last[t.Owner]
-		switch since := time.Since(last.at); {
-		case since < together && query != last.query:
+		switch left := restartShows - time.Since(last.at); {
+		case anyway:
+		case left > 0 && last.query == next.query && last.content == next.content && next.content != servicecache.Digest{}:
+			return 0 // the same change, for another task that shares the query
 		case t.Starting:
-			return maxChangeWait
+			pause = maxChangeWait
 		// A start that the client tells of late may be from before the last change.
 		case t.StartedAt <= last.at.UnixNano() && (t.Templates.Restarts || !t.Runs()):
-			longest = max(longest, restartShows-since)
+			pause = max(pause, left)
 		}
 	}
-	return longest
-}
-
-func (c *changes) note(tasks []allocrunner.Sharer, now change) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	if pause > 0 {
+		return pause
+	}
 	if c.last == nil {
 		c.last = map[servicecache.Owner]change{}
 	}
+	next.at = time.Now()
 	for _, t := range tasks {
-		if time.Since(c.last[t.Owner].at) >= together {
-			c.last[t.Owner] = now
-		}
+		c.last[t.Owner] = next
 	}
+	return 0
 }
 
 func (c *changes) forget(tasks *allocrunner.Registry) {

@@ -1,12 +1,15 @@
 package gate_test
 
 import (
+	"context"
 	"testing"
 	"time"
 
 	"github.com/shoenig/test/must"
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
+	"github.com/nomad-holdover/holdover/client/servicecache"
+	"github.com/nomad-holdover/holdover/internal/gate"
 	"github.com/nomad-holdover/holdover/internal/templates"
 	"github.com/nomad-holdover/holdover/internal/test/node"
 )
@@ -70,5 +73,33 @@ func TestNeitherAFirstReadNorAChangeWithNoEffectWaitsForAStart(t *testing.T) {
 		r.setChangeMode("restart")
 		r.set(value("three", 12), value("three", 12))
 		must.Eq(t, "live three", now(t, r.ask(r.task, 0)))
+	})
+}
+
+func TestChangesToTwoQueriesPassOneAtATime(t *testing.T) {
+	scenario(t, on, func(t *testing.T, r *rig) {
+		r.setChangeMode("restart")
+		must.Eq(t, "live two", now(t, r.change(10, "two")))
+		other := func(q *request) { q.Key.Query, q.Label = servicecache.Sum("other"), templates.Label("key", "other") }
+		got := r.ask(r.task, 10, other, r.script().always(value("two", 11)).use)
+		mustWait(t, time.Second, got)
+		r.report(allocrunner.Progress{State: "running", StartedAt: time.Now().UnixNano()})
+		must.Eq(t, "live two", now(t, got))
+	})
+}
+
+func TestOneChangeReachesAllWhoShareItsQueryAtOnce(t *testing.T) {
+	scenario(t, on, func(t *testing.T, r *rig) {
+		r.setChangeMode("restart")
+		slowly := func(q *request) {
+			q.fetch = func(context.Context, gate.Try) (string, gate.Result) {
+				time.Sleep(time.Second)
+				return "live two", value("two", 11)
+			}
+		}
+		first, second := r.ask(servicecache.Owner{}, 10, slowly), r.ask(servicecache.Owner{}, 10, slowly)
+		pass(time.Second)
+		must.Eq(t, "live two", now(t, first))
+		must.Eq(t, "live two", now(t, second))
 	})
 }

@@ -138,7 +138,7 @@ func (b *batch) makeRoom(r *record, size int) bool {
 }
 
 func (b *batch) reply(r *record, reply query.Reply, w *query.World) {
-	o := &outcome{Reply: reply}
+	o := &outcome{Reply: reply, given: r.Given}
 	switch reply.With {
 	case query.Live:
 		o.reply = b.live

@@ -151,7 +151,7 @@ func (r *Relay) awaitChange(ctx context.Context, q serviceAsk, f followed) nomad
 			pause, headStart, siteChanged, tasksChanged = view.Grace(), false, nil, nil // the servers may be about to say the same
 		case r.mayServe(q):
 			// The site is laid over it only after this, so a change that has passed meanwhile is never shown.
-			r.Gate.PassChange(ctx, q.key.Owner, base.spec.Label, true)
+			r.Gate.PassChange(ctx, q.key.Owner, base.spec.Label)
 			return nomadlink.Reply{Body: f.base}
 		case view.Down():
 			linkChanged = view.Changed
