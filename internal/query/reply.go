@@ -98,7 +98,7 @@ func (m *step) decide(w Waiter) (_ Decision, reason string) {
 	}
 	age := m.age(m.World)
 	if m.Shape.Prelude || w.Kind == FirstRead && m.Now < m.RestoreUntil && !m.Asker.Exit {
-		age = 0 // an agent restart changes nothing for a task that runs through it
+		age = 0 // neither an agent restart nor a new token takes away what the task has
 	}
 	return Decide(m.Asker, m.usable(w), age)
 }

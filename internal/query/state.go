@@ -56,7 +56,7 @@ type State struct {
 	// again by ExpectedBy.
 	PollFrom, ExpectedBy clock.Instant
 	// Until RestoreUntil, a first read may be that of a template which Nomad
-	// restores after an agent restart.
+	// restores after an agent restart, or builds again for a new token.
 	RestoreUntil clock.Instant
 	// ErrorsSpent counts the errors that roll calls have cost since the last answer.
 	ErrorsSpent int

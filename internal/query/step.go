@@ -130,7 +130,7 @@ func Step(s State, w World, e Event) (State, []Action) {
 	m := &step{State: s, World: w}
 	e.apply(m)
 	m.withdrawWhatHasEnded()
-	m.endRestore()
+	m.followRestore()
 	m.noticeOutage()
 	m.startTries()
 	m.replyToWaiters()

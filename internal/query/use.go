@@ -65,9 +65,12 @@ func (s State) Abandoned(w World) bool {
 	return w.Asker.Use == Dynamic && s.Asked && len(s.Waiters) == 0 && w.Now > s.ExpectedBy.Add(time.Second)
 }
 
-// endRestore stops expecting a restored template's first read, if its task has died or
-// has run for long enough without the query.
-func (m *step) endRestore() {
+// followRestore expects a first read from a template that Nomad builds again for a new
+// token. It stops expecting any if the task has died, or has long run without the query.
+func (m *step) followRestore() {
+	if m.Token.Use == SendNew {
+		m.RestoreUntil = max(m.RestoreUntil, m.Now.Add(restoreWindow))
+	}
 	if m.Asker.Died || m.Asker.Use == Dynamic && !m.Asker.Idle && len(m.Waiters) == 0 && m.Now >= m.unusedAt() {
 		m.RestoreUntil = 0
 	}

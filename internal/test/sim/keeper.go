@@ -184,6 +184,9 @@ func (s *sim) nomadLogsIn(t *task) {
 	take := func(g tokens.Grant) {
 		t.token, s.upstream.token(g.Value).owed = g.Value, false
 		s.nomadRenewsAfter(t, time.Second)
+		for _, had := range t.had {
+			had.restoreBy = max(had.restoreBy, s.now+2*time.Minute)
+		}
 		s.buildTemplate(t)
 	}
 	k := s.keptFor(t.name)
