@@ -44,7 +44,7 @@ func TestAFreezeHoldsChangesUntilItsEnd(t *testing.T) {
 	c.Links().Flow()
 	scenario.Eventually(t, scenario.Patience, changesWait(t, client, 3), inForce(t, client, structs.ControlFreeze),
 		scenario.ServersHaveEvent(t, structs.EventFrozen, tasks...), fleetMarks(t, c, structs.ControlFreeze))
-	scenario.MustPrint(t, operate(t, client, "status"), scenario.Holdover(t, client, "status").ExitCode, "frozen until .* wait: 3")
+	scenario.MustPrint(t, operate(t, client, "status"), scenario.Holdover(t, client, "status").ExitCode, "frozen until .* held back so far: 3")
 	scenario.MustPrint(t, operate(t, client, "fleet", "status"), scenario.Holdover(t, client, "fleet", "status").ExitCode, ", frozen")
 
 	serial := certificate.Rendered(0)
