@@ -87,7 +87,9 @@ func (s *soak) judgeEnd(t *task, stub *api.AllocationListStub, state *api.TaskSt
 	}
 	failed := stub.ClientStatus == api.AllocClientStatusFailed
 	// lost_after covers only what the servers last knew to be running.
-	lostPending := stub.ClientStatus == api.AllocClientStatusLost && (t.reported == api.AllocClientStatusPending || state.State == "pending")
+	// The client may have said "complete" since.
+	lost := stub.ClientStatus == api.AllocClientStatusLost || strings.Contains(stub.DesiredDescription, "is lost")
+	lostPending := lost && (t.reported == api.AllocClientStatusPending || state.State == "pending")
 	switch {
 	case failed && t.job.fragile && t.crashed:
 		s.judged(tally.Failures, t)
