@@ -20,9 +20,9 @@ having = $$(grep -rlE --include='*_test.go' --exclude-dir='.?*' '^func $(1)' . |
 # internal/test/scenario/slots decides when each starts. -count=1, because the test
 # cache cannot see the agent's binary. The timeout includes the wait for a slot.
 SIDE_BY_SIDE := -count=1 -p 16 -parallel 200 -timeout 45m
-# These run alone. They time what other clusters would slow, or keep the cores busy.
+# These run alone, since they time what other clusters would slow.
 ALONE        := TestReconnectIsPrompt
-ALONE_FULL   := TestFull(ReconnectIsPrompt|Wire|DownloadFills|NothingGrowsWithChurn|FleetSimulation)
+ALONE_FULL   := TestFull(ReconnectIsPrompt|Wire|DownloadFills)
 
 # The agent is built once here, and not by each package.
 test-e2e test-full: export TESTCLUSTER_HOLDOVER      = $(CURDIR)/bin/test/holdover

@@ -11,7 +11,6 @@ import (
 	"regexp"
 	"strconv"
 	"testing"
-	"time"
 
 	"github.com/hashicorp/nomad/api"
 	"github.com/shoenig/test/must"
@@ -21,9 +20,10 @@ import (
 )
 
 // TestFullNothingGrowsWithChurn covers consul#9588: allocations that come and
-// go must leave no goroutine, descriptor or record behind. It keeps the cores
-// busy, so it is not parallel.
+// go must leave no goroutine, descriptor or record behind.
 func TestFullNothingGrowsWithChurn(t *testing.T) {
+	t.Parallel()
+	scenario.StartFirst(t)
 	const batches, perBatch = 20, 50
 	ctx := t.Context()
 	c := scenario.StartCluster(t, cluster.Options{Vault: true, Consul: true})
@@ -79,18 +79,18 @@ func TestFullNothingGrowsWithChurn(t *testing.T) {
 		return info.Size()
 	}
 
-	// The first batches fill the pools of idle connections and size the file.
+	goroutines, descriptors := metric("go_goroutines"), metric("process_open_fds")
+	// The first batches size the file.
 	churn(0)
 	churn(1)
-	time.Sleep(15 * time.Second)
-	goroutines, descriptors, bytes := metric("go_goroutines"), metric("process_open_fds"), size()
+	bytes := size()
 	for batch := 2; batch < 2+batches; batch++ {
 		churn(batch)
 	}
 	// One leak in fifty allocations would show.
 	scenario.Eventually(t, 2*scenario.Patience, func() error {
 		g, d, entries := metric("go_goroutines"), metric("process_open_fds"), metric("holdover_cache_entries")
-		if g > goroutines+15 || d > descriptors+15 || entries != 1 {
+		if g > goroutines+15 || d > descriptors+15 || entries != 0 {
 			return fmt.Errorf("%v goroutines from %v, %v descriptors from %v, %v entries", g, goroutines, d, descriptors, entries)
 		}
 		t.Logf("%v goroutines from %v, %v descriptors from %v, %d bytes from %d", g, goroutines, d, descriptors, size(), bytes)
