@@ -208,8 +208,7 @@ func TestFullNodeIdentityExpires(t *testing.T) {
 
 	c.Links().Refuse()
 	expired := time.Now().Add(life + leeway)
-	// The wait for quiet must not lengthen the outage. Probes are over 3 s apart by
-	// its end, so the time to be ready depends on when between two the link returns.
+	// The wait for quiet must not lengthen the outage.
 	scenario.Consistently(t, life+leeway-10*time.Second, scenario.Running(1, plain...), scenario.Running(1, vault...))
 	scenario.Quietly(t, func() {
 		scenario.Consistently(t, time.Until(expired), scenario.Running(1, plain...), scenario.Running(1, vault...))
@@ -217,7 +216,12 @@ func TestFullNodeIdentityExpires(t *testing.T) {
 		scenario.Eventually(t, scenario.Patience, scenario.TasksAre(t, clients[1], structs.StateStale, vault[1]))
 		scenario.Consistently(t, 3*time.Second, scenario.Running(1, plain...), scenario.Running(1, vault...))
 
+		// By now probes are over 3 s apart. The time is that from a look at the link,
+		// which status makes, since an expired identity could only cost time after that.
 		c.Links().Flow()
+		for _, client := range clients {
+			scenario.Holdover(t, client, "status")
+		}
 		scenario.WithinOf(t, time.Now(), 3*time.Second, "ready",
 			scenario.ServersSeeNode(t, clients[0], api.NodeStatusReady), scenario.ServersSeeNode(t, clients[1], api.NodeStatusReady))
 	})

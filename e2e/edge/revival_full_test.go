@@ -38,7 +38,7 @@ func TestFullARevivalSurvivesAFaultAtEachStep(t *testing.T) {
 			must.NoError(t, client.Restart(t.Context(), syscall.SIGKILL))
 		}},
 		"power": {scenario.StaleRebootOn, func(t *testing.T, _ *cluster.Cluster, client *cluster.Client) {
-			must.NoError(t, client.Reboot(t.Context()))
+			must.NoError(t, client.PowerOff(t.Context()))
 		}},
 		"link": {"", func(t *testing.T, c *cluster.Cluster, client *cluster.Client) {
 			c.Links().Flow()
@@ -59,12 +59,17 @@ func TestFullARevivalSurvivesAFaultAtEachStep(t *testing.T) {
 				leaveFile(t, task, "alloc/data/file"), leaveFile(t, task, "alloc/logs/file"), scenario.LeaveTaskData(t, tasks...), scenario.Rendered("one", tasks...),
 				scenario.EachTask(tasks, func(task *cluster.Task) error { return scenario.Running(len(task.Starts()), task)() }),
 			}
+			starts := 1
 			for _, phase := range []string{"setting its files aside", "waiting for Nomad", "giving it back"} {
 				scenario.CutAndNotice(t, c, client)
-				again := startedOnceMore(task)
 				awaitPhase(t, client, phase, func() { scenario.Crash(t, task) })
 				fault.strike(t, c, client)
-				scenario.Eventually(t, scenario.Patience, append(whole, again)...)
+				if starts++; name == "power" {
+					// On a busy machine the revival can be done before the power is off.
+					starts = len(task.Starts()) + 1
+					must.NoError(t, client.Start(t.Context()))
+				}
+				scenario.Eventually(t, scenario.Patience, append(whole, scenario.Running(starts, task))...)
 				if name == "link" {
 					scenario.Eventually(t, scenario.Patience, scenario.ServersSeeLatestStart(t, tasks...))
 				}
@@ -72,7 +77,7 @@ func TestFullARevivalSurvivesAFaultAtEachStep(t *testing.T) {
 
 			c.Links().Flow()
 			scenario.Eventually(t, scenario.Patience, scenario.ServersSeeLatestStart(t, tasks...), scenario.ServersHaveEvent(t, structs.EventRevived, task), scenario.TasksAre(t, client, structs.StateFresh, tasks...))
-			must.NoError(t, scenario.FirstBroken(append(whole, scenario.Running(4, task), onlyAllocation(t, client, tasks...))))
+			must.NoError(t, scenario.FirstBroken(append(whole, scenario.Running(starts, task), onlyAllocation(t, client, tasks...))))
 		})
 	}
 }

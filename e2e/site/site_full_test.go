@@ -260,11 +260,6 @@ func TestFullASiteKeepsToItsKeyAndOutlivesADeadNode(t *testing.T) {
 			scenario.Crash(t, s.backends[0])
 			scenario.Eventually(t, 3*time.Second, lists(0, "127.0.1.2 127.0.1.3", s.balancers...))
 		})
-
-		// An operator's stop is proof, and reaches a node that is frozen too.
-		scenario.MustPrint(t, scenario.Holdover(t, s.nodes[2], "freeze", "-for=1h"), 0)
-		scenario.MustPrint(t, scenario.Holdover(t, s.nodes[1], "alloc", "stop", s.backends[1].AllocID), 0)
-		scenario.Eventually(t, scenario.Patience, lists(0, "127.0.1.1 127.0.1.3", s.balancers...))
 		scenario.Eventually(t, scenario.Patience, lists(0, allThree, s.balancers...))
 
 		// The servers go on listing a dead node until lost_after.

@@ -27,9 +27,9 @@ func TestFullDemo(t *testing.T) {
 }
 
 func TestFullDemoFailsWithoutProtection(t *testing.T) {
-	// It is run as: agent -config=DIR -nomad-bin=PATH. Other commands find nothing wrong.
+	// It is run as: agent -config=DIR -nomad-bin=PATH. Other commands say what the demo hopes for.
 	onlyNomad := filepath.Join(t.TempDir(), "holdover")
-	must.NoError(t, os.WriteFile(onlyNomad, []byte("#!/bin/sh\n[ \"$1\" = agent ] || exit 0\nexec \"${3#-nomad-bin=}\" \"$1\" \"$2\"\n"), 0o755))
+	must.NoError(t, os.WriteFile(onlyNomad, []byte("#!/bin/sh\n[ \"$1\" = agent ] || exec echo 'WARNING (denied)'\nexec \"${3#-nomad-bin=}\" \"$1\" \"$2\"\n"), 0o755))
 	t.Setenv("TESTCLUSTER_HOLDOVER", onlyNomad)
 
 	err := run(t.Context(), &screen{out: t.Output(), width: mostWidth})
