@@ -31,6 +31,9 @@ type followed struct {
 	base  rpcwire.Value // the gate's reply
 	shown shown
 	index uint64
+	// lowered says that its index was below the one before. A template throws such a
+	// reply away, and asks again as if for the first time.
+	lowered bool
 	// reply numbers the reply, and is zero while the template waits for the next.
 	reply uint64
 }
@@ -88,9 +91,12 @@ func (r *Relay) serviceQuery(ctx context.Context, q serviceAsk) (rpcwire.Value, 
 	}()
 
 	var reply nomadlink.Reply
-	if has != 0 && has == f.index {
+	switch {
+	case has != 0 && has == f.index:
 		reply = r.awaitChange(ctx, q, f)
-	} else if !r.unlisted(ctx, q, &reply) {
+	case has == 0 && f.lowered && r.mayServe(q):
+		reply.Body = f.base // the site's changes must not wait for the servers to repeat it
+	case !r.unlisted(ctx, q, &reply):
 		reply = gate.Ask(ctx, r.Gate, r.baseQuery(q, 0))
 	}
 	if reply.Err != nil {
@@ -105,6 +111,7 @@ func (r *Relay) serviceQuery(ctx context.Context, q serviceAsk) (rpcwire.Value, 
 	case f.index < query.OwnIndex || f.shown.content != before.content:
 		f.index = query.OwnIndex + r.merges.issued.Add(1)
 	}
+	f.lowered = has >= query.OwnIndex && f.index < has
 	return f.base.With("Services", f.shown.services).With("Index", rpcwire.Uint(f.index)), nil
 }
 

@@ -186,3 +186,22 @@ func TestAQueryThatIsNotAskedAgainIsForgotten(t *testing.T) {
 		must.SliceLen(t, 1, s.relay.Cache.All())
 	})
 }
+
+func TestATemplateThatStartsOverAfterOurIndexDoesNotWaitForTheServers(t *testing.T) {
+	inShop(t, func(t *testing.T, s *shop) {
+		w := s.task(nil)
+		w.mustGet("a", "b")
+		s.register(db("c"), 0)
+		w.mustGet("a", "b", "c")
+		must.Greater(t, query.OwnIndex, w.has)
+		s.serversHave(11, db("a"), db("b"), db("c"))
+		s.register(db("c"), 11)
+		w.mustGet("a", "b", "c")
+		must.Eq(t, 11, w.has)
+
+		s.Set(servers.Stalled)
+		w.has = 0
+		must.True(t, w.poll(time.Millisecond))
+		w.mustGet("a", "b", "c")
+	})
+}
