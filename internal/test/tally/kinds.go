@@ -23,7 +23,7 @@ const (
 // control of a short run does not. Add one only with the test or run that showed it.
 var seenOnStock = []Loss{
 	// The control had each of these in the 45-minute runs of seeds 1 and 13, whose
-	// table is in website/performance.md at commit 585de1c.
+	// table is in website/performance.md at commit 3db21a7.
 	LostWhilePending, LostUnstarted, FailedFirstStart, FailedWithoutDriver, FailedUncached, FailedByStop, RestartMissed,
 }
 
