@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -118,7 +119,7 @@ func (s *soak) taskConverged(t *task) error {
 		return errors.New("still has an override")
 	case t.job.noop:
 	case !t.current() && (t.interrupted || s.renderedWhileStarting(t)):
-		if time.Since(s.renderedAt(t)) < inFlight {
+		if time.Since(s.renderedAt(t)) < inFlight || t.hasNewTokenFile() {
 			return errors.New("may yet restart")
 		}
 		s.lose(t, tally.RestartMissed)
@@ -136,6 +137,12 @@ func (s *soak) renderedAt(t *task) time.Time {
 	file, err := os.Stat(t.RenderedPath(0))
 	must.NoError(s.t, err)
 	return file.ModTime()
+}
+
+// hasNewTokenFile reports whether Nomad has only just written the task a token.
+func (t *task) hasNewTokenFile() bool {
+	file, err := os.Stat(filepath.Join(t.Dir(), "secrets", "vault_token"))
+	return err == nil && time.Since(file.ModTime()) < inFlight
 }
 
 // renderedWhileStarting reports whether the task's file last changed before its

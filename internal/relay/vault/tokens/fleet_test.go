@@ -58,7 +58,6 @@ func recoverFleet(t *testing.T, expired, unpaced bool) (load fleetLoad) {
 	return load
 }
 
-// The manual quotes this test's log.
 func TestFullFleetSimulation(t *testing.T) {
 	paced, unpaced := recoverFleet(t, false, false), recoverFleet(t, false, true)
 	must.Eq(t, 0, paced.restarts)
