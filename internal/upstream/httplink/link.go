@@ -150,7 +150,8 @@ func (l *Link) Run(ctx context.Context, probe func(context.Context, Sender) erro
 		}
 		// Beside a call it takes a connection of its own, which stock Nomad would not
 		// have. Only that one is closed: the others would each cost a new handshake.
-		beside := l.begun.Load() > l.ended.Load()
+		ended := l.ended.Load()
+		beside := l.begun.Load() > ended
 		err := probe(ctx, func(ctx context.Context, request Request) (*Reply, error) {
 			request.Header.Set("User-Agent", "") // every byte counts on a metered link
 			request.last = beside
@@ -159,6 +160,10 @@ func (l *Link) Run(ctx context.Context, probe func(context.Context, Sender) erro
 		switch {
 		case !fresh && ctx.Err() == nil:
 			l.unfit.Store(err != nil)
+			// A call that began meanwhile has dialled another. Without TLS, all can go.
+			if l.begun.Load() > ended && l.node == nil {
+				l.traffic.CloseIdleConnections()
+			}
 		case fresh && err == nil && (l.unfit.Swap(false) || l.OldAreSilent()):
 			reached()
 			l.Reconnect()
