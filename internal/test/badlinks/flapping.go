@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -77,7 +78,7 @@ func ManyWatches() Row {
 		target:  "Leave Consul with no more connections than stock does",
 		cluster: cluster.Options{Consul: true, ConsulLimitsClients: true},
 		prepare: func(ctx context.Context, s *side) error {
-			s.consulSockets = sockets(s.Consul.PID())
+			s.consulSockets = s.consulsSockets()
 			if err := s.startClient(ctx); err != nil {
 				return err
 			}
@@ -108,7 +109,7 @@ func ManyWatches() Row {
 			var counts []int
 			for range 21 {
 				pause(ctx, time.Second)
-				counts = append(counts, sockets(s.Consul.PID())-s.consulSockets)
+				counts = append(counts, s.consulsSockets()-s.consulSockets)
 			}
 			slices.Sort(counts)
 			f.connections = counts[len(counts)/2]
@@ -119,19 +120,30 @@ func ManyWatches() Row {
 		judge: func(holdover, stock watchFigures) error {
 			return errors.Join(
 				unless(stock.connections >= tasks*keysEach, "stock has fewer connections than watches, so the count is wrong"),
-				unless(holdover.connections <= stock.connections, "Consul holds more connections"),
+				// Stock has one more for its other calls, except just after a loss has broken it.
+				unless(holdover.connections <= max(stock.connections, tasks*keysEach+1), "Consul holds more connections"),
 				unless(holdover.arrived != never, "the next change did not arrive"),
 			)
 		},
 	}.row()
 }
 
-// sockets counts a process's own. Consul keeps that of a blocking query, and
-// holds it against the client, even after a reset has taken it off the wire.
-func sockets(pid int) (count int) {
-	files, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pid)) // fails only on a bad pattern
+// consulsSockets counts the process's own. Consul keeps that of a blocking query, and
+// holds it against the client, even after a reset has taken it off the wire. TCP on
+// other ports is left out, since Consul also connects to itself, at a time of its choosing.
+func (s *side) consulsSockets() (count int) {
+	const local, inode = 1, 9
+	port, _ := strconv.Atoi(s.Consul.URL[strings.LastIndex(s.Consul.URL, ":")+1:]) // the judge notices too few
+	others := map[string]bool{}
+	table, _ := os.ReadFile(fmt.Sprintf("/proc/%d/net/tcp", s.Consul.PID()))
+	for line := range strings.Lines(string(table)) {
+		if row := strings.Fields(line); !strings.HasSuffix(row[local], fmt.Sprintf(":%04X", port)) {
+			others["socket:["+row[inode]+"]"] = true
+		}
+	}
+	files, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", s.Consul.PID())) // fails only on a bad pattern
 	for _, file := range files {
-		if target, _ := os.Readlink(file); strings.HasPrefix(target, "socket:") {
+		if target, _ := os.Readlink(file); strings.HasPrefix(target, "socket:") && !others[target] {
 			count++
 		}
 	}
