@@ -63,6 +63,9 @@ test-full:
 test-arm64:
 	GOARCH=arm64 CGO_ENABLED=0 go test -timeout 30m -exec $(CURDIR)/internal/test/emulate-arm64.sh $(UNITS)
 
+# The linter's cache knows code by its content, but remembers findings by their path, and
+# reads that path to honour a nolint comment. So each checkout needs a cache of its own.
+lint: export GOLANGCI_LINT_CACHE = $(LINT_DIR)/cache$(CURDIR)
 lint: $(LINT)
 	$(LINT) run ./...
 
