@@ -109,8 +109,7 @@ func TestFullSoak(t *testing.T) {
 	if *save != "" {
 		must.NoError(t, s.tally.Save(*save))
 	}
-	t.Log(s.tally)
-	must.NoError(t, s.tally.Judge())
+	judge(t, s.tally)
 }
 
 // TestPool judges saved runs together.
@@ -122,8 +121,15 @@ func TestPool(t *testing.T) {
 	must.NoError(t, err)
 	sum, err := tally.Pool(paths...)
 	must.NoError(t, err)
-	t.Log(sum)
-	must.NoError(t, sum.Judge())
+	judge(t, sum)
+}
+
+// judge does without must.NoError, which garbles the rates' percent signs.
+func judge(t *testing.T, runs *tally.Tally) {
+	t.Log(runs)
+	if err := runs.Judge(); err != nil {
+		t.Fatal(err)
+	}
 }
 
 func start(t *testing.T) *soak {

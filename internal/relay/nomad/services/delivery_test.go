@@ -132,6 +132,30 @@ func TestDaysOfCrashesLeaveOneWriteForEachService(t *testing.T) {
 	})
 }
 
+func TestARestartDoesNotWaitUntilASlowLinkIsCalledDown(t *testing.T) {
+	run(t, func(t *testing.T, h *harness) {
+		const roundTrip = 3 * time.Second
+		id := serviceID(alloc, 1)
+		h.Link.SetInterval(time.Minute)
+		must.NoError(t, h.write(id, 1))
+		for range 5 {
+			sent := time.Now()
+			servers.Pass(roundTrip)
+			h.Link.Measure(sent)
+		}
+		h.Set(servers.Stalled)
+		began := time.Now()
+		must.NoError(t, errors.Join(h.write(id, 0), h.write(id, 2)))
+		must.Between(t, roundTrip, time.Since(began), 4*roundTrip)
+		record, _ := h.records.Load(id)
+		must.Eq(t, 2, record.(catalog.Record).Port)
+
+		h.mend()
+		servers.Pass(3 * time.Minute)
+		must.Eq(t, map[string]uint64{id: 2}, h.catalog)
+	})
+}
+
 func TestTheQueueIsBounded(t *testing.T) {
 	run(t, func(t *testing.T, h *harness) {
 		h.Cut()

@@ -93,7 +93,11 @@ func (q *Queue) handle(ctx context.Context, method string, request rpcwire.Value
 		var err error
 		protected := slices.ContainsFunc(writes, q.protected)
 		if protected {
-			reply, err = q.link.Try(ctx, call)
+			// A task's restart and the site's lists wait for this. To call a slow link
+			// down would take three times as long.
+			patient, cancel := context.WithTimeout(ctx, q.link.View().Patience())
+			defer cancel()
+			reply, err = q.link.Try(patient, call)
 		} else {
 			reply, err = call(ctx)
 		}
