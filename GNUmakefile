@@ -87,8 +87,8 @@ soak:
 	go test -count=1 -v -timeout 0 -run TestSeeds ./internal/test/sim -seed=$$(date +%s)000000 -seeds=$(SEEDS)
 	go test -count=1 -v -timeout 0 -tags full ./e2e/soak -soak=$(SOAK) -seed=$(SEED)
 
-bench:
-	@exec go run ./internal/test/bench -only=$(ONLY) -rows='$(ROWS)' -period=$(PERIOD) -outage=$(OUTAGE)
+bench: build
+	@TESTCLUSTER_HOLDOVER=bin/holdover exec go run ./internal/test/bench -only=$(ONLY) -rows='$(ROWS)' -period=$(PERIOD) -outage=$(OUTAGE)
 
 package:
 	packaging/build.sh

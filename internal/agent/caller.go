@@ -42,7 +42,7 @@ func (n *node) fromNomad(ctx context.Context) bool {
 // dialedBy reports whether a process has the other end of a local connection.
 func dialedBy(conn net.Conn, pid int) bool {
 	if wrapped, ok := conn.(interface{ NetConn() net.Conn }); ok {
-		conn = wrapped.NetConn()
+		return dialedBy(wrapped.NetConn(), pid)
 	}
 	if local, ok := conn.(*net.UnixConn); ok {
 		var peer *unix.Ucred

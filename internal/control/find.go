@@ -68,10 +68,10 @@ func (c *Controls) findQuery(target api.OverrideTarget) (*allocrunner.Task, gate
 // queriesOf returns a task's own queries, and those of the node that could be its.
 func (c *Controls) queriesOf(target api.OverrideTarget, t *allocrunner.Task) []gate.Query {
 	owner := servicecache.Owner{AllocID: target.AllocID, Task: t.Name}
-	shared := slices.DeleteFunc(c.Gate.Queries(servicecache.Owner{}), func(q gate.Query) bool {
+	shared := slices.DeleteFunc(slices.Collect(c.Gate.Queries(servicecache.Owner{})), func(q gate.Query) bool {
 		return !slices.ContainsFunc(c.Tasks.Sharers(q.Label), func(s allocrunner.Sharer) bool { return s.Owner == owner })
 	})
-	return slices.DeleteFunc(append(c.Gate.Queries(owner), shared...), func(q gate.Query) bool { return q.Label.Func == "" })
+	return slices.DeleteFunc(append(slices.Collect(c.Gate.Queries(owner)), shared...), func(q gate.Query) bool { return q.Label.Func == "" })
 }
 
 // names reports whether an operator's text stands for a query: as it is shown, as it

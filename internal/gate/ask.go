@@ -61,7 +61,7 @@ type Try struct {
 }
 
 // Result is a relay's reading of a reply. It is kept small, since the stack of every
-// parked Fetch has room for several.
+// blocked Fetch has room for several.
 type Result struct {
 	Verdict query.Verdict
 	Answer  *servicecache.Answer // if Answered or Leaderless
@@ -74,12 +74,12 @@ type Result struct {
 // fetcher is a Request, whatever its type of reply.
 type fetcher func(context.Context, Try) (any, Result)
 
-// waiter is a call of Ask.
+// waiter is a request in a record.
 type waiter struct {
-	spec  Spec
-	asked query.Asked
 	fetch fetcher
-	got   chan *outcome // nil once its caller has gone
+	// resume goes on with the outcome, which is nil if the caller has gone.
+	resume func(*outcome)
+	stop   func() bool // watching for that
 }
 
 // outcome is a query.Reply, with what it is made from.
@@ -96,39 +96,43 @@ type outcome struct {
 }
 
 // Ask runs a request until there is a reply to send, or ctx ends.
-//
-// Thousands of calls wait here, each on a stack that shrinks only to four times what
-// it uses. So all that is large is on the heap, or in functions that have returned.
 func Ask[R any](ctx context.Context, g *Gate, request Request[R]) R {
-	for w := newWaiter(request); ; {
-		stop := g.enter(ctx, w)
-		o := <-w.got
-		if stop(); o == nil {
-			return request.Unavailable()
-		}
-		if reply, ok := replyTo(ctx, g, request, w, o); ok {
-			return reply
-		}
-	}
+	replies := make(chan R, 1)
+	Park(ctx, g, request, func(reply R) { replies <- reply })
+	return <-replies
 }
 
-//go:noinline
-func newWaiter[R any](request Request[R]) *waiter {
-	spec := request.Describe()
-	return &waiter{
-		spec: spec, asked: query.Asked{Shape: spec.Shape, Index: spec.Index, Patience: spec.Patience}, got: make(chan *outcome, 1),
+// Park is Ask for a caller that returns meanwhile. Thousands of requests wait here for
+// minutes, and a goroutine for each would take more memory than all else. send is
+// called once, in a goroutine of its own.
+func Park[R any](ctx context.Context, g *Gate, request Request[R], send func(R)) {
+	park(ctx, g, request, send, query.Asked{})
+}
+
+func park[R any](ctx context.Context, g *Gate, request Request[R], send func(R), asked query.Asked) {
+	g.enter(ctx, request.Describe(), asked, waiter{
 		fetch: func(ctx context.Context, try Try) (any, Result) { return request.Fetch(ctx, try) },
-	}
+		resume: func(o *outcome) {
+			if o == nil {
+				send(request.Unavailable())
+			} else if reply, ok := replyTo(ctx, g, request, o); ok {
+				send(reply)
+			} else {
+				park(ctx, g, request, send, query.Asked{Refuses: o.content, First: o.Kind == query.FirstRead})
+			}
+		},
+	})
 }
 
 // replyTo makes the reply for an outcome. If there is none, the waiter must ask again.
-func replyTo[R any](ctx context.Context, g *Gate, request Request[R], w *waiter, o *outcome) (reply R, ok bool) {
+func replyTo[R any](ctx context.Context, g *Gate, request Request[R], o *outcome) (reply R, ok bool) {
+	spec := request.Describe()
 	if o.News && o.With != query.Error {
-		g.passChange(ctx, &w.spec, o)
+		g.passChange(ctx, &spec, o)
 	}
 	switch {
 	case o.With == query.Direct:
-		try := Try{Direct: true, Index: w.spec.Index, Last: &noAnswer}
+		try := Try{Direct: true, Index: spec.Index, Last: &noAnswer}
 		if try.Index > 0 && try.Index < query.OwnIndex {
 			try.Mode = query.Block
 		}
@@ -143,44 +147,39 @@ func replyTo[R any](ctx context.Context, g *Gate, request Request[R], w *waiter,
 			o.served.Add(1)
 		}
 	}
-	w.asked.Refuses, w.asked.First = o.content, o.Kind == query.FirstRead
 	return reply, ok
 }
 
 var noAnswer servicecache.Entry
 
-// enter puts a request in its query's record, until ctx ends or stop is called.
-func (g *Gate) enter(ctx context.Context, w *waiter) (stop func() bool) {
-	var r *record
-	var id query.ID
+// enter puts a request in its query's record, until it has an outcome or ctx ends.
+func (g *Gate) enter(ctx context.Context, spec Spec, asked query.Asked, w waiter) {
 	g.update(func(b *batch) {
-		spec := &w.spec
 		if g.waiting >= maxWaiting || !g.Tasks.Standing(spec.Key.Owner, spec.Label).Protected() {
-			w.got <- &outcome{Reply: query.Reply{With: query.Direct}}
+			b.replies = append(b.replies, delivery{w, &outcome{Reply: query.Reply{With: query.Direct}}})
 			return
 		}
 		if g.find(spec.Key) == nil && spec.Index == 0 {
 			g.planRollCall(spec.Key.Owner)
 		}
 		g.lastID++
-		r, id = g.recordOf(spec.Key, spec.Label), g.lastID
-		w.asked.ID, w.asked.First = id, w.asked.First || g.followPrelude(r, spec.After)
-		if r.waiters == nil {
-			r.waiters = map[query.ID]*waiter{}
-		}
-		r.request, r.waiters[id] = w.fetch, w
+		r, id := g.recordOf(spec.Key, spec.Label), g.lastID
+		asked.ID, asked.Shape, asked.Index, asked.Patience = id, spec.Shape, spec.Index, spec.Patience
+		asked.First = asked.First || g.followPrelude(r, spec.After)
+		w.stop = context.AfterFunc(ctx, func() { g.leave(r, id) })
+		r.request = w.fetch
+		r.waiters.put(id, w)
 		g.waiting++
-		b.step(r, w.asked)
+		b.step(r, asked)
 	})
-	return context.AfterFunc(ctx, func() {
-		g.update(func(b *batch) {
-			if r != nil && r.waiters[id] != nil {
-				delete(r.waiters, id)
-				g.waiting--
-				b.step(r, query.Left{ID: id})
-				w.got <- nil
-			}
-		})
+}
+
+// leave takes out a request whose caller has gone.
+func (g *Gate) leave(r *record, id query.ID) {
+	g.update(func(b *batch) {
+		if b.deliver(r, id, nil) {
+			b.step(r, query.Left{ID: id})
+		}
 	})
 }
 

@@ -2,6 +2,7 @@ package gate
 
 import (
 	"context"
+	"slices"
 
 	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/query"
@@ -10,40 +11,57 @@ import (
 
 // fetch starts a try. It ends at the latest with a drill, or with its Monitor's Run.
 func (g *Gate) fetch(r *record, f query.Fetch) {
-	request, id := r.request, f.Try.ID
-	if w := r.waiters[f.For]; w != nil {
+	request := r.request
+	if w, ok := r.waiters.get(f.For); ok {
 		request = w.fetch
 	}
-	if r.cancels == nil {
-		r.cancels = map[query.ID]context.CancelFunc{}
+	t := &attempt{
+		Try:    Try{Mode: f.Try.Mode, Index: f.Try.Index, Given: r.Given != servicecache.Digest{}, Stale: r.StaleSince != 0, Denied: r.Outage.Denied},
+		id:     f.Try.ID,
+		record: r, request: request,
 	}
-	try := &Try{Mode: f.Try.Mode, Index: f.Try.Index, Given: r.Given != servicecache.Digest{}, Stale: r.StaleSince != 0, Denied: r.Outage.Denied}
-	var shared *watch
-	leads := false
-	if try.Mode == query.Block && r.Shape.Common {
-		shared, leads = g.joinWatch(r, f.Try)
+	if t.Mode == query.Block && r.Shape.Common {
+		t.shared, t.leads = g.joinWatch(r, f.Try)
 	}
+	if r.attempts.put(t.id, t); t.shared != nil && !t.leads {
+		t.shared.followers = append(t.shared.followers, t)
+	} else {
+		g.start(t)
+	}
+}
+
+// attempt is a try that has not ended.
+type attempt struct {
+	Try
+	id      query.ID
+	record  *record
+	request fetcher
+	shared  *watch
+	leads   bool
+	cancel  context.CancelFunc // nil while it waits for another's watch
+}
+
+func (g *Gate) start(t *attempt) {
+	r := t.record
 	ctx, cancel := context.WithCancel(r.source.View().Uncut())
-	run := func() {
+	t.cancel = cancel
+	go func() {
 		defer cancel()
-		if try.Last = g.last(r.key); shared != nil && !leads {
-			shared.follow(try)
+		t.Last = g.last(r.key)
+		t.Unchanged = t.Unchanged && t.Last.Index == t.Index
+		reply, result := t.request(ctx, t.Try)
+		if t.leads {
+			g.endWatch(t.shared, &result)
 		}
-		reply, result := request(ctx, *try)
-		if leads {
-			g.endWatch(shared, &result)
-		}
-		g.replied(r, id, reply, &result, result.Verdict == query.Denied && !try.Denied && trusted(ctx, r.source.Monitor))
-	}
-	if shared == nil || leads {
-		r.cancels[id] = cancel
-		go run()
-		return
-	}
-	stop := context.AfterFunc(shared.ended, run)
-	r.cancels[id] = func() {
-		stop()
-		cancel()
+		g.replied(r, t.id, reply, &result, result.Verdict == query.Denied && !t.Denied && trusted(ctx, r.source.Monitor))
+	}()
+}
+
+func (t *attempt) stop() {
+	if t.cancel != nil {
+		t.cancel()
+	} else {
+		t.shared.followers = slices.DeleteFunc(t.shared.followers, func(other *attempt) bool { return other == t })
 	}
 }
 
@@ -59,10 +77,9 @@ func trusted(ctx context.Context, m *upstream.Monitor) bool {
 
 func (g *Gate) replied(r *record, id query.ID, reply any, result *Result, trusted bool) {
 	g.update(func(b *batch) {
-		if r.cancels[id] == nil {
+		if _, wanted := r.attempts.take(id); !wanted {
 			return
 		}
-		delete(r.cancels, id)
 		e := query.Replied{Try: id, Verdict: result.Verdict, Cause: result.Cause, Trusted: trusted}
 		if r.lastError = nil; result.Verdict == query.Failed || result.Verdict == query.Denied {
 			r.lastError = reply

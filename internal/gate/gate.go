@@ -77,8 +77,8 @@ type record struct {
 
 	request   fetcher // the last one
 	lastError any     // the reply to the last try, if that failed
-	waiters   map[query.ID]*waiter
-	cancels   map[query.ID]context.CancelFunc
+	waiters   byID[waiter]
+	attempts  byID[*attempt]
 	timer     *time.Timer
 
 	// after is its prelude. One counts the records that come after it, and its replies
@@ -198,21 +198,34 @@ func (g *Gate) recordOf(key servicecache.Key, label servicecache.Label) *record 
 	return r
 }
 
-// world gathers what a query depends on.
-func (g *Gate) world(r *record) query.World {
-	view := r.source.View()
+// moment is the part of the World that all of an upstream's queries share.
+type moment struct {
+	source *source
+	query.World
+}
+
+func (g *Gate) momentOf(s *source) moment {
+	view := s.View()
 	w := query.World{
-		Asker: g.Tasks.Standing(r.key.Owner, r.label), Retry: r.source.Retry, Jitter: rand.Float64(),
-		Upstream: query.Health{
-			Down: view.Down(), Up: view.Up(), Healthy: view.Healthy, Epoch: view.Epoch, Grace: view.Grace(), Patience: view.Patience(),
-			Doubted: len(r.Tries) > 0 && r.Tries[0].Under.Epoch < view.Epoch && r.source.Doubts(r.Tries[0].Under.Epoch),
-		},
+		Retry:    s.Retry,
+		Upstream: query.Health{Down: view.Down(), Up: view.Up(), Healthy: view.Healthy, Epoch: view.Epoch, Grace: view.Grace(), Patience: view.Patience()},
 	}
-	if w.Now, w.Gaps = g.Clock.Read(); r.followers > 0 {
-		w.Asker.Use = query.Once
-	}
+	w.Now, w.Gaps = g.Clock.Read()
 	if _, left := g.Frozen(); left > 0 {
 		w.Frozen, w.Thaws = true, w.Now.Add(left)
+	}
+	return moment{s, w}
+}
+
+// world gathers what a query depends on.
+func (g *Gate) world(r *record) query.World { return g.worldAt(g.momentOf(r.source), r) }
+
+func (g *Gate) worldAt(m moment, r *record) query.World {
+	w := m.World
+	w.Asker, w.Jitter = g.Tasks.Standing(r.key.Owner, r.label), rand.Float64()
+	w.Upstream.Doubted = len(r.Tries) > 0 && r.Tries[0].Under.Epoch < w.Upstream.Epoch && r.source.Doubts(r.Tries[0].Under.Epoch)
+	if r.followers > 0 {
+		w.Asker.Use = query.Once
 	}
 	w.Asker.Idle = w.Asker.Idle || g.Stopping.Err() != nil
 	if r.source.token != nil {

@@ -22,7 +22,7 @@ type batch struct {
 }
 
 type delivery struct {
-	to *waiter
+	to waiter
 	*outcome
 }
 
@@ -40,7 +40,7 @@ func (g *Gate) update(steps func(*batch)) {
 		g.Cache.Sync()
 	}
 	for _, d := range b.replies {
-		d.to.got <- d.outcome
+		go d.to.resume(d.outcome)
 	}
 }
 
@@ -69,9 +69,8 @@ func (b *batch) perform(r *record, action query.Action, w *query.World) {
 	case query.Fetch:
 		b.fetch(r, a)
 	case query.Cancel:
-		if cancel := r.cancels[a.Try]; cancel != nil {
-			cancel()
-			delete(r.cancels, a.Try)
+		if t, ok := r.attempts.take(a.Try); ok {
+			t.stop()
 		}
 	case query.Store:
 		b.store(r, b.entry, w)
@@ -160,10 +159,19 @@ func (b *batch) reply(r *record, reply query.Reply, w *query.World) {
 	if r.Shape.Prelude && r.Shape.Polls && reply.With != query.Error {
 		r.announced++
 	}
-	b.replies = append(b.replies, delivery{r.waiters[reply.To], o})
+	b.deliver(r, reply.To, o)
 	b.sync = b.sync || reply.News // another step may have stored it a moment ago
-	delete(r.waiters, reply.To)
-	b.waiting--
+}
+
+// deliver ends a waiter, and reports whether it was still there.
+func (b *batch) deliver(r *record, id query.ID, o *outcome) bool {
+	w, ok := r.waiters.take(id)
+	if ok {
+		w.stop()
+		b.waiting--
+		b.replies = append(b.replies, delivery{w, o})
+	}
+	return ok
 }
 
 // explain logs a decision. A query's path can hold a secret, so it goes by its

@@ -133,7 +133,7 @@ func (r *rig) blocked() []gate.Query {
 func (r *rig) shown() gate.Query {
 	r.t.Helper()
 	synctest.Wait()
-	queries := r.Gate.Queries(r.task)
+	queries := slices.Collect(r.Gate.Queries(r.task))
 	i := slices.IndexFunc(queries, func(q gate.Query) bool { return q.Key == r.key() })
 	must.NonNegative(r.t, i, must.Sprint("the query has no record"))
 	return queries[i]

@@ -1,6 +1,9 @@
 package gate
 
 import (
+	"iter"
+	"slices"
+
 	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/query"
 	"github.com/nomad-holdover/holdover/internal/upstream"
@@ -17,17 +20,23 @@ type Query struct {
 	InDoubt bool
 }
 
-// Queries returns an owner's queries.
-func (g *Gate) Queries(owner servicecache.Owner) []Query {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	queries := make([]Query, 0, len(g.records[owner]))
-	for _, r := range g.records[owner] {
-		if q, ok := g.show(r); ok {
-			queries = append(queries, q)
+// Queries yields an owner's queries, to a loop that must not use the Gate. The status
+// reads them all every second.
+func (g *Gate) Queries(owner servicecache.Owner) iter.Seq[Query] {
+	return func(yield func(Query) bool) {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		moments := make([]moment, 0, 4)
+		for _, r := range g.records[owner] {
+			i := slices.IndexFunc(moments, func(m moment) bool { return m.source == r.source })
+			if i < 0 {
+				i, moments = len(moments), append(moments, g.momentOf(r.source))
+			}
+			if q, ok := show(r, g.worldAt(moments[i], r)); ok && !yield(q) {
+				return
+			}
 		}
 	}
-	return queries
 }
 
 // Failing returns the queries of an upstream that are in an outage.
@@ -38,7 +47,7 @@ func (g *Gate) Failing(id upstream.ID) (queries []Query) {
 		if r.source.ID != id {
 			continue
 		}
-		if q, ok := g.show(r); ok && q.Outage.Since != 0 {
+		if q, ok := show(r, g.world(r)); ok && q.Outage.Since != 0 {
 			queries = append(queries, q)
 		}
 	}
@@ -46,8 +55,7 @@ func (g *Gate) Failing(id upstream.ID) (queries []Query) {
 }
 
 // show leaves out the failures of a first render, which are Nomad's to report.
-func (g *Gate) show(r *record) (_ Query, ok bool) {
-	w := g.world(r)
+func show(r *record, w query.World) (_ Query, ok bool) {
 	if !w.Asker.Started {
 		quiet := r.State
 		quiet.Outage, quiet.StaleSince = query.Outage{}, 0

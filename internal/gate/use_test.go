@@ -3,6 +3,7 @@ package gate_test
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -28,7 +29,7 @@ func TestASharedAnswerIsKeptOnlyWhileAProtectedTaskMayAskIt(t *testing.T) {
 		off := running(`{{ key "secret" }}`)
 		off.Meta = map[string]string{structs.MetaStaleOK: "false"}
 		r.AddTask("off", off)
-		stored := func() bool { return len(r.Gate.Queries(shared)) > 0 || len(r.Cache.All()) > 1 }
+		stored := func() bool { return len(slices.Collect(r.Gate.Queries(shared))) > 0 || len(r.Cache.All()) > 1 }
 		must.Eq(t, "live one", <-r.ask(shared, 0, keyed("secret")))
 		must.False(t, stored())
 

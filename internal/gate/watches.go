@@ -1,8 +1,6 @@
 package gate
 
 import (
-	"context"
-	"errors"
 	"time"
 
 	"github.com/nomad-holdover/holdover/client/servicecache"
@@ -20,8 +18,6 @@ const (
 	longestPeriod = 45 * time.Minute
 )
 
-var errUnchanged = errors.New("nothing has changed")
-
 type watchKey struct {
 	upstream *source
 	query    servicecache.Digest
@@ -34,9 +30,8 @@ type watch struct {
 	key    watchKey
 	began  time.Time
 	period time.Duration
-	// ended is a context so that those who wait for it need no goroutine.
-	ended context.Context
-	end   context.CancelCauseFunc
+	// followers wait for its end with no goroutine.
+	followers []*attempt
 }
 
 // joinWatch returns the watch for a try, which leads if there was none or that is overdue.
@@ -46,29 +41,21 @@ func (g *Gate) joinWatch(r *record, try query.Try) (_ *watch, leads bool) {
 		return w, false
 	}
 	w := &watch{key: key, began: time.Now(), period: min(ownReadEvery*wait, longestPeriod)}
-	w.ended, w.end = context.WithCancelCause(context.Background())
 	g.watches[key] = w
 	return w, true
 }
 
-// endWatch is for the try that leads.
+// endWatch is for the try that leads. It starts what is left to do for the others.
 func (g *Gate) endWatch(w *watch, result *Result) {
 	g.mu.Lock()
+	defer g.mu.Unlock()
 	if g.watches[w.key] == w {
 		delete(g.watches, w.key)
 	}
-	g.mu.Unlock()
 	// The same clock tells all of a node's tasks when their own reads are due.
 	due := !w.began.Add(-time.Second).Truncate(w.period).Equal(time.Now().Truncate(w.period))
-	if result.Verdict == query.Answered && result.Answer.Index == w.key.index && !due {
-		w.end(errUnchanged)
-	} else {
-		w.end(nil)
+	for _, t := range w.followers {
+		t.Mode, t.Unchanged = query.Read, result.Verdict == query.Answered && result.Answer.Index == w.key.index && !due
+		g.start(t)
 	}
-}
-
-// follow turns a try into what is left to do once the watch has ended.
-func (w *watch) follow(try *Try) {
-	try.Mode = query.Read
-	try.Unchanged = errors.Is(context.Cause(w.ended), errUnchanged) && try.Last.Index == try.Index
 }

@@ -49,7 +49,7 @@ func earlier(a, b query.Outage) query.Outage {
 // needsOf returns an owner's queries. Unless they are to be shown, plain ones that are
 // fresh are left out, and a task's are folded.
 func (s *snapshot) needsOf(owner servicecache.Owner) (needs []need) {
-	for _, found := range s.Gate.Queries(owner) {
+	for found := range s.Gate.Queries(owner) {
 		q := need{Query: found, source: s.sources[found.Key.Upstream]}
 		// A prelude matters only while it keeps its template from asking anything else.
 		if q.source == nil || q.Label.Func == "" && !q.Held {

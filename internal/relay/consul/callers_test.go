@@ -4,6 +4,7 @@ import (
 	"encoding/base64"
 	"fmt"
 	"net/http"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -223,7 +224,7 @@ func TestAnApplicationsStaleReadGetsItsDenial(t *testing.T) {
 	r.AddTask("alloc", task)
 	r.mustRead("/v1/kv/forbidden?stale=", "", http.StatusForbidden)
 	r.mustRead("/v1/kv/other?stale=", "", http.StatusOK)
-	must.SliceEmpty(t, r.Gate.Queries(shared))
+	must.SliceEmpty(t, slices.Collect(r.Gate.Queries(shared)))
 }
 
 func TestAListThatACLsHaveFilteredIsAnAnswer(t *testing.T) {

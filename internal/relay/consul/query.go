@@ -50,7 +50,7 @@ func (r *Relay) templateQuery(w http.ResponseWriter, in *http.Request, label ser
 		failure(nil).Write(w) // it was not last seen to work
 		return
 	}
-	gate.Ask(in.Context(), r.Gate, q).Write(w)
+	r.parked.Answer(w, in, func(ctx context.Context, send func(*httplink.Reply)) { gate.Park(ctx, r.Gate, q, send) })
 }
 
 // describe parses a request, once.

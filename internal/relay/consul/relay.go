@@ -20,6 +20,7 @@ import (
 	"github.com/nomad-holdover/holdover/internal/gate/adopt"
 	"github.com/nomad-holdover/holdover/internal/gate/fingerprint"
 	"github.com/nomad-holdover/holdover/internal/upstream/httplink"
+	"github.com/nomad-holdover/holdover/internal/upstream/httplink/parking"
 )
 
 // Identities knows the JWTs that the client was given.
@@ -45,13 +46,14 @@ type Config struct {
 type Relay struct {
 	Config
 	proxy        *httputil.ReverseProxy
+	parked       *parking.Lot
 	logins       *logins
 	housekeeping housekeeping
 }
 
 // New returns a Relay.
 func New(config Config) *Relay {
-	r := &Relay{Config: config, logins: openLogins(config.File, config.Link.Name, config.Tasks)}
+	r := &Relay{Config: config, parked: parking.NewLot(), logins: openLogins(config.File, config.Link.Name, config.Tasks)}
 	r.Link.Vouches = vouches
 	r.proxy = &httputil.ReverseProxy{
 		Transport:     r.Link,
@@ -71,7 +73,10 @@ func New(config Config) *Relay {
 }
 
 // Run probes Consul until ctx ends.
-func (r *Relay) Run(ctx context.Context) { r.Link.Run(ctx, r.probe) }
+func (r *Relay) Run(ctx context.Context) {
+	defer r.parked.Close()
+	r.Link.Run(ctx, r.probe)
+}
 
 func (r *Relay) ServeHTTP(w http.ResponseWriter, in *http.Request) {
 	if changesAgent(in) {

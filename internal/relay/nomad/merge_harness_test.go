@@ -19,6 +19,7 @@ import (
 	"github.com/nomad-holdover/holdover/internal/templates"
 	"github.com/nomad-holdover/holdover/internal/test/node"
 	"github.com/nomad-holdover/holdover/internal/test/servers"
+	"github.com/nomad-holdover/holdover/internal/upstream/nomadlink"
 	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
 	"github.com/nomad-holdover/holdover/internal/wait"
 	"github.com/nomad-holdover/holdover/nomad/structs"
@@ -156,10 +157,20 @@ func (w *watcher) names() *watcher {
 	return &watcher{shop: w.shop, owner: w.owner, method: methodServices, request: w.request.Without("ServiceName")}
 }
 
+// waitingFor makes a template's query into a call that returns its reply.
+func (r *Relay) waitingFor(method string) Handler {
+	return func(ctx context.Context, request rpcwire.Value) (rpcwire.Value, error) {
+		replies := make(chan nomadlink.Reply, 1)
+		r.templateQuery(ctx, method, request, func(reply nomadlink.Reply) { replies <- reply })
+		reply := <-replies
+		return reply.Body, reply.Err
+	}
+}
+
 // poll asks, unless a call is under way, and reports whether that has ended after d.
 func (w *watcher) poll(d time.Duration) (ended bool) {
 	if w.call == nil {
-		w.call = w.Begin(w.relay.anyone[w.method], w.request.With("MinQueryIndex", rpcwire.Uint(w.has)))
+		w.call = w.Begin(w.relay.waitingFor(w.method), w.request.With("MinQueryIndex", rpcwire.Uint(w.has)))
 	}
 	servers.Pass(d)
 	return w.call.Done()

@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 	"time"
+	"unique"
 
 	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/gate"
@@ -39,50 +40,38 @@ type request struct {
 	*Relay
 	shape
 	method string
-	body   rpcwire.Value
-	spec   gate.Spec
+	// body lacks the index, and the token, which is most of it and the same in all of a task's.
+	body  rpcwire.Value
+	token unique.Handle[string]
+	spec  gate.Spec
 }
 
 // templateQuery sends a template's query through the gate. An operator's or an
 // application's use of the same method is only forwarded.
-func (r *Relay) templateQuery(method string) Handler {
-	return func(ctx context.Context, body rpcwire.Value) (rpcwire.Value, error) {
-		q, other := r.route(ctx, method, body)
-		if other != nil {
-			return other()
-		}
-		reply := gate.Ask(ctx, r.Gate, q)
-		return reply.Body, reply.Err
-	}
-}
-
-// route returns a request for the gate, or else what answers it. It is apart so that a
-// query which waits does not keep its frame.
-func (r *Relay) route(ctx context.Context, method string, body rpcwire.Value) (_ *request, other func() (rpcwire.Value, error)) {
+func (r *Relay) templateQuery(ctx context.Context, method string, body rpcwire.Value, send func(nomadlink.Reply)) {
 	owner, isTemplate := r.asker(ctx, body)
 	q, use := r.describe(owner, method, body), r.Tasks.TemplatesOf(owner)
 	task := r.Tasks.Alloc(owner.AllocID).Task(owner.Task)
 	mayAsk := use.MayAsk(q.spec.Label) || q.spec.Shape.Prelude && use.Asks(structs.KindNomad)
-	switch {
+	switch last, cached := r.Cache.Get(q.spec.Key); {
 	case !isTemplate || !mayAsk:
 		if q.spec.Index >= query.OwnIndex {
-			q.body = body.Without("MinQueryIndex") // its task has ended since
+			body = body.Without("MinQueryIndex") // its task has ended since
 		}
-		return nil, func() (rpcwire.Value, error) { return r.Link.Call(ctx, method, q.body) }
-	case q.spec.Shape.Prelude && body.Get("MinQueryIndex").Uint() > 0:
-		// The servers check the token again with the watch that follows.
-		if last, ok := r.Cache.Get(q.spec.Key); ok {
-			return nil, func() (rpcwire.Value, error) { return last.Body, nil }
-		}
+		send(nomadlink.NewReply(r.Link.Call(ctx, method, body)))
+	case q.spec.Shape.Prelude && body.Get("MinQueryIndex").Uint() > 0 && cached:
+		send(nomadlink.Reply{Body: last.Body}) // the servers check the token again with the watch that follows
 	case r.Site != nil && r.mergeable(method, body) && task != nil && task.Policy.StaleOK && !task.Policy.Frozen:
-		return nil, func() (rpcwire.Value, error) { return r.serviceQuery(ctx, serviceAsk{method, body, q.spec.Key}) }
+		send(nomadlink.NewReply(r.serviceQuery(ctx, serviceAsk{method, body, q.spec.Key})))
+	default:
+		gate.Park(ctx, r.Gate, q, send)
 	}
-	return q, nil
 }
 
 // describe parses a request, once.
 func (r *Relay) describe(owner servicecache.Owner, method string, body rpcwire.Value) *request {
-	q := &request{Relay: r, shape: queries[method], method: method, body: body}
+	q := &request{Relay: r, shape: queries[method], method: method, token: unique.Make(body.Get("AuthToken").Text())}
+	q.body = slices.Clone(body.Without("AuthToken", "MinQueryIndex").Trimmed())
 	// The token check depends on the token alone, and never blocks.
 	q.spec.Key = servicecache.Key{Owner: owner, Upstream: r.Link.String(), Query: servicecache.Sum(method)}
 	q.spec.Shape = query.Shape{HasLeader: true, Prelude: q.function == ""}
@@ -115,7 +104,7 @@ func (q *request) Fetch(ctx context.Context, try gate.Try) (nomadlink.Reply, gat
 		reply := rpcwire.Value(try.Last.Body).With("KnownLeader", rpcwire.Bool(true))
 		return nomadlink.Reply{Body: reply}, q.judge(reply, nil)
 	}
-	body := q.body.Without("MinQueryIndex")
+	body := q.body.With("AuthToken", rpcwire.Text(q.token.Value()))
 	switch try.Mode {
 	case query.Block:
 		body = body.With("MinQueryIndex", rpcwire.Uint(try.Index))

@@ -74,9 +74,6 @@ func New(config Config) *Relay {
 		r.Handle(method, r.forwardWithoutServers(method))
 		r.HandleNode(method, r.nodeHeartbeat(method))
 	}
-	for method := range queries {
-		r.Handle(method, r.templateQuery(method))
-	}
 	r.Link.Reverse = r.reverse
 	return r
 }
@@ -131,50 +128,10 @@ func (r *Relay) serveConn(ctx context.Context, raw net.Conn) {
 			if err != nil {
 				return
 			}
-			wg.Go(func() { r.serveStream(ctx, session, stream) })
+			wg.Add(1)
+			go (&caller{Relay: r, session: session, stream: stream, streams: &wg}).serve(ctx)
 		}
 	}
-}
-
-func (r *Relay) serveStream(ctx context.Context, session *rpcwire.Session, stream *rpcwire.Stream) {
-	defer func() { _ = stream.Close() }()
-	switch readType(stream) {
-	case rpcwire.TypeStreaming:
-		r.splice(ctx, stream)
-	case rpcwire.TypeCalls:
-		ctx, hangUp := context.WithCancel(ctx)
-		defer hangUp()
-		stream.OnHangUp(hangUp)
-		for {
-			call, readErr := stream.ReadFrame()
-			err := readErr
-			if err == nil {
-				call.Body, err = r.answer(ctx, session, call)
-			}
-			if err != nil {
-				call.Error = err.Error()
-			}
-			if call.Method == "" || call.Write(stream) != nil || readErr != nil {
-				return
-			}
-		}
-	}
-}
-
-func (r *Relay) answer(ctx context.Context, session *rpcwire.Session, call rpcwire.Frame) (rpcwire.Value, error) {
-	if r.Local != nil {
-		if reply, taken, err := r.Local(call.Method, call.Body); taken {
-			return reply, err
-		}
-	}
-	if h := r.nodeOnly[call.Method]; h != nil && r.Link.Node.Sent(call.Body) {
-		r.client.Store(session)
-		return h(ctx, call.Body)
-	}
-	if h := r.anyone[call.Method]; h != nil {
-		return h(ctx, call.Body)
-	}
-	return r.Link.Call(ctx, call.Method, call.Body)
 }
 
 // splice carries a streaming call from the client to a server.

@@ -42,7 +42,7 @@ func (s *shop) readers(n int, denied *sync.Map) (readers []*reader) {
 		readers = append(readers, r)
 		s.Go(func(ctx context.Context) {
 			for wait.For(ctx, 100*time.Millisecond) {
-				if reply, err := s.relay.anyone["Variables.Read"](ctx, request.With("MinQueryIndex", rpcwire.Uint(r.index()))); err == nil {
+				if reply, err := s.relay.waitingFor("Variables.Read")(ctx, request.With("MinQueryIndex", rpcwire.Uint(r.index()))); err == nil {
 					r.mu.Lock()
 					r.has = reply.Get("Index").Uint()
 					r.mu.Unlock()

@@ -42,19 +42,23 @@ type resolved struct {
 }
 
 // templateQuery sends a template's request through the gate.
-func (r *Relay) templateQuery(ctx context.Context, c call) *httplink.Reply {
+func (r *Relay) templateQuery(ctx context.Context, c call, send func(*httplink.Reply)) {
 	r.Keeper.Saw(c.owner, c.token)
 	q := r.describe(c)
 	if q.pkiCert {
 		r.claimCertificate(q)
 	}
-	got := gate.Ask(ctx, r.Gate, q)
-	if c.preflight() {
-		return r.markSecretsWrite(c, got.Reply)
+	gate.Park(ctx, r.Gate, q, func(got resolved) { send(q.finish(ctx, got)) })
+}
+
+// finish makes what the gate has given into the template's reply.
+func (q *request) finish(ctx context.Context, got resolved) *httplink.Reply {
+	if q.preflight() {
+		return q.markSecretsWrite(q.call, got.Reply)
 	}
-	r.replays.pace(ctx, q.spec.Key, got.replayed)
-	if s, _ := parse(got.Reply); q.spec.Shape.Early && got.Status == http.StatusOK && !s.perishable() && r.Tasks.Protects(c.owner) {
-		return withLease(got.Reply, min(earlyLease, r.leaseOf(s)), false)
+	q.replays.pace(ctx, q.spec.Key, got.replayed)
+	if s, _ := parse(got.Reply); q.spec.Shape.Early && got.Status == http.StatusOK && !s.perishable() && q.Tasks.Protects(q.owner) {
+		return withLease(got.Reply, min(earlyLease, q.leaseOf(s)), false)
 	}
 	return got.Reply
 }

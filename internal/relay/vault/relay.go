@@ -25,6 +25,7 @@ import (
 	"github.com/nomad-holdover/holdover/internal/relay/vault/tokens"
 	"github.com/nomad-holdover/holdover/internal/upstream"
 	"github.com/nomad-holdover/holdover/internal/upstream/httplink"
+	"github.com/nomad-holdover/holdover/internal/upstream/httplink/parking"
 	"github.com/nomad-holdover/holdover/internal/workload"
 )
 
@@ -63,6 +64,7 @@ type Relay struct {
 	active   atomic.Pointer[url.URL] // the node that a standby last named
 	plain    atomic.Bool             // the last whole probe found an active node
 	orphaned atomic.Bool             // it found a node that could not reach one
+	parked   *parking.Lot
 	replays  lastSecond
 	purged   purgedPreflights
 	adopted  adoptions
@@ -70,7 +72,7 @@ type Relay struct {
 
 // New returns a Relay.
 func New(config Config) *Relay {
-	r := &Relay{Config: config}
+	r := &Relay{Config: config, parked: parking.NewLot()}
 	r.purged.entries, r.adopted.owners = map[servicecache.Owner][]servicecache.Entry{}, map[servicecache.Owner]bool{}
 	r.Link.Vouches = r.vouches
 	r.Tasks.OnForget(func(allocID string, why allocrunner.Why) {
@@ -88,6 +90,7 @@ func New(config Config) *Relay {
 func (r *Relay) Run(ctx context.Context) {
 	var keeping sync.WaitGroup
 	defer keeping.Wait()
+	defer r.parked.Close()
 	keeping.Go(func() { r.Keeper.Run(ctx, upkeep{r}) })
 	keeping.Go(func() { r.adoptCertificates(ctx) })
 	r.Link.Run(ctx, r.probe)
@@ -108,10 +111,15 @@ func (r *Relay) ServeHTTP(w http.ResponseWriter, in *http.Request) {
 		return
 	}
 	c := call{Request: request, path: strings.TrimPrefix(in.URL.Path, "/v1/"), token: in.Header.Get("X-Vault-Token")}
-	r.answer(in.Context(), c).Write(w)
+	if reply := r.answer(in.Context(), &c); reply != nil {
+		reply.Write(w)
+	} else {
+		r.parked.Answer(w, in, func(ctx context.Context, send func(*httplink.Reply)) { r.templateQuery(ctx, c, send) })
+	}
 }
 
-func (r *Relay) answer(ctx context.Context, c call) *httplink.Reply {
+// answer finds a call's owner, and returns its reply unless it is a template's query.
+func (r *Relay) answer(ctx context.Context, c *call) *httplink.Reply {
 	// Templates mark their requests; Nomad's own have no such header.
 	fromTemplate := c.Header.Get("X-Vault-Request") != ""
 	if habits, named := c.habits(); named {
@@ -121,9 +129,9 @@ func (r *Relay) answer(ctx context.Context, c call) *httplink.Reply {
 	var known bool
 	switch {
 	case c.path == "sys/seal-status" && c.token == "":
-		return r.fingerprint(ctx, c)
+		return r.fingerprint(ctx, *c)
 	case c.write() && !fromTemplate && strings.HasPrefix(c.path, "auth/") && strings.HasSuffix(c.path, "/login"):
-		return r.login(ctx, c)
+		return r.login(ctx, *c)
 	case c.token == placeholder && !r.Keeper.Habits().Kills:
 		return refusePlaceholder(ctx)
 	case c.write() && !fromTemplate && c.path == "auth/token/renew-self":
@@ -133,13 +141,15 @@ func (r *Relay) answer(ctx context.Context, c call) *httplink.Reply {
 		handle = r.renewLease
 		c.owner, known = r.Adopter.VaultHolder(ctx, r.Keeper, c.token)
 	default:
-		handle = r.templateQuery
 		c.owner, known = r.Adopter.AwaitVaultHolder(ctx, r.Link.Monitor, r.Keeper, c.token)
 	}
-	if !known {
+	switch {
+	case !known:
 		return r.forward(ctx, c.Request)
+	case handle != nil:
+		return handle(ctx, *c)
 	}
-	return handle(ctx, c)
+	return nil
 }
 
 func (c call) write() bool { return c.Method == http.MethodPut || c.Method == http.MethodPost }
