@@ -63,23 +63,14 @@ func (r *Registry) sharedStanding(label servicecache.Label) query.Asker {
 	if !r.node.StaleOK {
 		return query.Asker{}
 	}
-	sharers, strangers := r.sharersOf(label), len(r.strangers) > 0
-	asker := query.Asker{Policy: r.node, Stage: query.Running, Started: strangers, Idle: strangers}
-	protected, exit, doubt := strangers, !strangers || r.node.Exit, strangers
-	for _, s := range sharers {
-		if s.Policy.StaleOK {
-			protected, exit, asker.Use = true, exit && s.Policy.Exit, max(asker.Use, s.use)
-			asker.Idle = asker.Idle || s.Started && !s.Runs() && !s.Dead()
-		}
-		if !s.Dead() {
-			asker.Started = asker.Started || s.Started && s.Policy.StaleOK
-			asker.Died = asker.Died || s.Fate != Lives
-			asker.Unconfirmed = asker.Unconfirmed || r.unconfirmed(s.Task)
-			doubt = doubt || r.castsDoubt(s)
-		}
+	readers, strangers := r.readersOf(label), len(r.strangers) > 0
+	asker, protected, doubt := readers.sum, readers.sum.StaleOK || strangers, strangers
+	asker.Policy, asker.Stage, asker.Started, asker.Idle = r.node, query.Running, asker.Started || strangers, asker.Idle || strangers
+	asker.StaleOK, asker.Exit = protected, protected && readers.sum.Exit && (!strangers || r.node.Exit)
+	for _, s := range readers.doubtful {
+		asker.Unconfirmed, doubt = asker.Unconfirmed || r.unconfirmed(s.Task), doubt || r.castsDoubt(s)
 	}
-	asker.StaleOK, asker.Exit = protected, protected && exit
-	if protected && doubt || !protected && r.replaying && len(sharers) > 0 {
+	if protected && doubt || !protected && r.replaying && len(readers.all) > 0 {
 		asker.Stage = query.Unknown
 	}
 	return asker
@@ -99,7 +90,7 @@ func (r *Registry) castsDoubt(s Sharer) bool {
 func (r *Registry) Doubters(label servicecache.Label) []Sharer {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
-	doubters := slices.DeleteFunc(slices.Clone(r.sharersOf(label)), func(s Sharer) bool { return s.Dead() || !r.castsDoubt(s) })
+	doubters := slices.DeleteFunc(slices.Clone(r.readersOf(label).doubtful), func(s Sharer) bool { return !r.castsDoubt(s) })
 	slices.SortFunc(doubters, func(a, b Sharer) int { return cmp.Or(cmp.Compare(a.AllocID, b.AllocID), cmp.Compare(a.Name, b.Name)) })
 	return doubters
 }

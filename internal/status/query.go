@@ -2,6 +2,7 @@ package status
 
 import (
 	"cmp"
+	"iter"
 	"time"
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
@@ -46,26 +47,32 @@ func earlier(a, b query.Outage) query.Outage {
 	return a
 }
 
-// needsOf returns an owner's queries. Unless they are to be shown, plain ones that are
-// fresh are left out, and a task's are folded.
+// eachNeed yields an owner's queries, to a loop that must not use the Gate. Unless they
+// are to be shown, plain ones that are fresh are left out.
+func (s *snapshot) eachNeed(owner servicecache.Owner) iter.Seq[need] {
+	return func(yield func(need) bool) {
+		for found := range s.Gate.Queries(owner) {
+			q := need{Query: found, source: s.sources[found.Key.Upstream]}
+			// A prelude matters only while it keeps its template from asking anything else.
+			if q.source == nil || q.Label.Func == "" && !q.Held || s.depth == troubledNeeds && q.plain() && q.State == structs.StateFresh {
+				continue
+			}
+			if !q.Outage.Denied && !q.source.explains(q.Outage) {
+				q.Outage.Cause = ""
+			}
+			if !yield(q) {
+				return
+			}
+		}
+	}
+}
+
+// needsOf returns a task's own queries, folded unless they are to be shown.
 func (s *snapshot) needsOf(owner servicecache.Owner) (needs []need) {
-	for found := range s.Gate.Queries(owner) {
-		q := need{Query: found, source: s.sources[found.Key.Upstream]}
-		// A prelude matters only while it keeps its template from asking anything else.
-		if q.source == nil || q.Label.Func == "" && !q.Held {
-			continue
+	for q := range s.eachNeed(owner) {
+		if s.depth == everyQuery || !foldInto(needs, q) {
+			needs = append(needs, q)
 		}
-		if !q.Outage.Denied && !q.source.explains(q.Outage) {
-			q.Outage.Cause = ""
-		}
-		switch {
-		case s.depth == everyQuery || !q.plain():
-		case q.State == structs.StateFresh && s.depth == troubledNeeds:
-			continue
-		case owner != servicecache.Owner{} && foldInto(needs, q): // the node's are found by label
-			continue
-		}
-		needs = append(needs, q)
 	}
 	return needs
 }

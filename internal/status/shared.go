@@ -13,9 +13,8 @@ import (
 type shared map[servicecache.Label][]need
 
 func (s *snapshot) readShared() shared {
-	queries := s.needsOf(servicecache.Owner{})
-	index := make(shared, len(queries))
-	for _, q := range queries {
+	index := shared{}
+	for q := range s.eachNeed(servicecache.Owner{}) {
 		q.shared = true
 		// What a never-started task is waiting for says nothing of the others.
 		if q.Held && q.InDoubt && (q.Given || !q.Answered) && q.State == structs.StateBlocked {
