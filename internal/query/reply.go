@@ -172,9 +172,7 @@ func (m *step) ahead(w Waiter) bool {
 
 // usable reports whether the last answer could be given to a waiter.
 func (m *step) usable(w Waiter) bool {
-	a := m.Answer
-	barred := a == nil || a.Private && (m.Asker.Exit || m.Asker.Died)
-	return !barred && a.Content != w.Refuses && !m.ahead(w)
+	return m.open(m.Asker) && m.Answer.Content != w.Refuses && !m.ahead(w)
 }
 
 // failing reports whether a waiter is kept from a good answer.

@@ -46,9 +46,14 @@ func (s State) age(w World) time.Duration {
 
 // Servable reports whether the answer could be given to its task in an outage.
 func (s State) Servable(w World) bool {
-	barred := s.Answer == nil || s.Answer.Private && w.Asker.Exit
-	decision, _ := Decide(w.Asker, !barred, s.age(w))
+	decision, _ := Decide(w.Asker, s.open(w.Asker), s.age(w))
 	return decision == Serve
+}
+
+// open reports whether there is an answer that the asker may be given. A private one
+// is only for a process that has it already, and has not asked for errors instead.
+func (s State) open(a Asker) bool {
+	return s.Answer != nil && (!s.Answer.Private || !a.Exit && !a.Died)
 }
 
 // Show says how the query stands.

@@ -87,15 +87,17 @@ func (a *Offline) answer(ctx context.Context, method string, request rpcwire.Val
 // returns nil for any other. A list would pass these off as the cluster's, and an
 // instant answer to a blocking query would make its caller spin.
 func (a *Offline) Own(method string, request rpcwire.Value) rpcwire.Value {
-	stored := a.watch.Stored()
-	if alloc, ok := stored[request.Get("AllocID").Text()]; ok && method == "Alloc.GetAlloc" && !nomadlink.Blocks(request) {
+	if alloc := a.watch.Stored(request.Get("AllocID").Text()); alloc != nil && method == "Alloc.GetAlloc" && !nomadlink.Blocks(request) {
 		return rpcwire.Map{"Index": alloc.Get("ModifyIndex"), "Alloc": a.updates.Current(alloc)}.Value()
 	}
 
 	prefix, namespace := request.Get("Prefix").Text(), request.Get("Namespace").Text()
 	var stubs []rpcwire.Value
-	for id, alloc := range stored {
-		if strings.HasPrefix(id, prefix) && (namespace == "*" || namespace == alloc.Get("Namespace").Text()) {
+	for id := range a.watch.stored.All() {
+		if !strings.HasPrefix(id, prefix) {
+			continue
+		}
+		if alloc := a.watch.Stored(id); alloc != nil && (namespace == "*" || namespace == alloc.Get("Namespace").Text()) {
 			stub := a.updates.Current(alloc).Without("Job")
 			stubs = append(stubs, stub.With("JobType", alloc.Get("Job", "Type")).With("JobVersion", rpcwire.Uint(alloc.Get("Job", "Version").Uint())))
 		}

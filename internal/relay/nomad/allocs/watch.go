@@ -135,13 +135,13 @@ func (w *Watch) unchanged(a *allocrunner.Alloc) bool {
 	return listed != nil && (*listed)[a.ID] == a.ModifyIndex
 }
 
-// Stored returns each allocation as the servers last sent it, less its secrets, by ID.
-func (w *Watch) Stored() map[string]rpcwire.Value {
-	bodies := w.stored.All()
-	for id, body := range bodies {
-		bodies[id], _ = w.updates.stops.applyTo(body.Without(identities))
+// Stored returns an allocation as the servers last sent it, less its secrets, or nil.
+func (w *Watch) Stored(id string) rpcwire.Value {
+	body, ok := w.stored.Get(id)
+	if ok {
+		body, _ = w.updates.stops.applyTo(body.Without(identities))
 	}
-	return bodies
+	return body
 }
 
 // forget is the Watch's allocrunner.Forgetter. Adoption fetches identities that are purged again.

@@ -206,7 +206,7 @@ func TestARevivalDropsAnAllocationAndOffersItAsNew(t *testing.T) {
 		must.Eq(t, structs.EventRevived, slices.Collect(body.Get("TaskStates", "app", "Events").Items())[0].Get("Type").Text())
 		must.Eq(t, "jwt of "+failing, body.Get(identities, "app").Text())
 		must.Nil(t, body.Get("PreviousAllocation"))
-		must.Nil(t, c.watch.Stored()[failing].Get(identities))
+		must.Nil(t, c.watch.Stored(failing).Get(identities))
 
 		c.ask()
 		servers.Pass(10 * time.Second)

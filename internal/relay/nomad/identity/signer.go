@@ -191,8 +191,8 @@ func (s *Signer) SignOnce(ctx context.Context, id string) (done bool) {
 	if stored, _ := s.table.Get(id); stored.Whole {
 		return true
 	}
-	alloc, ok := s.watch.Stored()[id]
-	if !ok {
+	alloc := s.watch.Stored(id)
+	if alloc == nil {
 		return false
 	}
 	var reply rpcwire.Value
