@@ -71,6 +71,8 @@ func (s *diskScenario) rideOut(restart bool) {
 	s.t.Helper()
 	s.cluster.Links().Refuse()
 	if restart {
+		// The status counts an answer a moment before it is on the disk, and its template has it.
+		scenario.Consistently(s.t, 3*time.Second, scenario.Running(1, s.tasks...))
 		must.NoError(s.t, s.client.Restart(s.t.Context(), syscall.SIGKILL))
 	}
 	scenario.Eventually(s.t, scenario.Patience, scenario.UpstreamsAre(s.t, s.client, structs.UpstreamDown, scenario.AllKinds...))
