@@ -93,7 +93,7 @@ func (s *soak) judgeEnd(t *task, stub *api.AllocationListStub, state *api.TaskSt
 	switch {
 	case failed && t.job.fragile && t.crashed:
 		s.judged(tally.Failures, t)
-	case failed && t.job.emulated && said("qemu-system-soak") && s.driverMissed(t.node.booted):
+	case failed && t.job.emulated && said(cluster.Emulator) && s.driverMissed(t.node.booted):
 		s.lose(t, tally.FailedWithoutDriver)
 	case failed && len(t.starts) == 0:
 		s.lose(t, tally.FailedFirstStart)

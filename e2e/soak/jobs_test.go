@@ -26,7 +26,7 @@ type shape struct {
 	optOut   bool
 	limit    time.Duration
 	fragile  bool // a crash fails its allocation, which is then rescheduled
-	emulated bool // see driverHCL
+	emulated bool // it needs the cluster.LateDriver
 }
 
 var (
@@ -189,7 +189,7 @@ func (j *job) edit(spec *api.Job, n *node) {
 	group := spec.TaskGroups[0]
 	group.Tasks[0].Env = map[string]string{"RELEASE": strconv.Itoa(j.release[n])}
 	if j.emulated {
-		useEmulator(group.Tasks[0])
+		cluster.UseLateDriver(group.Tasks[0])
 	}
 	if j.fragile {
 		group.RestartPolicy.Attempts = new(0)

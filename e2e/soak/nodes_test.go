@@ -69,15 +69,14 @@ func (s *soak) startNodes() {
 		must.NoError(s.t, err)
 		peers = append(peers, fmt.Sprint("127.0.0.1:", port))
 	}
-	s.installDriver()
+	s.driver, err = s.NewLateDriver()
+	must.NoError(s.t, err)
 
 	counts := map[string]*tally.Side{"control": &s.tally.Control, "twin": &s.tally.Twin, "neighbour": &s.tally.Neighbours}
 	for i, role := range []string{"control", "twin", "neighbour", "neighbour"} {
 		n := &node{role: role, service: "stock-db", counts: counts[role]}
-		options := cluster.ClientOptions{
-			Retries: cluster.EndlessRetries, Args: []string{"-log-level=debug"},
-			HCL: s.consulKey.ClientHCL() + driverHCL, Env: []string{"PATH=" + s.Dir + ":" + os.Getenv("PATH")},
-		}
+		options := cluster.ClientOptions{Retries: cluster.EndlessRetries, Args: []string{"-log-level=debug"}, HCL: s.consulKey.ClientHCL()}
+		s.driver.Enable(&options)
 		if role != "control" {
 			n.service, options.Holdover = "db", binary
 			options.Template = fmt.Sprintf(`stale_reboot = true

@@ -80,6 +80,7 @@ type soak struct {
 
 	thawAt time.Time // zero unless the twin is frozen
 
+	driver     cluster.LateDriver
 	driverAway bool
 	driverBack time.Time
 

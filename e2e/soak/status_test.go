@@ -37,7 +37,7 @@ func (s *soak) checkStatus(n *node) {
 		if t == nil || !s.cached(t) || !t.wanted() || shown.RunState == "dead" {
 			continue
 		}
-		awaitsDriver := n == s.twin && s.driverMissed(asked.Add(-settling))
+		awaitsDriver := n == s.twin && s.driverMissed(asked.Add(-registerPeriod-settling))
 		if shown.State == structs.StateBlocked && shown.Started && !awaitsDriver && !slices.Contains(t.job.reads, structs.KindConsul) {
 			s.broken(t, "is blocked: %s", shown.Reason)
 		}

@@ -83,6 +83,7 @@ func (n *node) relayNomad() error {
 	n.run(func(ctx context.Context) { n.adopter.Run(ctx, watch.Describe, n.signer.SignOnce, link.Node.Changed) })
 
 	n.replay, n.watch = replay, watch
+	n.gate.Before, n.reader.LateDriver = replay.AwaitDriver, replay.LateDriver
 	n.overriders[u.String()] = control.Relay{Override: n.rpc.Override}
 	watch.Reviver.Lacks = n.reader.Lacks
 	n.reader.Workloads, n.reader.Signed, n.reader.Attribute = watch.Workload, n.signer.Signed, n.host.Attribute

@@ -106,6 +106,9 @@ func Ask[R any](ctx context.Context, g *Gate, request Request[R]) R {
 // minutes, and a goroutine for each would take more memory than all else. send is
 // called once, in a goroutine of its own.
 func Park[R any](ctx context.Context, g *Gate, request Request[R], send func(R)) {
+	if g.Before != nil {
+		g.Before(ctx, request.Describe().Key.Owner)
+	}
 	park(ctx, g, request, send, query.Asked{})
 }
 

@@ -39,6 +39,9 @@ type Config struct {
 // Gate is safe for concurrent use.
 type Gate struct {
 	Config
+	// Before, if set before use, may keep a task's request waiting outside.
+	Before func(context.Context, servicecache.Owner)
+
 	changes   changes
 	overrides *durable.Table[*Override]
 	freezes   *durable.Table[Freeze]

@@ -32,6 +32,8 @@ type Reader struct {
 	// Withheld says why tasks that died in a reboot are not being started, and
 	// whether Nomad has yet to start, and so to say which those are.
 	Withheld func() (why string, unstarted bool)
+	// LateDriver says why one of them waits for its driver, with the servers or without.
+	LateDriver func(servicecache.Owner) string
 	// WouldWithhold says why they would not be, after a reboot with no servers.
 	WouldWithhold func() string
 	// Durable reports whether the cache reaches the disk.

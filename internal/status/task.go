@@ -80,6 +80,10 @@ func (s *snapshot) task(a *allocrunner.Alloc, t *allocrunner.Task) Task {
 		out.Reason = s.since(servers, query.Outage{}) + "; not started again after a reboot, since " + notConfirmed
 		out.warn(rebootWithheld, notConfirmed)
 	}
+	if why := s.LateDriver(owner); why != "" && !slices.ContainsFunc(out.Warnings, rebootWithheld.is) {
+		out.State, out.Reason = structs.StateBlocked, "not started again after a reboot, since "+why
+		out.warn(driverLate, why)
+	}
 	s.noteNoProcess(&out, t)
 	s.warnings(&out, t, token, queries)
 	return out

@@ -35,7 +35,8 @@ func New(tb testing.TB) *Node {
 	n := &Node{Base: base, tb: tb, links: map[structs.Kind]*node.Upstream{}}
 	n.Reader = status.Reader{
 		Node: p, Clock: base.Clock, Tasks: base.Tasks, Cache: base.Cache, Gate: base.Gate,
-		Withheld: func() (string, bool) { return "", false }, Attribute: func(string) string { return "" },
+		LateDriver: func(servicecache.Owner) string { return "" },
+		Withheld:   func() (string, bool) { return "", false }, Attribute: func(string) string { return "" },
 		WouldWithhold: func() string { return "" }, Durable: func() bool { return true },
 		Retries:   map[structs.Kind]policy.Retry{structs.KindNomad: policy.DefaultRetry, structs.KindConsul: policy.DefaultRetry, structs.KindVault: policy.DefaultRetry},
 		Workloads: base.Workload, Signed: func(string) bool { return true },

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -31,10 +30,6 @@ const ReplayedIndex = 1
 
 // watchEvery is how often Nomad's state is looked at while it waits for a list.
 const watchEvery = 200 * time.Millisecond
-
-// driverWait bounds the wait for drivers. One list releases every task, so a
-// driver that is broken for good would otherwise keep the others down too.
-const driverWait = 3 * time.Minute
 
 // addTime is far longer than the client takes to add what it has fetched.
 const addTime = 30 * time.Second
@@ -204,15 +199,6 @@ func (r *Replay) Objection(servers upstream.View) string {
 	}
 	if last.Outdated {
 		return "Nomad has run without Holdover since the list of allocations was stored"
-	}
-	return ""
-}
-
-// driverObjection waits for the drivers, since a task that starts before its own fails for good.
-func (r *Replay) driverObjection() string {
-	if unready := r.Host.Unready(); len(unready) > 0 && time.Since(r.began) < driverWait && !r.Tasks.Replaying() {
-		return fmt.Sprintf("Nomad has not found the %s driver healthy; it is waited for until %s",
-			strings.Join(unready, " and the "), r.began.Add(driverWait).UTC().Format("15:04:05Z"))
 	}
 	return ""
 }

@@ -15,6 +15,7 @@ import (
 	"go.etcd.io/bbolt"
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
+	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/durable"
 	"github.com/nomad-holdover/holdover/internal/durable/seal"
 	"github.com/nomad-holdover/holdover/internal/policy"
@@ -258,6 +259,34 @@ func TestNoTaskIsReleasedBeforeItsDriverIsHealthy(t *testing.T) {
 				end(m)
 				must.NotNil(t, m.List(m.servers))
 				must.Eq(t, "", m.Withheld())
+			})
+		})
+	}
+}
+
+func TestATaskThatDiedAsksNothingUntilItsDriverIsHealthyOrTheWaitIsOver(t *testing.T) {
+	owner := servicecache.Owner{AllocID: first, Task: "app"}
+	healthy := rpcwire.Map{"Drivers": rpcwire.Map{"docker": rpcwire.Map{"Healthy": rpcwire.Bool(true)}.Value()}.Value()}.Value()
+	for name, c := range map[string]struct {
+		task    allocrunner.Task
+		off     bool
+		comesIn time.Duration
+		want    time.Duration
+	}{
+		"it comes":             {task: allocrunner.Task{Fate: allocrunner.Died}, comesIn: time.Minute, want: time.Minute},
+		"it does not":          {task: allocrunner.Task{Fate: allocrunner.Unconfirmed}, comesIn: time.Hour, want: driverWait},
+		"the task lives":       {comesIn: time.Hour},
+		"the task opted out":   {task: allocrunner.Task{Fate: allocrunner.Died, Meta: map[string]string{"holdover_stale_ok": "false"}}, comesIn: time.Hour},
+		"without stale_reboot": {task: allocrunner.Task{Fate: allocrunner.Died}, off: true, comesIn: time.Hour},
+	} {
+		t.Run(name, func(t *testing.T) {
+			run(t, func(t *testing.T, m *machine) {
+				m.Enabled, m.needs.Tasks, c.task.Name = !c.off, []workload.Task{{Name: "app", Driver: "docker"}}, "app"
+				m.Tasks.Learn(&allocrunner.Alloc{ID: first, Tasks: []allocrunner.Task{c.task}})
+				defer time.AfterFunc(c.comesIn, func() { m.Host.Registers(healthy) }).Stop()
+				began := time.Now()
+				m.AwaitDriver(t.Context(), owner)
+				must.Eq(t, c.want, time.Since(began))
 			})
 		})
 	}
