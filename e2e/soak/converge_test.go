@@ -34,6 +34,8 @@ func (s *soak) calm() {
 	}
 	s.fireTimers(time.Now().Add(time.Hour))
 	s.converge()
+	s.renewNeighbours()
+	s.converge()
 	for _, kind := range allKinds {
 		s.change(kind)
 	}

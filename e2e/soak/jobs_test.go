@@ -100,6 +100,16 @@ func (s *soak) redeployTheFallen(nodes ...*node) {
 	}
 }
 
+// renewNeighbours is for a calm. Otherwise only a loss would give a neighbour a new
+// allocation, and its losses for each would say nothing beside the control's.
+func (s *soak) renewNeighbours() {
+	for _, j := range s.jobs {
+		if len(j.nodes) == 1 {
+			s.deploy(j, j.nodes...)
+		}
+	}
+}
+
 // replace stops the job, and adds another of its shape.
 func (s *soak) replace(j *job) {
 	s.unlock(structs.KindNomad)
