@@ -156,6 +156,20 @@ func TestARestartDoesNotWaitUntilASlowLinkIsCalledDown(t *testing.T) {
 	})
 }
 
+func TestBusyServersAreWaitedFor(t *testing.T) {
+	run(t, func(t *testing.T, h *harness) {
+		const busy = 9 * time.Second
+		h.Handle(MethodDelete, func(rpcwire.Value) (rpcwire.Value, error) {
+			time.Sleep(busy)
+			return rpcwire.Map{}.Value(), nil
+		})
+		began := time.Now()
+		must.NoError(t, h.write(serviceID(alloc, 1), 0))
+		must.Eq(t, busy, time.Since(began))
+		must.SliceLen(t, 1, h.Calls(MethodDelete))
+	})
+}
+
 func TestTheQueueIsBounded(t *testing.T) {
 	run(t, func(t *testing.T, h *harness) {
 		h.Cut()

@@ -33,6 +33,8 @@ const (
 const (
 	maxWrites  = 10_000
 	retryEvery = time.Second
+	// leastWait lets busy servers remove a service before its task's shutdown_delay begins.
+	leastWait = 10 * time.Second
 )
 
 var errFull = fmt.Errorf("holdover: Nomad servers unreachable, and %d service writes already wait for them", maxWrites)
@@ -93,9 +95,9 @@ func (q *Queue) handle(ctx context.Context, method string, request rpcwire.Value
 		var err error
 		protected := slices.ContainsFunc(writes, q.protected)
 		if protected {
-			// A task's restart and the site's lists wait for this. To call a slow link
-			// down would take three times as long.
-			patient, cancel := context.WithTimeout(ctx, q.link.View().Patience())
+			// A task's restart and the site's lists wait for this, and to call a slow link
+			// down takes three times as long. The queue then sends it in this call's place.
+			patient, cancel := context.WithTimeout(ctx, max(q.link.View().Patience(), leastWait))
 			defer cancel()
 			reply, err = q.link.Try(patient, call)
 		} else {

@@ -4,6 +4,7 @@ import (
 	"io"
 	"net"
 	"slices"
+	"sync/atomic"
 )
 
 // conn is a connection with what has been read of its next request.
@@ -40,3 +41,28 @@ func (c *conn) Read(p []byte) (int, error) {
 
 // NetConn returns the connection within, as that of a tls.Conn does.
 func (c *conn) NetConn() net.Conn { return c.Conn }
+
+// single is a net.Listener with one connection.
+type single struct {
+	conn  net.Conn
+	taken atomic.Bool
+}
+
+func listenerOf(conn net.Conn) net.Listener { return &single{conn: conn} }
+
+func (s *single) Addr() net.Addr { return s.conn.LocalAddr() }
+
+func (s *single) Accept() (net.Conn, error) {
+	if s.taken.Swap(true) {
+		return nil, net.ErrClosed
+	}
+	return s.conn, nil
+}
+
+// Close closes the connection if a server that has stopped did not take it.
+func (s *single) Close() error {
+	if s.taken.Swap(true) {
+		return nil
+	}
+	return s.conn.Close()
+}

@@ -9,7 +9,6 @@ import (
 	"bytes"
 	"context"
 	"io"
-	"net"
 	"net/http"
 	"sync"
 	"time"
@@ -98,29 +97,6 @@ func (r *request) watch(ctx context.Context, server *http.Server) {
 		return
 	}
 	if r.written.Wait(); keep() {
-		_ = server.Serve(&single{r.conn, r.conn.LocalAddr()}) // it fails for want of a second
+		_ = server.Serve(listenerOf(r.conn)) // it fails for want of a second
 	}
-}
-
-// single is a net.Listener with one connection.
-type single struct {
-	conn net.Conn
-	addr net.Addr
-}
-
-func (s *single) Addr() net.Addr { return s.addr }
-
-func (s *single) Accept() (conn net.Conn, err error) {
-	if conn, s.conn = s.conn, nil; conn == nil {
-		return nil, net.ErrClosed
-	}
-	return conn, nil
-}
-
-// Close closes the connection if a server that has stopped did not take it.
-func (s *single) Close() error {
-	if s.conn == nil {
-		return nil
-	}
-	return s.conn.Close()
 }

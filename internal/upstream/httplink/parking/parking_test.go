@@ -34,7 +34,7 @@ func run(t *testing.T, test func(*testing.T, *rig)) {
 		near, far := net.Pipe()
 		r := &rig{t: t, lot: NewLot(), conn: near, reader: bufio.NewReader(near)}
 		r.server = &http.Server{Handler: r, ReadHeaderTimeout: time.Minute}
-		must.ErrorIs(t, r.server.Serve(&single{far, far.LocalAddr()}), net.ErrClosed)
+		must.ErrorIs(t, r.server.Serve(listenerOf(far)), net.ErrClosed)
 		test(t, r)
 		r.lot.Close()
 		must.NoError(t, r.server.Close())
@@ -158,4 +158,17 @@ func TestNoConnectionOutlastsItsLotOrItsServer(t *testing.T) {
 		r.write(get("0s", ""))
 		r.expectClosed()
 	})
+}
+
+func TestAServerMayStopAsItGetsAConnectionBack(t *testing.T) {
+	near, far := net.Pipe()
+	listener := listenerOf(far)
+	var stopping sync.WaitGroup
+	stopping.Go(func() { must.NoError(t, listener.Close()) })
+	if taken, err := listener.Accept(); err == nil {
+		must.NoError(t, taken.Close())
+	}
+	stopping.Wait()
+	_, err := near.Read(make([]byte, 1))
+	must.ErrorIs(t, err, io.EOF)
 }
