@@ -62,7 +62,7 @@ type rig struct {
 	vault   *url.URL
 	stop    func()
 
-	cutOff atomic.Bool
+	cutOff, silent atomic.Bool
 	// loseReplyTo is a path whose next request reaches Vault, but gets no reply.
 	loseReplyTo atomic.Value
 
@@ -127,6 +127,13 @@ func (r *rig) tap(vault http.Handler) http.HandlerFunc {
 			panic(http.ErrAbortHandler)
 		}
 		body, _ := io.ReadAll(in.Body)
+		if r.silent.Load() {
+			select {
+			case <-in.Context().Done():
+			case <-r.t.Context().Done():
+			}
+			panic(http.ErrAbortHandler)
+		}
 		in.Body = io.NopCloser(bytes.NewReader(body))
 		path := strings.TrimPrefix(in.URL.Path, "/v1/")
 		r.mu.Lock()

@@ -1,6 +1,7 @@
 package vault
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"net/http"
@@ -41,9 +42,7 @@ func (r *Relay) login(ctx context.Context, c call) *httplink.Reply {
 	// Nomad's own user can reach this socket.
 	given, _ := r.Identities.Given(asked.JWT)
 	if !given && !r.Identities.Adopted(c.owner.AllocID) || claimed.Task == "" || !r.Tasks.Protects(c.owner) {
-		reply := r.forward(ctx, c.Request)
-		r.keep(c, from, reply)
-		return reply
+		return r.passLogin(ctx, c, from)
 	}
 
 	asker := r.Tasks.Standing(c.owner, servicecache.Label{})
@@ -94,6 +93,20 @@ func (r *Relay) login(ctx context.Context, c call) *httplink.Reply {
 	return ownError(statusFinal, unreachable)
 }
 
+// passLogin is for a task that is not protected. It waits for a silent Vault as on stock
+// Nomad, but not in front of a task that could start without it.
+func (r *Relay) passLogin(ctx context.Context, c call, from tokens.Login) *httplink.Reply {
+	reply := r.sendLogin(ctx, c, from, nil, func() bool { return r.inTheWay(c.owner) })
+	switch {
+	case reply != nil:
+		r.keep(c, from, reply)
+		return reply
+	case r.Keeper.CanStepAside(c.owner):
+		return placeholderReply()
+	}
+	return failure(nil)
+}
+
 // pauseLogin follows a login that Vault has failed without being down. Other tasks then
 // have real renewals to send, so a login that may fail for hours steps aside after each try.
 func (r *Relay) pauseLogin(ctx context.Context, c call, reply *httplink.Reply, try int, patient bool) tokens.Next {
@@ -122,7 +135,13 @@ func (r *Relay) tryLogin(ctx context.Context, c call, asked loginRequest, from t
 			c.Body = jsonReply(0, asked).Body
 		}
 	}
-	// A login that we stop waiting for may yet be granted, and its token is then given back.
+	reply := r.sendLogin(ctx, c, from, r.Keeper.Stopping.Done(), func() bool { return r.cannotWait(c.owner, from) })
+	return cmp.Or(reply, failure(nil)), hopeless
+}
+
+// sendLogin returns nil if it stops waiting for a Vault that is down, because of cannotWait,
+// which is asked again after wake. The login may yet be granted, and its token is then given back.
+func (r *Relay) sendLogin(ctx context.Context, c call, from tokens.Login, wake <-chan struct{}, cannotWait func() bool) *httplink.Reply {
 	var left atomic.Bool
 	call := upstream.Start(r.Link.Monitor, func(ctx context.Context) *httplink.Reply {
 		reply := r.forward(ctx, c.Request)
@@ -134,19 +153,23 @@ func (r *Relay) tryLogin(ctx context.Context, c call, asked loginRequest, from t
 	// With nothing else to do, the reply is worth waiting for whatever Vault's health.
 	for !call.Await(ctx) {
 		changed, tasksChanged := r.Link.Changed(), r.Tasks.Changed()
-		if (r.cannotWait(c.owner, from) || r.Link.Doubts(call.Epoch) ||
-			!wait.For(ctx, wait.Forever, call.Done, changed, tasksChanged, r.Keeper.Stopping.Done())) && !left.Swap(true) {
+		if (cannotWait() || r.Link.Doubts(call.Epoch) ||
+			!wait.For(ctx, wait.Forever, call.Done, changed, tasksChanged, wake)) && !left.Swap(true) {
 			call.Leave()
-			return failure(nil), hopeless
+			return nil
 		}
 	}
-	return call.Result, hopeless
+	return call.Result
 }
 
 // cannotWait reports whether there is more to do for a login than to wait for a Vault that is down.
 func (r *Relay) cannotWait(owner servicecache.Owner, from tokens.Login) bool {
 	k := r.Keeper
-	return k.DecideReplay(owner, from) == query.Serve || k.Stopping.Err() != nil || k.Stopped(owner) || k.CanStepAside(owner) && k.HoldsUpOthers(owner)
+	return k.DecideReplay(owner, from) == query.Serve || k.Stopping.Err() != nil || k.Stopped(owner) || r.inTheWay(owner)
+}
+
+func (r *Relay) inTheWay(owner servicecache.Owner) bool {
+	return r.Keeper.CanStepAside(owner) && r.Keeper.HoldsUpOthers(owner)
 }
 
 // verdict reports whether a failed login is for Nomad to act on. A new task is

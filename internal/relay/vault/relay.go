@@ -125,7 +125,6 @@ func (r *Relay) answer(ctx context.Context, c *call) *httplink.Reply {
 	if habits, named := c.habits(); named {
 		r.Keeper.SetHabits(habits)
 	}
-	var handle func(context.Context, call) *httplink.Reply
 	var known bool
 	switch {
 	case c.path == "sys/seal-status" && c.token == "":
@@ -135,21 +134,18 @@ func (r *Relay) answer(ctx context.Context, c *call) *httplink.Reply {
 	case c.token == placeholder && !r.Keeper.Habits().Kills:
 		return refusePlaceholder(ctx)
 	case c.write() && !fromTemplate && c.path == "auth/token/renew-self":
-		handle = r.renewToken
-		c.owner, known = r.Adopter.VaultHolder(ctx, r.Keeper, c.token)
+		c.owner, _ = r.Adopter.VaultHolder(ctx, r.Keeper, c.token)
+		return r.renewToken(ctx, *c)
 	case c.write() && c.path == "sys/leases/renew":
-		handle = r.renewLease
-		c.owner, known = r.Adopter.VaultHolder(ctx, r.Keeper, c.token)
+		if c.owner, known = r.Adopter.VaultHolder(ctx, r.Keeper, c.token); known {
+			return r.renewLease(ctx, *c)
+		}
 	default:
-		c.owner, known = r.Adopter.AwaitVaultHolder(ctx, r.Link.Monitor, r.Keeper, c.token)
+		if c.owner, known = r.Adopter.AwaitVaultHolder(ctx, r.Link.Monitor, r.Keeper, c.token); known {
+			return nil
+		}
 	}
-	switch {
-	case !known:
-		return r.forward(ctx, c.Request)
-	case handle != nil:
-		return handle(ctx, *c)
-	}
-	return nil
+	return r.forward(ctx, c.Request)
 }
 
 func (c call) write() bool { return c.Method == http.MethodPut || c.Method == http.MethodPost }

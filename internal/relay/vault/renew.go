@@ -18,11 +18,13 @@ import (
 func (r *Relay) renewToken(ctx context.Context, c call) *httplink.Reply {
 	var last atomic.Pointer[httplink.Reply] // Send can outlast Renew
 	nomad := r.Keeper.Habits()
+	var asked struct{ Increment int64 }
+	_ = json.Unmarshal(c.Body, &asked) // Vault will say what is wrong with it
 	tell := r.Keeper.Renew(ctx, tokens.Renewal{
-		Owner: c.owner, Value: c.token, Namespace: c.Header.Get("X-Vault-Namespace"),
+		Owner: c.owner, Value: c.token, Namespace: c.Header.Get("X-Vault-Namespace"), Increment: time.Duration(asked.Increment) * time.Second,
 		Send: func(ctx context.Context, t tokens.Token) (tokens.Outcome, time.Duration) {
 			request := c.Request
-			if t.Owner == c.owner && !nomad.Kills {
+			if t.Owner != (servicecache.Owner{}) && !nomad.Kills {
 				request.Body = fullTTL(t)
 			}
 			reply := r.forward(ctx, request)

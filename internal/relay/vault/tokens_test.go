@@ -18,7 +18,9 @@ import (
 
 	"github.com/shoenig/test/must"
 
+	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/internal/relay/vault/tokens"
+	"github.com/nomad-holdover/holdover/internal/test/node"
 	"github.com/nomad-holdover/holdover/internal/upstream/httplink"
 )
 
@@ -273,6 +275,22 @@ func TestALoginStepsAsideForFirstRenewalsOnlyWhereTheyQueue(t *testing.T) {
 	got := httptest.NewRecorder()
 	r.ServeHTTP(got, request)
 	must.Eq(t, granted, got.Body.String())
+}
+
+// Nomad before 2.0.5 would keep a protected task's first renewal behind these for a minute.
+func TestATaskThatOptsOutHoldsUpNoOtherOnASilentLink(t *testing.T) {
+	t.Parallel()
+	r, _ := loggedIn(t, "1.11.3")
+	r.logIn(r.AddTask("out", allocrunner.Task{
+		Vault: &allocrunner.Vault{Cluster: r.Link.Name}, Progress: node.Running, Meta: map[string]string{"holdover_stale_ok": "false"},
+	}), "its token")
+	r.silent.Store(true)
+	r.await("an outage", func() bool { return r.Link.Confirm(t.Context()).Down() })
+
+	for _, token := range []string{"its token", "a token of no task"} {
+		must.StrContains(t, r.asNomad("1.11.3", renewPath, token, `{"increment": 45}`).body, `"lease_duration":45`)
+	}
+	must.StrContains(t, r.asNomad("1.11.3", loginPath, "", loginBody(jwtFor("out", "given"), "role")).body, placeholder)
 }
 
 func TestATaskThatHasRunOutwaitsAVaultThatFailsItsLogin(t *testing.T) {

@@ -24,6 +24,7 @@ type Renewal struct {
 	Owner     servicecache.Owner
 	Value     string
 	Namespace string
+	Increment time.Duration
 	Send      Send
 }
 
@@ -32,11 +33,7 @@ type Renewal struct {
 func (k *Keeper) Renew(ctx context.Context, r Renewal) Tell {
 	t, ok := k.Token(r.Owner)
 	if !ok || t.Value != r.Value {
-		k.mu.Lock()
-		k.heard[r.Owner] = true
-		k.mu.Unlock()
-		r.Send(ctx, Token{Grant: Grant{Value: r.Value}})
-		return Tell{}
+		return k.pass(ctx, r)
 	}
 	ctx, cancel := k.hurried(ctx)
 	defer cancel()
@@ -51,6 +48,25 @@ func (k *Keeper) Renew(ctx context.Context, r Renewal) Tell {
 	}
 	tell, _ := first[Tell](actions)
 	return tell
+}
+
+// pass renews a token that we do not keep. Where other tasks' calls queue behind this one,
+// it must not wait out a silent link. An error in its place could cost the task its token,
+// which stock Nomad would still have, so Nomad is told to come back as usual.
+func (k *Keeper) pass(ctx context.Context, r Renewal) Tell {
+	k.mu.Lock()
+	k.heard[r.Owner] = true
+	k.mu.Unlock()
+	send := func(ctx context.Context) Outcome {
+		outcome, _ := r.Send(ctx, Token{Grant: Grant{Value: r.Value}})
+		return outcome
+	}
+	if k.Habits().Kills {
+		send(ctx)
+	} else if _, ended := upstream.Try(ctx, k.Monitor, send); !ended {
+		return Tell{Grant: Grant{Value: r.Value, Renewable: true, Granted: max(r.Increment, LocalLease)}}
+	}
+	return Tell{}
 }
 
 // awaitSpare reports whether a new token comes in a moment, for a task whose own is dead.
