@@ -120,10 +120,24 @@ func (s *soak) freeze(step step) {
 	if !s.twinIsUp() || s.frozen() || !s.mustOperate("freeze", "-for=1h") {
 		return
 	}
-	s.thawAt = time.Now().Add(step.lasts)
+	s.thawAt, s.frozenKey = time.Now().Add(step.lasts), s.written[structs.KindConsul]
 	for _, t := range s.tasks {
 		if t.node == s.twin && t.Alive() {
 			t.frozenOn = maps.Clone(s.written)
+		}
+		if t.node == s.twin && !t.gone && len(t.starts) > 0 && slices.Contains(t.job.reads, structs.KindConsul) {
+			s.frozenKey = min(s.frozenKey, t.rendered[structs.KindConsul])
+		}
+	}
+}
+
+// shareFrozenKey lets a task that is new in a freeze begin on the key that the running
+// tasks have. Its query names no task, so it cannot be given a newer one.
+func (s *soak) shareFrozenKey(t *task) {
+	if t.node == s.twin && len(t.starts) == 0 && (s.frozen() || t.placed.Before(s.thawed)) {
+		for _, least := range []*versions{&t.rendered, &t.startedOn} {
+			*least = maps.Clone(*least)
+			(*least)[structs.KindConsul] = min((*least)[structs.KindConsul], s.frozenKey)
 		}
 	}
 }
@@ -157,6 +171,7 @@ func (s *soak) endControls(by time.Time) {
 	if s.frozen() && s.thawAt.Before(by) {
 		s.thawAt = time.Time{}
 		s.mustOperate("thaw")
+		s.thawed = time.Now()
 	}
 	for _, t := range s.tasks {
 		if t.override.item != "" && t.override.until.Before(by) && !t.gone && t.wanted() {

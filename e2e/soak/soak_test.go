@@ -78,7 +78,9 @@ type soak struct {
 	byID    map[string]*job  // every job, by its ID on each node
 	tasks   map[string]*task // by allocation
 
-	thawAt time.Time // zero unless the twin is frozen
+	thawAt    time.Time // zero unless the twin is frozen
+	thawed    time.Time
+	frozenKey int // the version of the Consul key that the last freeze held
 
 	driver     cluster.LateDriver
 	driverAway bool

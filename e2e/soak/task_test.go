@@ -118,6 +118,7 @@ func (s *soak) check() {
 
 // checkFiles judges the rendered file, and each start since the last look.
 func (s *soak) checkFiles(t *task) {
+	s.shareFrozenKey(t)
 	file := t.values()
 	_, missing := os.Stat(t.RenderedPath(0))
 	switch {
