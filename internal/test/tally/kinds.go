@@ -25,8 +25,8 @@ var seenOnStock = []Loss{
 	// The control had each of these in the 45-minute runs of seeds 1 and 13, whose
 	// table is in website/performance.md at commit 3db21a7.
 	LostWhilePending, LostUnstarted, FailedFirstStart, FailedWithoutDriver, FailedUncached, FailedByStop, RestartMissed,
-	// Nomad sets a task's environment only after it has asked for the restart. Without
-	// Holdover, 1 of 136 restarts lost that race in the run that commit 349132f reports.
+	// Nomad sets a task's environment only after it has asked for the restart. The
+	// control lost that race in the run of seed 307.
 	LeftOnOldToken,
 }
 
