@@ -34,6 +34,7 @@ func override(t *testing.T, client *cluster.Client, tasks []*cluster.Task, value
 		out, err := command.CombinedOutput()
 		must.NoError(t, err, must.Sprint(string(out)))
 		must.StrNotContains(t, string(out), value)
+		must.StrNotContains(t, string(out), "is new")
 		scenario.WithinOf(t, time.Now(), 3*time.Second, queries[i]+" is rendered", scenario.Rendered("VALUE="+value+"-rest", task))
 	}
 	scenario.Eventually(t, scenario.Patience, startedWith(value+"-rest", tasks...))
@@ -136,6 +137,7 @@ func TestAnOverrideStandsInForWhatIsDeniedExpiredOrMissing(t *testing.T) {
 	scenario.MustPrint(t, set(missing, `nomadVarExists none`, "value=c"), 0)
 	scenario.Eventually(t, scenario.Patience, startedWith("a=b-c", missing))
 
+	scenario.MustPrint(t, set(healthy, queries[3], "valuue=mine"), 0, "is new, and has been added")
 	scenario.MustPrint(t, set(healthy, queries[3], "value=mine"), 0)
 	scenario.Eventually(t, scenario.Patience, startedWith("mine-rest", healthy))
 	scenario.MustPrint(t, operate(t, client, "override", "clear", healthy.AllocID, healthy.Name, queries[3]), 0)

@@ -31,8 +31,8 @@ import (
 
 // Relay is one relay's part in an override.
 type Relay struct {
-	// Override makes the answer from the query's last one.
-	Override func(last servicecache.Entry, value gate.Value) (servicecache.Answer, error)
+	// Override makes the answer from the query's last one. See gate.LayOver for added.
+	Override func(last servicecache.Entry, value gate.Value) (_ servicecache.Answer, added bool, _ error)
 	// PollsLate, if set, reports whether a task is out of an override's quick reach.
 	PollsLate func(servicecache.Owner) bool
 }

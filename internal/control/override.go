@@ -28,8 +28,9 @@ func (c *Controls) SetOverride(request api.OverrideRequest, by string) (api.Cont
 		return api.ControlResult{}, err
 	}
 	name, shared, relay := t.Templates.Describe(q.Label), q.Key.Owner == servicecache.Owner{}, c.Relays[q.Key.Upstream]
-	o, err := c.Gate.SetOverride(q.Key, by, func(last servicecache.Entry) (servicecache.Answer, error) {
-		answer, err := relay.Override(last, value)
+	var added bool
+	o, err := c.Gate.SetOverride(q.Key, by, func(last servicecache.Entry) (answer servicecache.Answer, err error) {
+		answer, added, err = relay.Override(last, value)
 		switch {
 		case err != nil:
 		case len(answer.Body) > api.MaxValueBytes:
@@ -46,6 +47,9 @@ func (c *Controls) SetOverride(request api.OverrideRequest, by string) (api.Cont
 	}
 
 	var notes []string
+	if added {
+		notes = append(notes, "An item that you gave is new, and has been added. If you meant to change one, check the spelling of its name.")
+	}
 	if shared {
 		notes = append(notes, "It reaches "+nameAll(c.readers(o))+".")
 	}

@@ -22,23 +22,23 @@ func objectIn(text []byte) object {
 	return o
 }
 
-func encoded(value any) json.RawMessage {
+func encoded[T any](value T) json.RawMessage {
 	text, _ := json.Marshal(value) // of strings, and of JSON that has been parsed
 	return text
 }
 
 // Override makes an operator's answer to a query from the last one, which is zero
 // if the secret is denied or deleted and the task's copy is gone.
-func (r *Relay) Override(last servicecache.Entry, value gate.Value) (servicecache.Answer, error) {
+func (r *Relay) Override(last servicecache.Entry, value gate.Value) (_ servicecache.Answer, added bool, _ error) {
 	m, known := r.mountOf(last)
 	v2 := m.Options.Version == "2"
 	switch {
 	case last.Label.Func != "secret" || last.Perishable || known && m.Type != "kv" || v2 && !strings.HasPrefix(last.Label.Arg, m.Path+"data/"):
-		return servicecache.Answer{}, gate.ErrNotOverridable
+		return servicecache.Answer{}, false, gate.ErrNotOverridable
 	case !known:
-		return servicecache.Answer{}, errors.New("it is not known to be a KV secret, since nothing is cached about its mount")
+		return servicecache.Answer{}, false, errors.New("it is not known to be a KV secret, since nothing is cached about its mount")
 	case value.Text != nil:
-		return servicecache.Answer{}, gate.ErrNeedsItems
+		return servicecache.Answer{}, false, gate.ErrNeedsItems
 	}
 
 	reply := objectIn(last.Body)
@@ -47,14 +47,12 @@ func (r *Relay) Override(last servicecache.Entry, value gate.Value) (servicecach
 	if v2 {
 		items = objectIn(data["data"])
 	}
-	for name, text := range value.Items {
-		items[name] = encoded(text)
-	}
+	added = gate.LayOver(items, value, encoded)
 	if v2 {
 		data["data"], data["metadata"] = encoded(items), encoded(objectIn(data["metadata"]))
 	}
 	reply["data"] = encoded(data)
-	return servicecache.Answer{Status: http.StatusOK, Body: encoded(reply), Poll: last.Poll}, nil
+	return servicecache.Answer{Status: http.StatusOK, Body: encoded(reply), Poll: last.Poll}, added, nil
 }
 
 // PollsLate reports whether a task learns of an override only when its secret's own

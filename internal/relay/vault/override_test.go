@@ -26,7 +26,7 @@ func TestAnOverrideHasTheShapeOfItsMount(t *testing.T) {
 		r := &Relay{Config: Config{Cache: node.New(t, policy.Policy{StaleOK: true}).Cache}}
 		r.Cache.Put(servicecache.Entry{Label: servicecache.Label{Arg: c.path}, Answer: servicecache.Answer{Status: http.StatusOK, Body: []byte(`{"data":` + c.mount + `}`)}})
 		last := servicecache.Entry{Label: servicecache.Label{Func: "secret", Arg: c.path}, Answer: servicecache.Answer{Body: []byte(c.last)}}
-		got, err := r.Override(last, gate.Value{Items: map[string]string{"a": "new"}})
+		got, _, err := r.Override(last, gate.Value{Items: map[string]string{"a": "new"}})
 		must.Eq(t, c.want == "", err != nil, must.Sprint(c, err))
 		must.Eq(t, c.want, string(got.Body))
 	}
