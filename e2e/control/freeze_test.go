@@ -82,3 +82,26 @@ func TestAFreezeHoldsChangesUntilItsEnd(t *testing.T) {
 	scenario.Eventually(t, scenario.Patience, scenario.Running(5, tasks...), startedWith("three-rest", tasks...), inForce(t, client), fleetMarks(t, c))
 	scenario.MustPrint(t, operate(t, client, "history"), 0, "freeze "+localUser(t), "freeze ended "+localUser(t), "freeze ended .* its time was up")
 }
+
+func TestAFreezeLetsLeasesAndTokensGoOn(t *testing.T) {
+	t.Parallel()
+	const life = 20 * time.Second
+	c := scenario.StartCluster(t, cluster.Options{Vault: true, Consul: true, VaultTokenPeriod: life, VaultLeaseTTL: life})
+	client := startNode(t, c, edgeNode)
+	task := scenario.RunJob(t, client, scenario.VaultJob("db", "restart", `{{ with secret "dynamic/creds/app" }}{{ .Data.username }}{{ end }}`))
+	works := func() error {
+		if !c.Vault.AccountExists(task.Rendered(0)) {
+			return fmt.Errorf("the account %q is revoked", task.Rendered(0))
+		}
+		return c.Vault.CheckToken(t.Context(), task.Env("VAULT_TOKEN"))
+	}
+
+	scenario.MustPrint(t, operate(t, client, "freeze", "-for=8h"), 0)
+	scenario.Consistently(t, life+2*time.Second, works, scenario.Running(1, task))
+	must.NoError(t, c.Vault.RevokeToken(t.Context(), task.Env("VAULT_TOKEN")))
+	must.Error(t, works())
+	scenario.Eventually(t, scenario.Patience, works, inForce(t, client, structs.ControlFreeze))
+
+	scenario.MustPrint(t, operate(t, client, "thaw"), 0)
+	scenario.Eventually(t, scenario.Patience, scenario.NodeStatusShows(t, c, client, "Templates are frozen until .*, by "+localUser(t), "Templates are no longer frozen"))
+}

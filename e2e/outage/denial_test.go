@@ -1,6 +1,7 @@
 package outage
 
 import (
+	"fmt"
 	"slices"
 	"syscall"
 	"testing"
@@ -9,6 +10,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 	"github.com/shoenig/test/must"
 
+	"github.com/nomad-holdover/holdover/internal/fleet"
 	"github.com/nomad-holdover/holdover/internal/test/cluster"
 	"github.com/nomad-holdover/holdover/internal/test/scenario"
 	"github.com/nomad-holdover/holdover/nomad/structs"
@@ -25,24 +27,15 @@ func deniable(prefix string) []cluster.Job {
 
 // deny takes away what deniable reads, and returns a way to give it back.
 func deny(t *testing.T, c *cluster.Cluster, prefixes ...string) (mend func()) {
-	ctx, policies := t.Context(), []*api.ACLPolicy{}
+	ctx := t.Context()
 	must.NoError(t, c.Vault.Delete(ctx, "kv1/deleted"))
 	must.NoError(t, c.Vault.SetTaskRules(ctx, cluster.VaultTaskRules+`path "kv1/revoked" { capabilities = ["deny"] }`))
 	must.NoError(t, c.Consul.SetTaskRules(ctx, cluster.ConsulTaskRules+`key "revoked" { policy = "deny" }`))
-	for _, prefix := range prefixes {
-		policy, _, err := c.API().ACLPolicies().Info(prefix+"-nomad", nil)
-		must.NoError(t, err)
-		_, err = c.API().ACLPolicies().Delete(policy.Name, nil)
-		must.NoError(t, err)
-		policies = append(policies, policy)
-	}
+	mendPolicies := deletePolicies(t, c, prefixes...)
 	return func() {
 		must.NoError(t, c.Vault.SetTaskRules(ctx, cluster.VaultTaskRules))
 		must.NoError(t, c.Consul.SetTaskRules(ctx, cluster.ConsulTaskRules))
-		for _, policy := range policies {
-			_, err := c.API().ACLPolicies().Upsert(policy, nil)
-			must.NoError(t, err)
-		}
+		mendPolicies()
 	}
 }
 
@@ -53,7 +46,10 @@ func TestADenialEndsNoTaskAndAnAgentRestartChangesNothing(t *testing.T) {
 	c := scenario.StartCluster(t, cluster.Options{Vault: true, Consul: true, ACLs: true})
 	scenario.PutEverywhere(t, c, "revoked", "one")
 	scenario.PutEverywhere(t, c, "deleted", "one")
-	client := scenario.StartHoldover(t, c, cluster.ClientOptions{Template: shortWatches})
+	port, err := c.ReservePort()
+	must.NoError(t, err)
+	metrics := fmt.Sprint("127.0.0.1:", port)
+	client := scenario.StartHoldover(t, c, cluster.ClientOptions{Template: shortWatches, Args: []string{"-metrics-address=" + metrics}})
 	tuned := scenario.StartClient(t, c, cluster.ClientOptions{Retries: cluster.EndlessRetries, Template: shortWatches})
 	tasks, control := scenario.RunJobs(t, client, deniable("ours")...), scenario.RunJobs(t, tuned, deniable("tuned")...)
 	strict := scenario.Readers("strict", "revoked")[2]
@@ -67,6 +63,14 @@ func TestADenialEndsNoTaskAndAnAgentRestartChangesNothing(t *testing.T) {
 	scenario.MustPrint(t, scenario.Holdover(t, client, "status"), 2, `4 denied`, `WARNING \(denied\): .*permission denied`, `WARNING \(denied\): .*deleted or missing`)
 	scenario.MustPrint(t, scenario.Holdover(t, client, "alloc", "status", tasks[2].AllocID), 0, `secret "kv1/revoked" \(permission denied\) denied`)
 	scenario.MustPrint(t, scenario.Holdover(t, client, "history"), 0, `permission denied`)
+	must.StrContains(t, scenario.ScrapeMetrics(t, metrics), `holdover_tasks{state="denied"} 4`)
+	scenario.Eventually(t, scenario.Patience, kept, func() error {
+		got, err := fleet.Read(ctx, c.API(), fmt.Sprintf("ID == %q", client.NodeID()))
+		if err == nil && got.Nodes[0].State != structs.NodeDenied {
+			err = fmt.Errorf("the fleet calls the node %s", got.Nodes[0].State)
+		}
+		return err
+	})
 	late := scenario.SubmitJob(t, client, scenario.Readers("late", "revoked")[2])
 	scenario.Eventually(t, scenario.Patience, kept, scenario.ServersSayAlloc(t, api.AllocClientStatusFailed, late))
 

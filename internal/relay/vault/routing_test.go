@@ -136,3 +136,32 @@ func TestWithRedactedAddressesATokenGoesOnlyToTheSameCluster(t *testing.T) {
 		must.Eq(t, trusted, reached.Load(), must.Sprint(clusters))
 	}
 }
+
+func TestTheSmallProbeNoticesASealAndAStandby(t *testing.T) {
+	t.Parallel()
+	for cause, health := range map[string]http.HandlerFunc{
+		"sealed":         says(http.StatusServiceUnavailable, `{"initialized": true, "sealed": true}`),
+		"no active node": says(http.StatusTooManyRequests, `{"initialized": true, "standby": true}`),
+		"not from Vault": func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("Content-Type", "text/html") },
+	} {
+		var changed atomic.Bool
+		var method atomic.Value
+		r := newNode(t).relay("default", http.HandlerFunc(func(w http.ResponseWriter, in *http.Request) {
+			method.Store(in.Method)
+			w.Header().Set("Content-Type", "application/json")
+			switch {
+			case in.URL.Path != "/v1/sys/health":
+				says(http.StatusInternalServerError, `{"errors": ["no leader"]}`)(w, in)
+			case changed.Load():
+				health(w, in)
+			default:
+				says(http.StatusOK, `{"initialized": true}`)(w, in)
+			}
+		}))
+		r.await("a probe with no body", func() bool { return r.Link.Confirm(t.Context()).Up() && method.Load() == http.MethodHead })
+
+		changed.Store(true)
+		r.await(cause, func() bool { return r.Link.Confirm(t.Context()).Down() })
+		must.StrContains(t, r.Link.View().Cause, cause)
+	}
+}
