@@ -32,7 +32,7 @@ LINT_VERSION := 2.12.2
 LINT_DIR     := $(CURDIR)/.tools/golangci-lint-$(LINT_VERSION)
 LINT         := $(LINT_DIR)/bin/golangci-lint
 
-.PHONY: build test test-unit test-e2e test-full test-arm64 lint demo demo-site soak bench package
+.PHONY: build test test-unit test-e2e test-full test-arm64 lint demo demo-site soak soak-pool bench package
 
 # Clusters from two targets at once would starve each other.
 .NOTPARALLEL:
@@ -85,7 +85,11 @@ demo-site:
 # The simulator starts from a new seed each time, and prints a script for each failure.
 soak:
 	go test -count=1 -v -timeout 0 -run TestSeeds ./internal/test/sim -seed=$$(date +%s)000000 -seeds=$(SEEDS)
-	go test -count=1 -v -timeout 0 -tags full ./e2e/soak -soak=$(SOAK) -seed=$(SEED)
+	mkdir -p bin/soak
+	go test -count=1 -v -timeout 0 -tags full -run TestFullSoak ./e2e/soak -soak=$(SOAK) -seed=$(SEED) -save=$(CURDIR)/bin/soak/$(SEED).json
+
+soak-pool:
+	go test -count=1 -v -tags full -run TestPool ./e2e/soak -pool='$(CURDIR)/bin/soak/*.json'
 
 bench: build
 	@TESTCLUSTER_HOLDOVER=bin/holdover exec go run ./internal/test/bench -only=$(ONLY) -rows='$(ROWS)' -period=$(PERIOD) -outage=$(OUTAGE)
