@@ -2,6 +2,7 @@ package control
 
 import (
 	"bytes"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -24,19 +25,22 @@ var queries = []string{`nomadVar "app"`, `key "app"`, `secret "kv1/app"`, `secre
 // override has each of the readers' tasks render the value, in the promised time.
 func override(t *testing.T, client *cluster.Client, tasks []*cluster.Task, value string) {
 	t.Helper()
-	for i, task := range tasks {
-		args, input := []string{"override", "set", task.AllocID[:8], task.Name, queries[i], "value=-"}, value
-		if task.JobID == "key" {
-			args, input = append(args[:5], "-", "-shared"), value+"-rest"
+	scenario.Quietly(t, func() {
+		for i, task := range tasks {
+			args, input := []string{"override", "set", task.AllocID[:8], task.Name, queries[i], "value=-"}, value
+			if task.JobID == "key" {
+				args, input = append(args[:5], "-", "-shared"), value+"-rest"
+			}
+			command := client.HoldoverCommand(t.Context(), args...)
+			command.Stdin = strings.NewReader(input + "\n")
+			out, err := command.CombinedOutput()
+			must.NoError(t, err, must.Sprint(string(out)))
+			must.StrNotContains(t, string(out), value)
+			must.StrNotContains(t, string(out), "is new")
+			must.StrNotContains(t, string(out), "arrives late")
+			scenario.WithinOf(t, time.Now(), 3*time.Second, queries[i]+" is rendered", scenario.Rendered("VALUE="+value+"-rest", task))
 		}
-		command := client.HoldoverCommand(t.Context(), args...)
-		command.Stdin = strings.NewReader(input + "\n")
-		out, err := command.CombinedOutput()
-		must.NoError(t, err, must.Sprint(string(out)))
-		must.StrNotContains(t, string(out), value)
-		must.StrNotContains(t, string(out), "is new")
-		scenario.WithinOf(t, time.Now(), 3*time.Second, queries[i]+" is rendered", scenario.Rendered("VALUE="+value+"-rest", task))
-	}
+	})
 	scenario.Eventually(t, scenario.Patience, startedWith(value+"-rest", tasks...))
 }
 
@@ -82,7 +86,7 @@ func TestAnOverrideLastsUntilItIsClearedOrTheUpstreamChanges(t *testing.T) {
 
 	// The way back leads through the cache too.
 	scenario.MustPrint(t, operate(t, client, "override", "clear", variable.AllocID, "app", queries[0]), 0, "no longer overridden")
-	scenario.Eventually(t, scenario.Patience, startedWith("real-rest", variable))
+	scenario.Eventually(t, scenario.Patience, startedWith("real-rest", variable), knownToRun(t, client, variable, 3))
 	override(t, client, tasks[:1], value)
 
 	c.Links().Flow()
@@ -101,6 +105,20 @@ func TestAnOverrideLastsUntilItIsClearedOrTheUpstreamChanges(t *testing.T) {
 	scenario.MustPrint(t, operate(t, client, "history"), 0, "override set "+localUser(t), `override ended .*key "app".*the upstream's value has changed`)
 	scenario.PutVariable(t, c, "app", "last")
 	scenario.Eventually(t, scenario.Patience, scenario.Rendered("VALUE=last", variable))
+}
+
+// knownToRun holds once Nomad has told Holdover that a task's restart is over, which takes up
+// to 10 s in an outage. Until then a change may be held back.
+func knownToRun(t *testing.T, client *cluster.Client, task *cluster.Task, restarts uint64) scenario.Condition {
+	return func() error {
+		status, err := scenario.ReadStatus(t, client)
+		if err == nil && !slices.ContainsFunc(status.Tasks, func(s structs.Task) bool {
+			return s.AllocID == task.AllocID && s.RunState == "running" && s.Restarts == restarts
+		}) {
+			err = fmt.Errorf("status has the tasks %+v, want %s running after %d restarts", status.Tasks, task, restarts)
+		}
+		return err
+	}
 }
 
 func mustNotBeOnDisk(t *testing.T, dir, value string) {

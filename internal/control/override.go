@@ -61,6 +61,8 @@ func (c *Controls) SetOverride(request api.OverrideRequest, by string) (api.Cont
 	case relay.PollsLate != nil && relay.PollsLate(q.Key.Owner):
 		notes = append(notes, "It arrives late: a template of this task prints .LeaseDuration, so it reads again only near the end of the secret's own lease. "+
 			"A restart of the agent has it read at once.")
+	case t.Starting && t.Templates.Reacts:
+		notes = append(notes, "It arrives late: the task was last seen starting, when it could miss a change. It gets the value once it runs, or in 10 s.")
 	}
 	return c.done(c.describeOverride(o), notes...), nil
 }

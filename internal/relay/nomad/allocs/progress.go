@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/nomad-holdover/holdover/client/allocrunner"
 	"github.com/nomad-holdover/holdover/internal/upstream/rpcwire"
@@ -33,13 +34,20 @@ func readProgress(state rpcwire.Value) allocrunner.Progress {
 	return p
 }
 
+// began is when this agent started, and so before its Nomad did.
+var began = time.Now()
+
 // starting reports whether a task has been told to restart, or its driver is at
 // work, as in pulling an image. Nomad drops a change that it renders then.
+//
+// Only this agent's events count. A Nomad that is killed during a start takes the task
+// up again without a Started event, and would seem to be starting it for ever.
 func starting(state rpcwire.Value) bool {
 	for i, event := range slices.Backward(slices.Collect(state.Get("Events").Items())) {
 		switch kind := event.Get("Type").Text(); {
 		case kind == "Restart Signaled" || kind == "Driver" && i == state.Get("Events").Len()-1:
-			return true
+			age := time.Since(time.Unix(0, int64(event.Get("Time").Uint())))
+			return age >= 0 && age <= time.Since(began)
 		case kind == "Started" || kind != "Terminated" && slices.Contains(problemEvents, kind):
 			return false
 		}

@@ -3,6 +3,7 @@ package allocs
 import (
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/shoenig/test/must"
 
@@ -31,5 +32,27 @@ func TestAProblemIsWhatLastKeptTheTaskFromRunning(t *testing.T) {
 func TestOnlyADeadTaskHasFailed(t *testing.T) {
 	for state, want := range map[string]bool{"pending": false, "running": false, "dead": true} {
 		must.Eq(t, want, readProgress(rpcwire.Map{"State": text(state), "Failed": rpcwire.Bool(true)}.Value()).Failed, must.Sprint(state))
+	}
+}
+
+func TestATaskIsStartingOnlyByThisAgentsEvents(t *testing.T) {
+	isStarting := func(events string, at time.Time) bool {
+		var encoded []rpcwire.Value
+		for kind := range strings.SplitSeq(events, "|") {
+			encoded = append(encoded, rpcwire.Map{"Type": text(kind), "Time": rpcwire.Uint(uint64(at.UnixNano()))}.Value())
+		}
+		return readProgress(rpcwire.Map{"State": text("running"), "Events": rpcwire.Array(encoded...)}.Value()).Starting
+	}
+	for events, want := range map[string]bool{
+		"Started|Restart Signaled":                              true,
+		"Started|Restart Signaled|Terminated|Restarting":        true,
+		"Received|Driver":                                       true,
+		"Restart Signaled|Terminated|Restarting|Started":        false,
+		"Restart Signaled|Terminated|Restarting|Driver Failure": false,
+		"Started|Terminated|Restarting":                         false,
+	} {
+		must.Eq(t, want, isStarting(events, time.Now()), must.Sprint(events))
+		must.False(t, isStarting(events, began.Add(-time.Second)), must.Sprint(events, ", from before a kill"))
+		must.False(t, isStarting(events, time.Now().Add(time.Hour)), must.Sprint(events, ", from before a boot with the clock behind"))
 	}
 }
