@@ -93,7 +93,7 @@ func TestAFreezeLetsLeasesAndTokensGoOn(t *testing.T) {
 		if !c.Vault.AccountExists(task.Rendered(0)) {
 			return fmt.Errorf("the account %q is revoked", task.Rendered(0))
 		}
-		return c.Vault.CheckToken(t.Context(), task.Env("VAULT_TOKEN"))
+		return scenario.RestartedOnNewToken(t, c, task)()
 	}
 
 	scenario.MustPrint(t, operate(t, client, "freeze", "-for=8h"), 0)

@@ -180,7 +180,7 @@ func TestFullWANCutOutlastsCredentials(t *testing.T) {
 			scenario.Eventually(t, scenario.Patience, append(steady, scenario.UpstreamsAre(t, client, structs.UpstreamUp, scenario.AllKinds...),
 				scenario.TasksAre(t, client, structs.StateFresh, tasks...), scenario.ServersSeeLatestStart(t, tasks...))...)
 			scenario.Consistently(t, 5*time.Second, steady...)
-			must.NoError(t, c.Vault.CheckToken(ctx, app.Env("VAULT_TOKEN")))
+			must.NoError(t, scenario.RestartedOnNewToken(t, c, app)())
 		}
 	})
 }
@@ -227,9 +227,7 @@ func TestFullNodeIdentityExpires(t *testing.T) {
 	})
 	scenario.Eventually(t, scenario.Patience, scenario.Running(2, vault...), scenario.ServersSeeLatestStart(t, append(plain, vault...)...), scenario.NomadCatalogIs(c, "stays", "restarts"))
 	scenario.Consistently(t, 10*time.Second, scenario.Running(1, plain...), scenario.Running(2, vault...))
-	for _, task := range vault {
-		must.NoError(t, c.Vault.CheckToken(ctx, task.Env("VAULT_TOKEN")))
-	}
+	must.NoError(t, scenario.RestartedOnNewToken(t, c, vault...)())
 }
 
 // The servers collect a node that has been down for a day, and its allocations.

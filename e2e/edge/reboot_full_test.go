@@ -100,9 +100,7 @@ func TestFullRebootWithExpiredCredentials(t *testing.T) {
 		})
 		scenario.Eventually(t, scenario.Patience, scenario.Running(4, tasks...), scenario.TasksAre(t, client, structs.StateFresh, tasks...))
 		scenario.Consistently(t, 5*time.Second, scenario.Running(4, tasks...))
-		for _, task := range tasks {
-			must.NoError(t, c.Vault.CheckToken(ctx, task.Env("VAULT_TOKEN")))
-		}
+		scenario.Eventually(t, scenario.Patience, scenario.RestartedOnNewToken(t, c, tasks...))
 	})
 }
 

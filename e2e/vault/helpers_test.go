@@ -7,8 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -50,12 +48,6 @@ func vaultStalled(_ *testing.T, v *cluster.Vault) func() {
 	return v.Link.FlowNewOnly
 }
 
-// vaultTokenFile is the token that Nomad holds for the task now.
-func vaultTokenFile(task *cluster.Task) string {
-	token, _ := os.ReadFile(filepath.Join(task.Dir(), "secrets", "vault_token"))
-	return string(token)
-}
-
 // vaultTokensWork holds if Vault accepts the VAULT_TOKEN of each task's process.
 func vaultTokensWork(t *testing.T, c *cluster.Cluster, tasks ...*cluster.Task) scenario.Condition {
 	return scenario.EachTask(tasks, func(task *cluster.Task) error {
@@ -66,7 +58,7 @@ func vaultTokensWork(t *testing.T, c *cluster.Cluster, tasks ...*cluster.Task) s
 // vaultTokenFilesWork is the same for the token in each task's secrets/.
 func vaultTokenFilesWork(t *testing.T, c *cluster.Cluster, tasks ...*cluster.Task) scenario.Condition {
 	return scenario.EachTask(tasks, func(task *cluster.Task) error {
-		return c.Vault.CheckToken(t.Context(), vaultTokenFile(task))
+		return c.Vault.CheckToken(t.Context(), scenario.TokenFile(task))
 	})
 }
 

@@ -107,7 +107,7 @@ func TestNoTokenEndsATask(t *testing.T) {
 		must.NoError(t, c.Vault.PutRole(ctx, role))
 	}
 	settled := []scenario.Condition{
-		scenario.Running(2, short, forgotten), vaultTokensWork(t, c, short, forgotten), scenario.Rendered("two", short, forgotten, on205),
+		scenario.Running(2, short, forgotten), scenario.RestartedOnNewToken(t, c, short, forgotten), scenario.Rendered("two", short, forgotten, on205),
 		scenario.Running(1, slices.Concat(ending, controls, []*cluster.Task{on205})...), scenario.Rendered("one", slices.Concat(ending, controls)...),
 		scenario.TasksAre(t, client, structs.StateFresh, short, forgotten), scenario.TasksAre(t, client, structs.StateDenied, ending...),
 		scenario.TasksAre(t, as205, structs.StateFresh, on205), statusSays(t, as205, "has a dead VAULT_TOKEN"),
@@ -118,7 +118,7 @@ func TestNoTokenEndsATask(t *testing.T) {
 	scenario.Consistently(t, 3*time.Second, settled...)
 
 	must.NoError(t, client.Restart(ctx, syscall.SIGKILL))
-	scenario.Eventually(t, scenario.Patience, scenario.Running(2, short, forgotten, notDue), vaultTokensWork(t, c, notDue), scenario.Running(1, ending...))
+	scenario.Eventually(t, scenario.Patience, scenario.Running(2, short, forgotten, notDue), scenario.RestartedOnNewToken(t, c, notDue), scenario.Running(1, ending...))
 
 	// No login has leaked: there is the root token, and one for each task that logged in again.
 	var live struct{ Data struct{ Keys []string } }
@@ -144,7 +144,7 @@ func TestASecretThatChangesAsTheTokenExpiresReachesTheProcess(t *testing.T) {
 	must.NoError(t, c.Vault.PutKV1(ctx, "app", map[string]string{"value": "two"}))
 	scenario.Consistently(t, 13*time.Second, scenario.Running(1, tasks...))
 	c.Vault.Link.Flow()
-	current := []scenario.Condition{vaultTokensWork(t, c, tasks...), scenario.EachTask(tasks, func(task *cluster.Task) error {
+	current := []scenario.Condition{scenario.RestartedOnNewToken(t, c, tasks...), scenario.EachTask(tasks, func(task *cluster.Task) error {
 		if got := task.Env("VALUE"); got != "two" || !task.Alive() {
 			return fmt.Errorf("has VALUE=%s and alive=%t, with the file %q", got, task.Alive(), task.Rendered(0))
 		}

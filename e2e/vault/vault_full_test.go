@@ -75,18 +75,18 @@ func TestFullVaultRevocationActsAsOnStockAndKeepsTheCache(t *testing.T) {
 	for _, task := range []*cluster.Task{ours, stock} {
 		must.NoError(t, c.Vault.RevokeToken(ctx, task.Env("VAULT_TOKEN")))
 	}
-	scenario.Eventually(t, scenario.Patience, scenario.Running(2, ours, stock), vaultTokensWork(t, c, ours, stock))
+	scenario.Eventually(t, scenario.Patience, scenario.Running(2, ours, stock), scenario.RestartedOnNewToken(t, c, ours, stock))
 	scenario.Consistently(t, 3*time.Second, scenario.Running(2, ours, stock))
 	must.StrNotContains(t, client.Log(), "task is stale")
 
 	// This time Vault goes as soon as the new token is there.
-	revoked := ours.Env("VAULT_TOKEN")
+	revoked := scenario.TokenFile(ours)
 	must.NoError(t, c.Vault.RevokeToken(ctx, revoked))
-	for deadline := time.Now().Add(scenario.Patience); vaultTokenFile(ours) == revoked && time.Now().Before(deadline); {
+	for deadline := time.Now().Add(scenario.Patience); scenario.TokenFile(ours) == revoked && time.Now().Before(deadline); {
 		time.Sleep(time.Millisecond)
 	}
 	c.Vault.Link.Refuse()
-	scenario.Eventually(t, scenario.Patience, scenario.Running(3, ours), vaultTokensWork(t, c, ours))
+	scenario.Eventually(t, scenario.Patience, scenario.Running(3, ours), scenario.RestartedOnNewToken(t, c, ours))
 	must.NoError(t, client.Stop(ctx, syscall.SIGTERM))
 	must.NoError(t, os.Remove(ours.RenderedPath(0)))
 	must.NoError(t, client.Start(ctx))

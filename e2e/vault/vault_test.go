@@ -150,7 +150,7 @@ func rideOutPastExpiry(t *testing.T, cut vaultCut, restartAgent bool) {
 	t.Logf("the dead lease was replaced %s after Vault's return", time.Since(back).Round(scenario.ConditionInterval))
 	replaced := []scenario.Condition{
 		scenario.Running(2, restart, lease), scenario.Running(1, noop, certs[0], certs[1]), scenario.Rendered("one", restart, noop),
-		vaultTokensWork(t, c, restart, lease), vaultTokenFilesWork(t, c, noop), vaultAccountsWork(c, lease),
+		scenario.RestartedOnNewToken(t, c, restart, lease), vaultTokenFilesWork(t, c, noop), vaultAccountsWork(c, lease),
 	}
 	scenario.Eventually(t, scenario.Patience, append(replaced, renderedCertificatesAreValid(certs...))...)
 	scenario.Eventually(t, scenario.Patience, scenario.VaultIs(t, client, structs.UpstreamUp), scenario.TasksAre(t, client, structs.StateFresh, all...), expiryWarnedOf(t, client))
