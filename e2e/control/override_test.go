@@ -163,8 +163,10 @@ func TestAnOverrideStandsInForWhatIsDeniedExpiredOrMissing(t *testing.T) {
 
 	must.NoError(t, c.Vault.Delete(t.Context(), "kv1/app"))
 	scenario.Eventually(t, scenario.Patience, scenario.TasksAre(t, client, structs.StateDenied, denied))
-	scenario.MustPrint(t, set(denied, queries[2], "value=mine"), 0)
-	scenario.WithinOf(t, time.Now(), 3*time.Second, "the denied secret is rendered", scenario.Rendered("VALUE=mine-rest", denied))
+	scenario.Quietly(t, func() {
+		scenario.MustPrint(t, set(denied, queries[2], "value=mine"), 0)
+		scenario.WithinOf(t, time.Now(), 3*time.Second, "the denied secret is rendered", scenario.Rendered("VALUE=mine-rest", denied))
+	})
 
 	// Vault has logged one request and one response for each of the secret's two readers.
 	logged, err := os.ReadFile(audit)
@@ -173,8 +175,10 @@ func TestAnOverrideStandsInForWhatIsDeniedExpiredOrMissing(t *testing.T) {
 
 	cut(t, client, c.Links().Refuse)
 	scenario.Eventually(t, scenario.Patience, scenario.TasksAre(t, client, structs.StateExpired, expired))
-	scenario.MustPrint(t, set(expired, queries[0], "value=mine"), 0)
-	scenario.WithinOf(t, time.Now(), 3*time.Second, "the expired variable is rendered", scenario.Rendered("VALUE=mine-rest", expired))
+	scenario.Quietly(t, func() {
+		scenario.MustPrint(t, set(expired, queries[0], "value=mine"), 0)
+		scenario.WithinOf(t, time.Now(), 3*time.Second, "the expired variable is rendered", scenario.Rendered("VALUE=mine-rest", expired))
+	})
 	scenario.Eventually(t, scenario.Patience, startedWith("mine-rest", denied, expired))
 
 	// The denied answer does not outlast the power, but the override does.
