@@ -5,6 +5,7 @@ package soak
 import (
 	"context"
 	"maps"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -99,7 +100,7 @@ func (s *soak) judgeEnd(t *task, stub *api.AllocationListStub, state *api.TaskSt
 		s.lose(t, tally.FailedFirstStart)
 	case failed && (t.job.optOut || t.job.limit != 0 && t.diedWithMachine() || !t.purged.IsZero()) && (said("failed to derive vault token") || said("failed to fetch signed identities")):
 		s.lose(t, tally.FailedUncached)
-	case failed && said("vault client is not running"):
+	case failed && (said("vault client is not running") || !t.wanted() && t.flaggedAtAStop()):
 		s.lose(t, tally.FailedByStop)
 	case failed:
 		s.broken(t, "has failed")
@@ -111,6 +112,16 @@ func (s *soak) judgeEnd(t *task, stub *api.AllocationListStub, state *api.TaskSt
 	default:
 		s.broken(t, "was stopped: from %s to %s and %s: %s", t.reported, stub.ClientStatus, stub.DesiredStatus, stub.DesiredDescription)
 	}
+}
+
+// shutdowns finds what an agent logged as it stopped.
+var shutdowns = regexp.MustCompile(`(?s)client: shutting down\n.*?(agent: shutdown complete|Nomad agent configuration)`)
+
+// flaggedAtAStop reports whether Nomad failed the task's login as it shut down. It runs
+// such a task again but keeps the flag, so the task's intended end is reported as a failure.
+func (t *task) flaggedAtAStop() bool {
+	killed := regexp.MustCompile(`Task event: alloc_id=` + t.AllocID + ` task=\w+ type=Killing\s+msg=[\s"|]+Vault: failed to derive`)
+	return slices.ContainsFunc(shutdowns.FindAllString(t.node.Log(), -1), killed.MatchString)
 }
 
 // checkForgotten reads the log of an agent that has started. Stock Nomad drops an
