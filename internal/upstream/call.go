@@ -71,8 +71,18 @@ func (c *Call[T]) Await(ctx context.Context) bool {
 // Try is for a caller that has something to do instead if the upstream is away.
 // If there is no result by the time that is known, the call is left to go on.
 func Try[T any](ctx context.Context, m *Monitor, call func(context.Context) T) (result T, ended bool) {
+	return TryThrough(ctx, m, 0, call)
+}
+
+// TryThrough is Try, but waits for the call until the outage is as old as stall.
+func TryThrough[T any](ctx context.Context, m *Monitor, stall time.Duration, call func(context.Context) T) (result T, ended bool) {
 	c := Start(m, call)
-	if c.Await(ctx) {
+	if !c.Await(ctx) {
+		if view := m.View(); view.Down() && view.Age() < stall {
+			wait.For(ctx, stall-view.Age(), c.Done)
+		}
+	}
+	if c.Ended() {
 		return c.Result, true
 	}
 	if c.Leave(); ctx.Err() != nil {

@@ -168,7 +168,12 @@ func Blocks(request rpcwire.Value) bool { return request.Get("MinQueryIndex").Ui
 // Try makes a call for a caller that has something to do instead if the servers
 // are away. It then returns Unreachable, though the call may yet arrive.
 func (l *Link) Try(ctx context.Context, call func(context.Context) (rpcwire.Value, error)) (rpcwire.Value, error) {
-	r, ended := upstream.Try(ctx, l.Monitor, func(ctx context.Context) Reply { return NewReply(call(ctx)) })
+	return l.TryThrough(ctx, 0, call)
+}
+
+// TryThrough is Try, but waits for the call until the outage is as old as stall.
+func (l *Link) TryThrough(ctx context.Context, stall time.Duration, call func(context.Context) (rpcwire.Value, error)) (rpcwire.Value, error) {
+	r, ended := upstream.TryThrough(ctx, l.Monitor, stall, func(ctx context.Context) Reply { return NewReply(call(ctx)) })
 	if !ended {
 		return nil, l.Unreachable()
 	}

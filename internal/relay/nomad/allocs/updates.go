@@ -89,8 +89,8 @@ func NewUpdates(link *nomadlink.Link, tasks *allocrunner.Registry) *Updates {
 	return u
 }
 
-// FromClient handles the client's Node.UpdateAlloc. In an outage it fails at
-// once, so that the client goes on telling us of later changes.
+// FromClient handles the client's Node.UpdateAlloc. In an outage it fails,
+// so that the client goes on telling us of later changes.
 func (u *Updates) FromClient(ctx context.Context, request rpcwire.Value) (rpcwire.Value, error) {
 	u.retrying.Store(true)
 	batch := slices.Collect(request.Get("Alloc").Items())
@@ -107,7 +107,7 @@ func (u *Updates) FromClient(ctx context.Context, request rpcwire.Value) (rpcwir
 	u.setUnsent(nil)
 	waiting, stop := context.WithCancel(ctx)
 	defer stop()
-	reply, err := u.link.Try(ctx, func(ctx context.Context) (rpcwire.Value, error) {
+	reply, err := u.link.TryThrough(ctx, u.stallToSitOut(urgent), func(ctx context.Context) (rpcwire.Value, error) {
 		if !u.takeTurn(waiting, urgent) {
 			return nil, u.link.Unreachable()
 		}
@@ -121,6 +121,19 @@ func (u *Updates) FromClient(ctx context.Context, request rpcwire.Value) (rpcwir
 		return nil, errOutlived
 	}
 	return reply, err
+}
+
+// stallToSitOut is the longest outage that an update of the client's waits through. After
+// a failure the client says nothing for up to 10 s, where on stock Nomad it would tell of
+// a start as soon as a stall ended. A missed heartbeat meanwhile costs what is pending.
+func (u *Updates) stallToSitOut(urgent bool) time.Duration {
+	for _, update := range u.latest.All() {
+		urgent = urgent || update.Get("ClientStatus").Text() == "pending"
+	}
+	if !urgent || u.link.Index() == 0 { // with no answer in this run, no connection has stalled
+		return 0
+	}
+	return 10 * time.Second
 }
 
 // setUnsent returns what was unsent before.
