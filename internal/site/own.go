@@ -132,7 +132,8 @@ func (s *Site) sweep(serversDown bool, index uint64) {
 		ended := a != nil && a.Ended || a == nil && !slices.Contains(s.Tasks.Strangers(), o.AllocID)
 		// A connected node in no site leaves a lost service listed, as stock Nomad does.
 		overdue := o.Lost != 0 && now.Sub(o.Lost) > returnTime && (serversDown || s.Name != "")
-		hide := idle(a) && (o.Idle || serversDown && now.Sub(s.began) > returnTime)
+		// Nomad can start long after us, and tells of a start up to 10 s late.
+		hide := idle(a) && (o.Idle || serversDown && now.Sub(max(s.began, o.At, o.Lost)) > returnTime)
 		switch {
 		case !o.Removed && (ended || overdue):
 			removal := own{Record: removalOf(o.Record), At: now, Lost: o.Lost}

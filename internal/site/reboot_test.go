@@ -48,3 +48,22 @@ func TestAServiceThatIsSlowToReturnFromARebootDoesNotFlicker(t *testing.T) {
 		})
 	}
 }
+
+// Holdover holds Nomad back while dockerd is late.
+func TestAGroupHasItsTimeToStartHoweverLateNomadDoes(t *testing.T) {
+	onSite(t, func(t *testing.T, s *Site) {
+		s.Tasks.Learn(&allocrunner.Alloc{ID: "late", Tasks: []allocrunner.Task{{Name: "app", Fate: allocrunner.Unconfirmed}}})
+		record := service("late", "")
+		record.AllocID = "late"
+		hiddenAfter := func(d time.Duration) bool {
+			time.Sleep(d)
+			s.sweep(true, 0)
+			o, _ := s.own.Get("late")
+			return o.shown().Removed
+		}
+		time.Sleep(2 * returnTime)
+		s.Wrote(record)
+		must.False(t, hiddenAfter(returnTime-time.Second))
+		must.True(t, hiddenAfter(2*time.Second))
+	})
+}
