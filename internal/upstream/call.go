@@ -78,9 +78,10 @@ func Try[T any](ctx context.Context, m *Monitor, call func(context.Context) T) (
 func TryThrough[T any](ctx context.Context, m *Monitor, stall time.Duration, call func(context.Context) T) (result T, ended bool) {
 	c := Start(m, call)
 	if !c.Await(ctx) {
-		if view := m.View(); view.Down() && view.Age() < stall {
-			wait.For(ctx, stall-view.Age(), c.Done)
+		if view := m.View(); view.Down() {
+			stall -= view.Age()
 		}
+		wait.For(ctx, stall, c.Done)
 	}
 	if c.Ended() {
 		return c.Result, true

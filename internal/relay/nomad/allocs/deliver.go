@@ -134,14 +134,19 @@ func bare(alloc rpcwire.Value) rpcwire.Value {
 func (u *Updates) sendOwn(ctx context.Context, batch ...rpcwire.Value) (accepted bool) {
 	_, err := u.send(ctx, nil, batch...)
 	if nomadlink.Unanswered(err) {
-		for _, update := range batch {
-			u.doubts[doubt{update.Get("ID").Text(), update.Get("ClientStatus").Text()}] = time.Now().Add(doubtFor)
-		}
+		u.doubt(batch)
 	}
 	return err == nil
 }
 
-// settleDoubts watches for an update of ours that got no reply. A slow server
+// doubt hands a batch to settleDoubts. The caller has the turn.
+func (u *Updates) doubt(batch []rpcwire.Value) {
+	for _, update := range batch {
+		u.doubts[doubt{update.Get("ID").Text(), update.Get("ClientStatus").Text()}] = time.Now().Add(doubtFor)
+	}
+}
+
+// settleDoubts watches for an update that got no reply. A slow server
 // may yet apply it, after a newer one of the client's, and we then undo that.
 func (u *Updates) settleDoubts(ctx context.Context) (done bool) {
 	done = len(u.doubts) == 0

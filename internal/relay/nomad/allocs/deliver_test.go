@@ -31,3 +31,20 @@ func TestAnUpdateThatArrivedLateIsNotSentAgain(t *testing.T) {
 	_, updates := c.stored()
 	must.Eq(t, 1, updates)
 }
+
+func TestAnUpdateOnAReplacedConnectionIsSentAgain(t *testing.T) {
+	c := newCluster(t)
+	lost := make(chan rpcwire.Value, 1)
+	c.intercept(updateMethod, func(request rpcwire.Value) string {
+		lost <- request
+		c.link.Reconnect()
+		return "never heard"
+	})
+	must.NoError(t, c.report("pending"))
+	c.mustHave("pending")
+
+	must.NoError(t, c.report("running"))
+	c.apply(<-lost) // by a server that had only paused
+	c.deliver(t.Context())
+	c.mustHave("running")
+}

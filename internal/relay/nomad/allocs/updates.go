@@ -64,7 +64,7 @@ type agreement struct {
 	stay   uint64 // see nomadlink.Node.Stay
 }
 
-// doubt is an update of ours that got no reply.
+// doubt is an update that got no reply, and that we have since gone on from.
 type doubt struct{ id, status string }
 
 // NewUpdates returns Updates.
@@ -112,7 +112,14 @@ func (u *Updates) FromClient(ctx context.Context, request rpcwire.Value) (rpcwir
 			return nil, u.link.Unreachable()
 		}
 		defer u.endTurn()
-		return u.send(ctx, request, batch...)
+		reply, err := u.send(ctx, request, batch...)
+		if nomadlink.Lost(err) && waiting.Err() == nil {
+			// As a stall ends, a new connection may take the place of the one that it is on.
+			u.doubt(batch)
+			u.work.Broadcast()
+			return u.send(ctx, request, batch...)
+		}
+		return reply, err
 	})
 	if u.retrying.Store(err != nil); err != nil {
 		u.setUnsent(batch)
