@@ -6,9 +6,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"net/http/httptest"
-	"net/http/httputil"
-	"net/url"
 	"sync/atomic"
 	"testing"
 
@@ -24,23 +21,15 @@ const agentServices = "/v1/agent/services"
 // countListings stands in front of Consul, and counts the lists of its agent's services.
 func countListings(t *testing.T, c *cluster.Cluster) (_ *atomic.Int64, options cluster.ClientOptions) {
 	var count atomic.Int64
-	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: c.Consul.Link.Addr()})
-	proxy.ErrorHandler = func(w http.ResponseWriter, _ *http.Request, _ error) { w.WriteHeader(http.StatusBadGateway) }
-	proxy.ModifyResponse = func(r *http.Response) error {
-		if r.Request.URL.Path == agentServices {
+	options.HCL = inFrontOfConsul(t, c, func(_ *http.Request, forward func()) { forward() }, func(r *http.Request) {
+		if r.URL.Path == agentServices {
 			count.Add(1)
 		}
-		return nil
-	}
-	server := httptest.NewServer(proxy)
-	t.Cleanup(func() { _ = server.Config.Close() })
-	options.HCL = fmt.Sprintf("consul {\n  address = %q\n}", server.Listener.Addr())
+	})
 	return &count, options
 }
 
-// rises holds once a count is that much above what it is now.
-func rises(count *atomic.Int64, by int64) scenario.Condition {
-	want := count.Load() + by
+func atLeast(want int64, count *atomic.Int64) scenario.Condition {
 	return func() error {
 		if got := count.Load(); got < want {
 			return fmt.Errorf("the services have been listed %d times, want %d", got, want)
@@ -58,7 +47,7 @@ func TestFullOnlyNomadsOwnCallsToAHealthyConsulAreAnsweredLocally(t *testing.T) 
 	client := scenario.StartHoldover(t, c, options)
 	stocks, options := countListings(t, c)
 	scenario.StartClient(t, c, options)
-	scenario.Eventually(t, scenario.Patience, rises(ours, 1-ours.Load()), scenario.UpstreamsAre(t, client, structs.UpstreamUp, structs.KindConsul))
+	scenario.Eventually(t, scenario.Patience, atLeast(1, ours), scenario.UpstreamsAre(t, client, structs.UpstreamUp, structs.KindConsul))
 	application := func() (status int, body string) {
 		request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, scenario.UpstreamOfKind(t, client, structs.KindConsul).Listen+agentServices, nil)
 		must.NoError(t, err)
@@ -71,7 +60,7 @@ func TestFullOnlyNomadsOwnCallsToAHealthyConsulAreAnsweredLocally(t *testing.T) 
 	}
 
 	// The first answer may be from before Consul was known to be up, and is then not kept.
-	scenario.Eventually(t, 2*scenario.Patience, rises(stocks, 4-stocks.Load()))
+	scenario.Eventually(t, 2*scenario.Patience, atLeast(4, stocks))
 	must.LessEq(t, 2, ours.Load())
 
 	must.NoError(t, c.Consul.Register(t.Context(), "newcomer", 80))
@@ -82,7 +71,7 @@ func TestFullOnlyNomadsOwnCallsToAHealthyConsulAreAnsweredLocally(t *testing.T) 
 	scenario.Eventually(t, scenario.Patience, scenario.UpstreamsAre(t, client, structs.UpstreamDown, structs.KindConsul))
 	status, _ := application()
 	must.Eq(t, http.StatusBadGateway, status)
-	asksAgain := rises(ours, 1)
+	asksAgain := atLeast(ours.Load()+1, ours)
 	c.Consul.Link.Flow()
 	scenario.Eventually(t, scenario.Patience, asksAgain)
 }

@@ -29,25 +29,35 @@ type watchCounter struct {
 	latest      url.Values
 }
 
-func countWatches(t *testing.T, c *cluster.Cluster) *watchCounter {
-	w := &watchCounter{begun: map[string]int{}, open: map[string]int{}}
+// inFrontOfConsul returns the configuration that sends a client's calls to Consul through
+// around, which must call forward. Each call that Consul answers is first shown to answered.
+func inFrontOfConsul(t *testing.T, c *cluster.Cluster, around func(r *http.Request, forward func()), answered func(*http.Request)) (hcl string) {
 	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: c.Consul.Link.Addr()})
 	proxy.ErrorHandler = func(w http.ResponseWriter, _ *http.Request, _ error) { w.WriteHeader(http.StatusBadGateway) }
 	proxy.ModifyResponse = func(r *http.Response) error {
-		if r.Request.URL.Query().Has("index") {
-			w.answers.RLock()
-			defer w.answers.RUnlock()
-		}
+		answered(r.Request)
 		return nil
 	}
 	server := httptest.NewServer(http.HandlerFunc(func(out http.ResponseWriter, r *http.Request) {
+		around(r, func() { proxy.ServeHTTP(out, r) })
+	}))
+	t.Cleanup(func() { _ = server.Config.Close() })
+	return fmt.Sprintf("consul {\n  address = %q\n}", server.Listener.Addr())
+}
+
+func countWatches(t *testing.T, c *cluster.Cluster) *watchCounter {
+	w := &watchCounter{begun: map[string]int{}, open: map[string]int{}}
+	w.hcl = inFrontOfConsul(t, c, func(r *http.Request, forward func()) {
 		if key, ok := strings.CutPrefix(r.URL.Path, "/v1/kv/"); ok && r.URL.Query().Has("index") {
 			defer w.begin(key, r.URL.Query())()
 		}
-		proxy.ServeHTTP(out, r)
-	}))
-	t.Cleanup(func() { _ = server.Config.Close() })
-	w.hcl = fmt.Sprintf("consul {\n  address = %q\n}", server.Listener.Addr())
+		forward()
+	}, func(r *http.Request) {
+		if r.URL.Query().Has("index") {
+			w.answers.RLock()
+			defer w.answers.RUnlock()
+		}
+	})
 	return w
 }
 
