@@ -34,8 +34,8 @@ func readProgress(state rpcwire.Value) allocrunner.Progress {
 	return p
 }
 
-// began is when this agent started, and so before its Nomad did.
-var began = time.Now()
+// agentBegan is before this agent's Nomad started.
+var agentBegan = time.Now()
 
 // starting reports whether a task has been told to restart, or its driver is at
 // work, as in pulling an image. Nomad drops a change that it renders then.
@@ -47,7 +47,7 @@ func starting(state rpcwire.Value) bool {
 		switch kind := event.Get("Type").Text(); {
 		case kind == "Restart Signaled" || kind == "Driver" && i == state.Get("Events").Len()-1:
 			age := time.Since(time.Unix(0, int64(event.Get("Time").Uint())))
-			return age >= 0 && age <= time.Since(began)
+			return age >= 0 && age <= time.Since(agentBegan)
 		case kind == "Started" || kind != "Terminated" && slices.Contains(problemEvents, kind):
 			return false
 		}

@@ -52,7 +52,7 @@ func TestATaskIsStartingOnlyByThisAgentsEvents(t *testing.T) {
 		"Started|Terminated|Restarting":                         false,
 	} {
 		must.Eq(t, want, isStarting(events, time.Now()), must.Sprint(events))
-		must.False(t, isStarting(events, began.Add(-time.Second)), must.Sprint(events, ", from before a kill"))
+		must.False(t, isStarting(events, agentBegan.Add(-time.Second)), must.Sprint(events, ", from before a kill"))
 		must.False(t, isStarting(events, time.Now().Add(time.Hour)), must.Sprint(events, ", from before a boot with the clock behind"))
 	}
 }
