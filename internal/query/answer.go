@@ -243,6 +243,9 @@ func (m *step) withdraw(denial string) {
 }
 
 func (m *step) evict() {
+	if m.Newer != nil {
+		m.cancelTries(func(t Try) bool { return t.Mode == Block }) // it waits for the change after that one
+	}
 	if m.Answer != nil {
 		m.Answer, m.Newer, m.StaleSince, m.SavedAge = nil, nil, 0, 0
 		m.do(Evict{})
