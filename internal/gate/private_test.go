@@ -13,6 +13,7 @@ import (
 	"github.com/nomad-holdover/holdover/client/servicecache"
 	"github.com/nomad-holdover/holdover/internal/gate"
 	"github.com/nomad-holdover/holdover/internal/query"
+	"github.com/nomad-holdover/holdover/internal/test/node"
 	"github.com/nomad-holdover/holdover/nomad/structs"
 )
 
@@ -67,6 +68,28 @@ func TestAnExpiredAnswerIsGivenOnlyToTheTemplateThatARestartRestores(t *testing.
 		must.Eq(t, structs.StateExpired, r.shown().State)
 		r.reboot()
 		mustWait(t, time.Minute, r.ask(r.task, 0))
+	})
+}
+
+// In an outage the client tells of a start only at its next retry.
+func TestADenialKeepsWhatATaskHasStartedOnBeforeItsStartIsKnown(t *testing.T) {
+	scenario(t, anHour, func(t *testing.T, r *rig) {
+		r.cut()
+		r.reboot()
+		must.Eq(t, "cached one", now(t, r.ask(r.task, 0)))
+		r.ask(r.task, 10)
+		r.set(denied, denied)
+		r.mend()
+		pass(time.Minute)
+		must.Eq(t, structs.StateDenied, r.shown().State)
+		must.Eq(t, 0, r.cached())
+
+		started := node.Running
+		started.StartedAt = time.Now().UnixNano()
+		r.Tasks.Report(r.task.AllocID, map[string]allocrunner.Progress{r.task.Task: started})
+		r.cut()
+		r.restart()
+		must.Eq(t, "cached one", now(t, r.ask(r.task, 0)))
 	})
 }
 
