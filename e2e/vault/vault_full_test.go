@@ -93,6 +93,24 @@ func TestFullVaultRevocationActsAsOnStockAndKeepsTheCache(t *testing.T) {
 	scenario.Eventually(t, scenario.Patience, scenario.Rendered("one", ours), scenario.TasksAre(t, client, structs.StateStale, ours))
 }
 
+// Nomad builds all of a task's templates again for a new token. Stock Nomad leaves the
+// task down until each has rendered.
+func TestFullVaultNewTokenRestartsATaskWhoseOtherAnswersHaveExpired(t *testing.T) {
+	t.Parallel()
+	c := scenario.StartCluster(t, cluster.Options{Vault: true, Consul: true, VaultTokenPeriod: 10 * time.Second, ServerHCL: scenario.LongGrace})
+	scenario.PutEverywhere(t, c, "app", "one")
+	client := scenario.StartHoldover(t, c, cluster.ClientOptions{})
+	job := scenario.VaultJob("app", "restart", scenario.VaultValue+` {{ key "app" }} {{ with nomadVar "app" }}{{ .value }}{{ end }}`)
+	job.Meta = map[string]string{structs.MetaStaleLimit: "2s"}
+	task := scenario.RunJob(t, client, job)
+
+	c.Consul.Link.Refuse()
+	c.ServerLinks().Refuse()
+	scenario.Eventually(t, scenario.Patience, scenario.TasksAre(t, client, structs.StateExpired, task))
+	must.NoError(t, c.Vault.RevokeToken(t.Context(), task.Env("VAULT_TOKEN")))
+	scenario.Eventually(t, scenario.Patience, scenario.Running(2, task), vaultTokenFilesWork(t, c, task), scenario.Rendered("one one one", task))
+}
+
 // The case reported upstream as vault#26283: one denied path among good ones,
 // then an outage and a recovery.
 func TestFullVaultDeniedPathCausesNoStorm(t *testing.T) {

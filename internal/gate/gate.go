@@ -9,6 +9,7 @@ package gate
 import (
 	"context"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -134,6 +135,20 @@ func (g *Gate) Wake(owner servicecache.Owner) {
 	g.update(func(b *batch) {
 		for _, r := range g.records[owner] {
 			b.step(r, query.Tick{})
+		}
+	})
+}
+
+// Rebuilt tells every query that a task may ask, the node's too, of a query.Rebuilt.
+func (g *Gate) Rebuilt(task servicecache.Owner) {
+	g.update(func(b *batch) {
+		for _, r := range g.records[task] {
+			b.step(r, query.Rebuilt{})
+		}
+		for _, r := range g.records[servicecache.Owner{}] {
+			if slices.ContainsFunc(g.Tasks.Sharers(r.label), func(s allocrunner.Sharer) bool { return s.Owner == task }) {
+				b.step(r, query.Rebuilt{})
+			}
 		}
 	})
 }

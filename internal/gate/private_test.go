@@ -71,6 +71,25 @@ func TestAnExpiredAnswerIsGivenOnlyToTheTemplateThatARestartRestores(t *testing.
 	})
 }
 
+func TestANewVaultTokenTakesNoExpiredAnswerOfAnotherUpstreamAway(t *testing.T) {
+	scenario(t, anHour, func(t *testing.T, r *rig) {
+		var shared servicecache.Owner
+		other := r.AddTask("other", running(`{{ key "other" }}`))
+		must.Eq(t, "live one", <-r.ask(shared, 0))
+		r.cut()
+		pass(2 * time.Hour)
+		r.Gate.Rebuilt(other)
+		mustWait(t, time.Second, r.ask(shared, 0))
+		mustWait(t, time.Second, r.ask(r.task, 0))
+
+		r.Gate.Rebuilt(r.task)
+		must.Eq(t, "cached one", now(t, r.ask(r.task, 0)))
+		must.Eq(t, "cached one", now(t, r.ask(shared, 0)))
+		pass(2 * time.Minute)
+		mustWait(t, time.Second, r.ask(r.task, 0))
+	})
+}
+
 // In an outage the client tells of a start only at its next retry.
 func TestADenialKeepsWhatATaskHasStartedOnBeforeItsStartIsKnown(t *testing.T) {
 	scenario(t, anHour, func(t *testing.T, r *rig) {

@@ -11,6 +11,8 @@ const (
 	lateBy = 10 * time.Second
 	// quietFor outlasts the lease of a credential that is served from the cache.
 	quietFor = 20 * time.Second
+	// rebuildTime allows for a task that is slow to stop.
+	rebuildTime = 2 * time.Minute
 )
 
 // RollCall says that the query's task has begun to ask for something new, so it
@@ -65,12 +67,15 @@ func (s State) Abandoned(w World) bool {
 	return w.Asker.Use == Dynamic && s.Asked && len(s.Waiters) == 0 && w.Now > s.ExpectedBy.Add(time.Second)
 }
 
-// followRestore expects a first read from a template that Nomad builds again for a new
-// token. It stops expecting any if the task has died, or has long run without the query.
+// Rebuilt says that Nomad is about to build the task's templates again, as it does for a
+// new Vault token. All of them then ask anew, whatever their upstream.
+type Rebuilt struct{}
+
+func (Rebuilt) apply(m *step) { m.RestoreUntil = max(m.RestoreUntil, m.Now.Add(rebuildTime)) }
+
+// followRestore stops expecting a restored template's first read if the task has died,
+// or has long run without the query.
 func (m *step) followRestore() {
-	if m.Token.Use == SendNew {
-		m.RestoreUntil = max(m.RestoreUntil, m.Now.Add(restoreWindow))
-	}
 	if m.Asker.Died || m.Asker.Use == Dynamic && !m.Asker.Idle && len(m.Waiters) == 0 && m.Now >= m.unusedAt() {
 		m.RestoreUntil = 0
 	}

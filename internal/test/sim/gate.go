@@ -167,6 +167,14 @@ func (s *sim) planRollCall(owner string) {
 	})
 }
 
+func (s *sim) rebuilt(t *task) {
+	for _, r := range slices.Clone(s.agent.records) {
+		if s.mayAsk(t, r.id) {
+			s.step(r, query.Rebuilt{})
+		}
+	}
+}
+
 // forgetTask drops what was kept for a task that has failed.
 func (s *sim) forgetTask(t *task) {
 	s.agent.kept = slices.DeleteFunc(slices.Clone(s.agent.kept), func(k *keptToken) bool { return k.task == t })

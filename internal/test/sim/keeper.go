@@ -65,6 +65,8 @@ func (s *sim) stepToken(k *keptToken, e tokens.Event) (forCaller tokens.Action) 
 			s.logInOurselves(k)
 		case tokens.Revoke:
 			s.upstream.token(a.Value).revoked = true
+		case tokens.Rebuild:
+			s.inAgent(0, func() { s.rebuilt(k.task) })
 		case tokens.WakeAt:
 			k.timer = s.inAgent(a.At.Sub(w.Now), func() { s.stepToken(k, tokens.Tick{}) })
 		}

@@ -279,6 +279,9 @@ func (k *Keeper) step(owner servicecache.Owner, e Event) (actions []Action) {
 	if _, tick := e.(Tick); ok && (t.Use(w) != old.Use(w) || t.Phase != old.Phase || tick && t.HandingOver != 0) {
 		k.Gate.Wake(owner)
 	}
+	if _, rebuild := first[Rebuild](actions); rebuild {
+		k.Gate.Rebuilt(owner)
+	}
 	return actions
 }
 

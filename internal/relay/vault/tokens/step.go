@@ -96,6 +96,9 @@ type Tell struct {
 	Refuse bool
 }
 
+// Rebuild says that Nomad will build the task's templates again. See query.Rebuilt.
+type Rebuild struct{}
+
 // WakeAt asks for a Tick.
 type WakeAt struct{ At clock.Instant }
 
@@ -103,6 +106,7 @@ func (Renew) action()     {}
 func (SendLogin) action() {}
 func (Revoke) action()    {}
 func (Tell) action()      {}
+func (Rebuild) action()   {}
 func (WakeAt) action()    {}
 
 type step struct {
@@ -339,6 +343,7 @@ func (m *step) replace(g Grant) {
 	run := Run{New: true, Heard: m.Heard, Replayed: m.Replayed, Busy: m.Busy, Serial: m.Serial + 1}
 	if m.Heard {
 		run.HandingOver = m.Now.Add(handOverTime)
+		m.do(Rebuild{})
 	}
 	m.Token = Token{Owner: m.Owner, Grant: g, Login: m.Login, RenewedIn: m.RenewedIn, Run: run}
 }
