@@ -92,24 +92,38 @@ func TestANewVaultTokenTakesNoExpiredAnswerOfAnotherUpstreamAway(t *testing.T) {
 
 // In an outage the client tells of a start only at its next retry.
 func TestADenialKeepsWhatATaskHasStartedOnBeforeItsStartIsKnown(t *testing.T) {
-	scenario(t, anHour, func(t *testing.T, r *rig) {
-		r.cut()
-		r.reboot()
-		must.Eq(t, "cached one", now(t, r.ask(r.task, 0)))
-		r.ask(r.task, 10)
-		r.set(denied, denied)
-		r.mend()
-		pass(time.Minute)
-		must.Eq(t, structs.StateDenied, r.shown().State)
-		must.Eq(t, 0, r.cached())
+	for name, render := range map[string]func(*testing.T, *rig){
+		"its first start": func(t *testing.T, r *rig) {
+			r.Tasks.End(r.task.AllocID, false)
+			r.task = r.AddTask("new", allocrunner.Task{})
+			must.Eq(t, "live one", <-r.ask(r.task, 0))
+			r.cut()
+		},
+		"after a reboot": func(t *testing.T, r *rig) {
+			r.cut()
+			r.reboot()
+			must.Eq(t, "cached one", now(t, r.ask(r.task, 0)))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			scenario(t, anHour, func(t *testing.T, r *rig) {
+				render(t, r)
+				r.set(denied, denied)
+				r.mend()
+				pass(time.Minute)
+				r.ask(r.task, 10)
+				pass(time.Second)
+				must.Eq(t, 0, r.cached())
 
-		started := node.Running
-		started.StartedAt = time.Now().UnixNano()
-		r.Tasks.Report(r.task.AllocID, map[string]allocrunner.Progress{r.task.Task: started})
-		r.cut()
-		r.restart()
-		must.Eq(t, "cached one", now(t, r.ask(r.task, 0)))
-	})
+				started := node.Running
+				started.StartedAt = time.Now().UnixNano()
+				r.Tasks.Report(r.task.AllocID, map[string]allocrunner.Progress{r.task.Task: started})
+				r.cut()
+				r.restart()
+				must.Eq(t, "cached one", now(t, r.ask(r.task, 0)))
+			})
+		})
+	}
 }
 
 func TestASharedPrivateAnswerMovesHomeWhenItsTaskEnds(t *testing.T) {

@@ -227,13 +227,13 @@ func (m *step) withdrawWhatHasEnded() {
 }
 
 // withdraw takes the answer out of the cache. A task that runs has it anyway, and
-// needs it again if Nomad rebuilds its templates. So may one that has been given it
-// since it died, for in an outage we hear of its start only seconds later.
+// needs it again if Nomad rebuilds its templates. So may any that has been given it,
+// for in an outage we hear of a start only seconds later.
 func (m *step) withdraw(denial string) {
 	if m.Answer == nil {
 		return
 	}
-	if !m.Asker.Started || m.Asker.Died && m.PollFrom == 0 {
+	if m.PollFrom == 0 && (!m.Asker.Started || m.Asker.Died) {
 		m.evict()
 		return
 	}
