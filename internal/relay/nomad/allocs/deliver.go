@@ -38,6 +38,7 @@ func (u *Updates) deliver(ctx context.Context) (done bool) {
 	done = u.inTurn(ctx, u.payDebts) && done
 	done = u.publish(ctx) && done
 	done = u.inTurn(ctx, u.settleDoubts) && done
+	done = u.inTurn(ctx, u.endGraces) && done
 	return u.emitNodeEvents(ctx) && done
 }
 
@@ -52,9 +53,7 @@ func (u *Updates) resend(ctx context.Context) (done bool) {
 	unsent := slices.DeleteFunc(slices.Clone(u.setUnsent(nil)), func(update rpcwire.Value) bool {
 		return bytes.Equal(update, u.agreed[update.Get("ID").Text()].update)
 	})
-	batch := slices.DeleteFunc(slices.Clone(unsent), func(update rpcwire.Value) bool {
-		return update.Get("ClientStatus").Text() == "pending"
-	})
+	batch := slices.DeleteFunc(slices.Clone(unsent), pending)
 	if len(batch) > 0 {
 		u.sendOwn(ctx, batch...)
 	}
@@ -171,7 +170,7 @@ func (u *Updates) repair(ctx context.Context, d doubt) (done bool) {
 	if !live(status) || status == latest.Get("ClientStatus").Text() {
 		return err == nil
 	}
-	if latest, _ = u.latest.Get(d.id); latest.Get("ClientStatus").Text() == "pending" && u.retrying.Load() {
+	if latest, _ = u.latest.Get(d.id); pending(latest) && u.retrying.Load() {
 		return false
 	}
 	return u.sendOwn(ctx, latest)

@@ -92,10 +92,12 @@ func (u *Updates) payDebts(ctx context.Context) (done bool) {
 			u.owed.Delete(id)
 		case !reported:
 			batch = append(batch, bare(alloc).With("ClientStatus", rpcwire.Text("running")))
-		case latest.Get("ClientStatus").Text() == "running":
-			batch = append(batch, bare(latest))
+		case pending(latest) && u.retrying.Load():
+			done = false // it may have started since
+		case live(latest.Get("ClientStatus").Text()):
+			batch = append(batch, bare(latest)) // for a pending one, see restartGrace
 		default:
-			// It has changed since the servers last heard, so the client reports it.
+			// It has ended since the servers last heard, so the client reports it.
 		}
 	}
 	if len(batch) > 0 && !u.sendOwn(ctx, batch...) {

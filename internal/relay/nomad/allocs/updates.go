@@ -56,6 +56,7 @@ type Updates struct {
 	unsent     []rpcwire.Value // the client's last batch, if it failed
 	fetched    []fetchedAlloc  // those that are owed a report, until that is tried
 	nodeEvents []rpcwire.Value
+	restarting map[string]time.Time // see restartGrace
 }
 
 // agreement is an allocation's state as the servers are known to have it.
@@ -80,6 +81,8 @@ func NewUpdates(link *nomadlink.Link, tasks *allocrunner.Registry) *Updates {
 		giveWay: make(chan struct{}),
 		agreed:  map[string]agreement{},
 		doubts:  map[doubt]time.Time{},
+
+		restarting: map[string]time.Time{},
 	}
 	tasks.OnForget(func(string, allocrunner.Why) {
 		u.latest.Keep(func(id string, _ rpcwire.Value) bool { return tasks.Alloc(id) != nil })
@@ -94,7 +97,7 @@ func NewUpdates(link *nomadlink.Link, tasks *allocrunner.Registry) *Updates {
 func (u *Updates) FromClient(ctx context.Context, request rpcwire.Value) (rpcwire.Value, error) {
 	u.retrying.Store(true)
 	batch := slices.Collect(request.Get("Alloc").Items())
-	urgent := u.urgent(batch)
+	urgent, bridged := u.urgent(batch), u.bridgeRestarts(batch)
 	for _, update := range batch {
 		if !u.outlived(update) {
 			u.record(update)
@@ -112,12 +115,12 @@ func (u *Updates) FromClient(ctx context.Context, request rpcwire.Value) (rpcwir
 			return nil, u.link.Unreachable()
 		}
 		defer u.endTurn()
-		reply, err := u.send(ctx, request, batch...)
+		reply, err := u.send(ctx, request, bridged...)
 		if nomadlink.Lost(err) && waiting.Err() == nil {
 			// As a stall ends, a new connection may take the place of the one that it is on.
-			u.doubt(batch)
+			u.doubt(bridged)
 			u.work.Broadcast()
-			return u.send(ctx, request, batch...)
+			return u.send(ctx, request, bridged...)
 		}
 		return reply, err
 	})
@@ -135,7 +138,7 @@ func (u *Updates) FromClient(ctx context.Context, request rpcwire.Value) (rpcwir
 // a start as soon as a stall ended. A missed heartbeat meanwhile costs what is pending.
 func (u *Updates) stallToSitOut(urgent bool) time.Duration {
 	for _, update := range u.latest.All() {
-		urgent = urgent || update.Get("ClientStatus").Text() == "pending"
+		urgent = urgent || pending(update)
 	}
 	if !urgent || u.link.Index() == 0 { // with no answer in this run, no connection has stalled
 		return 0
