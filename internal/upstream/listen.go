@@ -9,8 +9,13 @@ import (
 )
 
 // Listen returns conn, with the Monitor listening to it.
-func (m *Monitor) Listen(conn net.Conn) net.Conn {
-	return &heardConn{Conn: conn, monitor: m, generation: m.generation.Load()}
+func (m *Monitor) Listen(conn net.Conn) net.Conn { return m.Dialing()(conn) }
+
+// Dialing returns the Listen for a dial that begins now. A probe that is late only for
+// its dial says nothing against the connections that were open before.
+func (m *Monitor) Dialing() (listen func(net.Conn) net.Conn) {
+	generation := m.generation.Load()
+	return func(conn net.Conn) net.Conn { return &heardConn{Conn: conn, monitor: m, generation: generation} }
 }
 
 // heardConn belongs to a generation. A new one begins whenever a probe fails,

@@ -32,11 +32,12 @@ func NewTransport(endpoint nomadconfig.Endpoint, node *nodetls.Client) *http.Tra
 
 func (l *Link) newTransport(dial dialFunc) *http.Transport {
 	return newTransport(l.endpoint, l.node, l.proxy, func(ctx context.Context, network, address string) (net.Conn, error) {
+		listen := l.Dialing()
 		conn, err := dial(ctx, network, address)
 		if err != nil {
 			return nil, err
 		}
-		return l.Listen(conn), nil
+		return listen(conn), nil
 	})
 }
 
