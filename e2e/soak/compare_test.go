@@ -25,6 +25,9 @@ const (
 func (s *soak) lose(t *task, what tally.Loss) {
 	s.logf("  %s %s", t, what)
 	t.node.counts.Lose(what, 1)
+	if t.node != s.control {
+		s.explain(t)
+	}
 }
 
 // fail records a broken guarantee.
@@ -42,8 +45,7 @@ func (s *soak) judged(check tally.Check, t *task) {
 	}
 }
 
-// broken fails the run, with what the servers and Holdover say of the task. On the
-// control it is only counted, by the words before any colon.
+// broken fails the run. On the control it is only counted, by the words before any colon.
 func (s *soak) broken(t *task, format string, args ...any) {
 	s.t.Helper()
 	if t.spoilt {
@@ -57,6 +59,12 @@ func (s *soak) broken(t *task, format string, args ...any) {
 		return
 	}
 	s.fail("%s on %s %s", t, t.node, complaint)
+	s.explain(t)
+}
+
+// explain logs what the servers and Holdover say of the task.
+func (s *soak) explain(t *task) {
+	s.t.Helper()
 	ctx, cancel := context.WithTimeout(s.ctx, 2*time.Second)
 	defer cancel()
 	if state, err := t.State(ctx); err == nil {
@@ -85,6 +93,8 @@ func (s *soak) stuck(t *task) bool {
 type lag struct {
 	despite []*fault // the other side got it through these
 	lasted  time.Duration
+	lacks   string
+	since   time.Time
 }
 
 // compare holds the twin to whatever the control keeps or delivers.
@@ -105,6 +115,9 @@ func (s *soak) compareSides(j *job, side, other *node, elapsed time.Duration) {
 	}
 	// One that has ended is judged as a loss.
 	if lacks == "" || ours != nil && !ours.wanted() {
+		if lag := j.lag[side]; lag != nil && time.Since(lag.since) > settling {
+			s.logf("  %s lacked %s for %s", j.idOn(side), lag.lacks, time.Since(lag.since).Round(time.Second))
+		}
 		delete(j.lag, side)
 		return
 	}
@@ -115,7 +128,7 @@ func (s *soak) compareSides(j *job, side, other *node, elapsed time.Duration) {
 	side.counts.Behind += elapsed
 	faults := slices.Collect(maps.Values(s.faults))
 	if j.lag[side] == nil {
-		j.lag[side] = &lag{despite: slices.DeleteFunc(slices.Clone(faults), func(f *fault) bool { return got.Sub(f.since) < inFlight })}
+		j.lag[side] = &lag{lacks: lacks, since: time.Now(), despite: slices.DeleteFunc(slices.Clone(faults), func(f *fault) bool { return got.Sub(f.since) < inFlight })}
 	}
 	lag := j.lag[side]
 	if !slices.ContainsFunc(faults, func(f *fault) bool { return !slices.Contains(lag.despite, f) }) {
