@@ -51,29 +51,38 @@ type rig struct {
 	*Link
 	t             *testing.T
 	refuse        atomic.Bool
+	probesAsk     atomic.Bool        // else they succeed without a request
+	connecting    chan time.Duration // how long each of the next dials takes
 	dials, probes atomic.Int64
 }
 
 func simulated(t *testing.T, handler http.HandlerFunc, test func(*testing.T, *rig)) {
 	synctest.Test(t, func(t *testing.T) {
-		r := &rig{Link: New(newMonitor(), endpoint(t, "http://localhost"), nil, nil), t: t}
+		r := &rig{Link: New(newMonitor(), endpoint(t, "http://localhost"), nil, nil), t: t, connecting: make(chan time.Duration, 8)}
 		listener, server := make(pipes), &http.Server{Handler: handler}
 		go func() { _ = server.Serve(listener) }()
 		defer server.Close()
-		dial := func(context.Context, string, string) (net.Conn, error) {
+		r.route.lookup = func(context.Context, string) ([]string, error) { return nil, nil }
+		r.route.connect = func(context.Context, string, string) (net.Conn, error) {
 			if r.refuse.Load() {
 				return nil, syscall.ECONNREFUSED
+			}
+			select {
+			case took := <-r.connecting:
+				time.Sleep(took)
+			default:
 			}
 			r.dials.Add(1)
 			near, far := net.Pipe()
 			listener <- far
-			return r.Listen(near), nil
+			return near, nil
 		}
-		r.traffic.DialContext, r.aside.DialContext = dial, dial
 		background(t, func(ctx context.Context) {
-			r.Run(ctx, func(context.Context, Sender) error {
-				r.probes.Add(1)
-				return nil
+			r.Run(ctx, func(ctx context.Context, send Sender) (err error) {
+				if r.probes.Add(1); r.probesAsk.Load() {
+					_, err = send(ctx, r.Request(http.MethodGet, "/", ""))
+				}
+				return err
 			})
 		})
 		r.probed()

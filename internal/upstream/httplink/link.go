@@ -33,7 +33,7 @@ type Link struct {
 	endpoint nomadconfig.Endpoint
 	node     *nodetls.Client
 	proxy    *url.URL
-	route    route
+	route    *route
 
 	traffic, aside *http.Transport
 	unfit          atomic.Bool  // the last probe on a connection in use failed
@@ -43,7 +43,7 @@ type Link struct {
 // New returns a Link. node is nil without TLS, and proxy is nil to follow the
 // usual environment variables.
 func New(monitor *upstream.Monitor, endpoint nomadconfig.Endpoint, node *nodetls.Client, proxy *url.URL) *Link {
-	l := &Link{Monitor: monitor, endpoint: endpoint, node: node, proxy: proxy}
+	l := &Link{Monitor: monitor, endpoint: endpoint, node: node, proxy: proxy, route: newRoute()}
 	l.traffic, l.aside = l.newTransport(l.route.dial), l.newTransport(l.route.dial)
 	l.aside.MaxConnsPerHost, l.aside.IdleConnTimeout = asideConns, time.Second
 	return l

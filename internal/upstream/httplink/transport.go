@@ -7,13 +7,10 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"slices"
-	"sync"
 	"time"
 
 	"github.com/nomad-holdover/holdover/internal/nomadconfig"
 	"github.com/nomad-holdover/holdover/internal/upstream/nodetls"
-	"github.com/nomad-holdover/holdover/internal/wait"
 )
 
 // dialer gives up on a connection as soon as Nomad's own clients do. Its first keepalive
@@ -48,7 +45,7 @@ const longestUnused = 3 * time.Second
 // hesitant spares a fresh probe its handshake, if it proves needless.
 func (l *Link) hesitant(probe context.Context, dial dialFunc) dialFunc {
 	return pausing(dial, func(dialed time.Time) error {
-		l.Hesitate(probe, dialed, true, nil)
+		l.Hesitate(probe, dialed, true, l.route.dialling)
 		return probe.Err()
 	})
 }
@@ -120,89 +117,4 @@ func newTransport(endpoint nomadconfig.Endpoint, node *nodetls.Client, proxy *ur
 		}
 	}
 	return t
-}
-
-// route chooses among the addresses of a name. Go always tries them in the same
-// order, and would stay with a node that takes connections but cannot serve.
-type route struct {
-	// lookup, if set, replaces the system's resolver.
-	lookup func(ctx context.Context, host string) ([]string, error)
-
-	mu          sync.Mutex
-	best, tried string
-}
-
-// dial prefers the address at which a fresh probe last succeeded.
-func (r *route) dial(ctx context.Context, network, address string) (net.Conn, error) {
-	return r.dialFirst(ctx, network, address, func(addresses []string) int { return slices.Index(addresses, r.best) })
-}
-
-// explore returns a way to dial the next address, for as long as probe lasts.
-// reached makes the one that it connected to the preferred one.
-func (r *route) explore(probe context.Context) (dial dialFunc, reached func()) {
-	var found string
-	dial = func(ctx context.Context, network, address string) (net.Conn, error) {
-		ctx, cancel := wait.Within(ctx, probe) // Go goes on dialling for a request that has ended
-		defer cancel()
-		conn, err := r.dialFirst(ctx, network, address, func(addresses []string) int {
-			return (slices.Index(addresses, r.tried) + 1) % len(addresses)
-		})
-		if err == nil {
-			r.mu.Lock()
-			defer r.mu.Unlock()
-			found = hostOf(conn)
-		}
-		return conn, err
-	}
-	return dial, func() {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		r.best = found
-	}
-}
-
-// dialFirst dials the address that pick names, and then the usual way.
-func (r *route) dialFirst(ctx context.Context, network, address string, pick func([]string) int) (net.Conn, error) {
-	lookup := r.lookup
-	if lookup == nil {
-		lookup = net.DefaultResolver.LookupHost
-	}
-	var addresses []string
-	host, port, err := net.SplitHostPort(address)
-	if err == nil && network != "unix" {
-		if addresses, err = lookup(ctx, host); err != nil {
-			return nil, err
-		}
-	}
-	switch len(addresses) {
-	case 0:
-		return dialer.DialContext(ctx, network, address)
-	case 1:
-		return dialer.DialContext(ctx, network, net.JoinHostPort(addresses[0], port))
-	}
-
-	slices.Sort(addresses)
-	r.mu.Lock()
-	i := pick(addresses)
-	if i >= 0 {
-		r.tried = addresses[i]
-	}
-	r.mu.Unlock()
-	if i >= 0 {
-		if conn, err := dialer.DialContext(ctx, network, net.JoinHostPort(addresses[i], port)); err == nil {
-			return conn, nil
-		}
-	}
-	conn, err := dialer.DialContext(ctx, network, address)
-	if err == nil && i < 0 {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		r.tried = hostOf(conn)
-	}
-	return conn, err
-}
-
-func hostOf(conn net.Conn) string {
-	host, _, _ := net.SplitHostPort(conn.RemoteAddr().String())
-	return host
 }

@@ -162,7 +162,7 @@ func TestFreshProbesVisitEveryAddressInTurn(t *testing.T) {
 	serveAt(t, "tcp", "127.0.0.2:"+port, "")
 	serveAt(t, "tcp", "127.0.0.3:"+port, "")
 	addresses := []string{"127.0.0.1", "127.0.0.2", "127.0.0.3"}
-	r := route{lookup: func(context.Context, string) ([]string, error) {
+	r := route{connect: dialer.DialContext, lookup: func(context.Context, string) ([]string, error) {
 		addresses = append(addresses[1:], addresses[0]) // as round-robin DNS does
 		return slices.Clone(addresses), nil
 	}}
