@@ -49,11 +49,10 @@ func (u *Updates) deliver(ctx context.Context) (done bool) {
 // the servers replace a pending allocation if its node misses a heartbeat. Such
 // updates are left to the client, even if the node must wait for it.
 func (u *Updates) resend(ctx context.Context) (done bool) {
-	// On a slow link it may have arrived after all.
-	unsent := slices.DeleteFunc(slices.Clone(u.setUnsent(nil)), func(update rpcwire.Value) bool {
-		return bytes.Equal(update, u.agreed[update.Get("ID").Text()].update)
+	batch := slices.DeleteFunc(slices.Clone(u.setUnsent(nil)), func(update rpcwire.Value) bool {
+		arrived := bytes.Equal(update, u.agreed[update.Get("ID").Text()].update) // late, on a slow link
+		return arrived || pending(update)
 	})
-	batch := slices.DeleteFunc(slices.Clone(unsent), pending)
 	if len(batch) > 0 {
 		u.sendOwn(ctx, batch...)
 	}
@@ -158,8 +157,7 @@ func (u *Updates) settleDoubts(ctx context.Context) (done bool) {
 	return done
 }
 
-// repair repeats the client's last word if the servers say otherwise. As in
-// resend, a "pending" that the client has yet to get through is left to it.
+// repair repeats the client's last word if the servers say otherwise.
 func (u *Updates) repair(ctx context.Context, d doubt) (done bool) {
 	latest, ok := u.latest.Get(d.id)
 	if !ok || latest.Get("ClientStatus").Text() == d.status {
@@ -170,10 +168,16 @@ func (u *Updates) repair(ctx context.Context, d doubt) (done bool) {
 	if !live(status) || status == latest.Get("ClientStatus").Text() {
 		return err == nil
 	}
-	if latest, _ = u.latest.Get(d.id); pending(latest) && u.retrying.Load() {
+	if latest, _ = u.latest.Get(d.id); u.mayHaveStarted(latest) {
 		return false
 	}
 	return u.sendOwn(ctx, latest)
+}
+
+// mayHaveStarted is true of a "pending" that the client has yet to get through. As in
+// resend, that is left to the client.
+func (u *Updates) mayHaveStarted(latest rpcwire.Value) bool {
+	return pending(latest) && u.retrying.Load()
 }
 
 // live is in particular not "unknown", where an update starts a reconnect.

@@ -92,8 +92,8 @@ func (u *Updates) payDebts(ctx context.Context) (done bool) {
 			u.owed.Delete(id)
 		case !reported:
 			batch = append(batch, bare(alloc).With("ClientStatus", rpcwire.Text("running")))
-		case pending(latest) && u.retrying.Load():
-			done = false // it may have started since
+		case u.mayHaveStarted(latest):
+			done = false
 		case live(latest.Get("ClientStatus").Text()):
 			batch = append(batch, bare(latest)) // for a pending one, see restartGrace
 		default:

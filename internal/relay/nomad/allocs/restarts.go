@@ -49,13 +49,17 @@ func (u *Updates) endGraces(ctx context.Context) (done bool) {
 	u.mu.Lock()
 	graces := maps.Clone(u.restarting)
 	u.mu.Unlock()
-	waiting := len(graces)
-	maps.DeleteFunc(graces, func(id string, until time.Time) bool {
-		latest, _ := u.latest.Get(id)
-		return time.Now().Before(until) || pending(latest) && !u.repair(ctx, doubt{id, "running"})
-	})
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	maps.DeleteFunc(u.restarting, func(id string, until time.Time) bool { return until.Equal(graces[id]) })
-	return len(graces) == waiting
+	done = true
+	for id, until := range graces {
+		if latest, _ := u.latest.Get(id); time.Now().Before(until) || pending(latest) && !u.repair(ctx, doubt{id, "running"}) {
+			done = false
+			continue
+		}
+		u.mu.Lock()
+		if u.restarting[id].Equal(until) { // or it has restarted again meanwhile
+			delete(u.restarting, id)
+		}
+		u.mu.Unlock()
+	}
+	return done
 }
