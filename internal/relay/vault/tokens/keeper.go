@@ -232,7 +232,7 @@ func (k *Keeper) World(owner servicecache.Owner) World {
 	}
 	w.Now, w.Gaps = k.Clock.Read()
 	if t := k.task(owner); t != nil && t.Vault != nil {
-		w.MayExpire, w.Exit, w.Starting = t.Vault.AllowTokenExpiration, t.Policy.Exit, t.Starting
+		w.MayExpire, w.Exit, w.Starting, w.Pending = t.Vault.AllowTokenExpiration, t.Policy.Exit, t.Starting, !t.Runs()
 		// Nomad fails a task to which it cannot send a signal.
 		w.Replaces = !habits.Kills && (t.Runs() || t.Vault.ChangeMode != "signal")
 		w.MayExpire = w.MayExpire || t.Dead()

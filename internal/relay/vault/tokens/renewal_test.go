@@ -137,6 +137,28 @@ func TestTheFirstRenewalAfterAStartIsNotRefusedForExpiry(t *testing.T) {
 	})
 }
 
+// Nomad skips the restart of a task that is starting, whose process then keeps the dead token.
+func TestATaskThatStartsOnADeadTokenGetsTheNewOneOnceItRuns(t *testing.T) {
+	for _, starts := range []bool{true, false} {
+		synctest.Test(t, func(t *testing.T) {
+			task := healthyNode(t).addTask(-time.Minute)
+			report := func(state string) {
+				task.node.Tasks.Report(task.owner.AllocID, map[string]allocrunner.Progress{task.owner.Task: {Started: true, State: state}})
+			}
+			report("pending")
+			must.Positive(t, task.renew(task.first))
+			time.Sleep(startTime / 2)
+			must.Positive(t, task.renew(task.first))
+			if starts {
+				report("running")
+			} else {
+				time.Sleep(startTime / 2) // it waits for something else, and can start on the new one
+			}
+			must.Eq(t, 0, task.renew(task.first))
+		})
+	}
+}
+
 func TestNomadLearnsOfTheLifeThatATurnGave(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := newWorld(t)

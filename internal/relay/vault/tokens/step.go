@@ -21,6 +21,8 @@ const (
 	maxPause = 15 * time.Second
 	// handOverTime is by when Nomad has rebuilt a task's templates on its new token.
 	handOverTime = time.Minute
+	// startTime is by when a task that waited only for its token has started.
+	startTime = 10 * time.Second
 )
 
 // Outcome is what Vault said to a renewal or a login.
@@ -158,8 +160,13 @@ func (e RenewalAsked) apply(m *step) {
 	// restart, and the task's process keeps the dead token.
 	first, left := !m.Heard, m.Left(m.World)
 	m.Heard, m.RenewedIn = true, e.Namespace
+	// The reply to the first lets a pending task start, of which no event tells.
+	if first {
+		m.StartsBy = m.Now.Add(startTime)
+	}
+	starting := m.Starting || m.Pending && m.Now < m.StartsBy
 	switch {
-	case m.Phase == Dead && (m.Proven || m.Released) && !first && !m.Down && !m.Starting && (m.Replaces || m.Released):
+	case m.Phase == Dead && (m.Proven || m.Released) && !first && !m.Down && !starting && (m.Replaces || m.Released):
 		m.do(Tell{Refuse: true})
 	case m.Touchy:
 		m.tellLease(LocalLease) // which the relay turns into an error

@@ -73,7 +73,9 @@ type Run struct {
 	Released bool
 	// Until HandingOver, the task's templates may still be those of the old token.
 	HandingOver clock.Instant
-	Serial      int64
+	// Until StartsBy, a pending task may be starting on it.
+	StartsBy clock.Instant
+	Serial   int64
 
 	// Busy says that a request of our own is under way.
 	Busy    bool
@@ -92,8 +94,9 @@ type World struct {
 	// MayExpire is allow_token_expiration, and Exit is exit_on_retry_failure.
 	MayExpire, Exit bool
 	// Replaces says that Nomad would answer a refusal with a new login, and the task live
-	// through that. Starting says that the task would miss the new token just now.
-	Replaces, Starting bool
+	// through that. Starting says that the task would miss the new token just now, and
+	// Pending that it has no process.
+	Replaces, Starting, Pending bool
 	// Touchy says that Nomad restarts the task at every renewal that succeeds.
 	Touchy bool
 	// CanLogIn says that a valid identity is to be had.
