@@ -22,7 +22,7 @@ having = $$(grep -rlE --include='*_test.go' --exclude-dir='.?*' '^func $(1)' . |
 SIDE_BY_SIDE := -count=1 -p 16 -parallel 200 -timeout 45m
 # These run alone, since they time what other clusters would slow.
 ALONE        := TestReconnectIsPrompt
-ALONE_FULL   := TestFull(ReconnectIsPrompt|Wire|DownloadFills)
+ALONE_FULL   := TestFull(ReconnectIsPrompt|Wire|DownloadFills|Soak)
 
 # The agent is built once here, and not by each package.
 test-e2e test-full: export TESTCLUSTER_HOLDOVER      = $(CURDIR)/bin/test/holdover
