@@ -91,10 +91,10 @@ func (s *soak) stuck(t *task) bool {
 
 // A lag is one side's lacking what the other has, of one job.
 type lag struct {
-	despite []*fault // the other side got it through these
-	lasted  time.Duration
 	lacks   string
-	since   time.Time
+	despite []*fault // the other side got it through these
+	// Of the time that it has been behind, lasted had no other fault.
+	behind, lasted time.Duration
 }
 
 // compare holds the twin to whatever the control keeps or delivers.
@@ -115,8 +115,8 @@ func (s *soak) compareSides(j *job, side, other *node, elapsed time.Duration) {
 	}
 	// One that has ended is judged as a loss.
 	if lacks == "" || ours != nil && !ours.wanted() {
-		if lag := j.lag[side]; lag != nil && time.Since(lag.since) > settling {
-			s.logf("  %s lacked %s for %s", j.idOn(side), lag.lacks, time.Since(lag.since).Round(time.Second))
+		if lag := j.lag[side]; lag != nil && lag.behind > settling {
+			s.logf("  %s lacked %s for %s", j.idOn(side), lag.lacks, lag.behind.Round(time.Second))
 		}
 		delete(j.lag, side)
 		return
@@ -128,9 +128,10 @@ func (s *soak) compareSides(j *job, side, other *node, elapsed time.Duration) {
 	side.counts.Behind += elapsed
 	faults := slices.Collect(maps.Values(s.faults))
 	if j.lag[side] == nil {
-		j.lag[side] = &lag{lacks: lacks, since: time.Now(), despite: slices.DeleteFunc(slices.Clone(faults), func(f *fault) bool { return got.Sub(f.since) < inFlight })}
+		j.lag[side] = &lag{lacks: lacks, despite: slices.DeleteFunc(slices.Clone(faults), func(f *fault) bool { return got.Sub(f.since) < inFlight })}
 	}
 	lag := j.lag[side]
+	lag.behind += elapsed
 	if !slices.ContainsFunc(faults, func(f *fault) bool { return !slices.Contains(lag.despite, f) }) {
 		lag.lasted += elapsed
 	}

@@ -212,6 +212,7 @@ func (s *soak) checkStart(t *task, start cluster.TaskStart) {
 				s.startedOnOldToken(t, causes > 0)
 			} else {
 				s.judged(tally.NewTokens, t)
+				t.node.counts.NewTokens++
 			}
 			causes++
 		}

@@ -40,15 +40,17 @@ func judgeSide(name string, side, control Side) (errs error) {
 	if side.Allocations == 0 || control.Allocations == 0 {
 		return fmt.Errorf("%s or the control had no allocation, so no rate was judged", name)
 	}
-	share := float64(side.Allocations) / float64(side.Allocations+control.Allocations)
 	for _, what := range slices.Sorted(maps.Keys(side.Losses)) {
 		ours, theirs := side.Losses[what], control.Losses[what]
+		share := float64(side.chances(what)) / float64(side.chances(what)+control.chances(what))
 		var complaint string
 		switch {
 		case theirs == 0 && !slices.Contains(seenOnStock, what):
 			complaint = "stock Nomad is not known to have that loss"
 		case theirs == 0 && ours > mostUnmatched:
 			complaint = "that is too many for a loss that the control never had"
+		case control.chances(what) == 0:
+			complaint = "the control never ran that risk"
 		case chanceOfAtLeast(ours, ours+theirs, share) < significance:
 			complaint = "the rate is higher than luck explains"
 		default:
@@ -61,7 +63,7 @@ func judgeSide(name string, side, control Side) (errs error) {
 }
 
 // chanceOfAtLeast is the binomial tail. If two sides have the same rate, each of
-// their losses falls on one side with that side's share of the allocations.
+// their losses falls on one side with that side's share of the chances.
 func chanceOfAtLeast(least, of int, share float64) (chance float64) {
 	logFactorial := func(n int) float64 {
 		log, _ := math.Lgamma(float64(n + 1))

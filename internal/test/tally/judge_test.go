@@ -57,6 +57,16 @@ func TestLossesAreJudgedByRate(t *testing.T) {
 	}
 }
 
+func TestAnOldTokenIsJudgedByRestartsForANewOne(t *testing.T) {
+	run := losing(LeftOnOldToken, 10, 100, 2, 100)
+	run.Twin.NewTokens, run.Control.NewTokens = 490, 98
+	must.NoError(t, run.Judge())
+	run.Twin.NewTokens = 90
+	must.ErrorContains(t, run.Judge(), "10 (10.0 %) on the twin against 2 (2.0 %) on the control: the rate is higher")
+
+	must.ErrorContains(t, losing(LeftOnOldToken, 1, 100, 0, 100).Judge(), "never ran that risk")
+}
+
 func TestTheBinomialTail(t *testing.T) {
 	must.InDelta(t, 56.0/1024, chanceOfAtLeast(8, 10, 0.5), 1e-9)
 	must.InDelta(t, 1-0.75*0.75, chanceOfAtLeast(1, 2, 0.25), 1e-9)

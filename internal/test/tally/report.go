@@ -12,7 +12,7 @@ func (s Side) rate(what Loss) string {
 	if s.Losses[what] == 0 {
 		return "0"
 	}
-	return fmt.Sprintf("%d (%.1f %%)", s.Losses[what], 100*float64(s.Losses[what])/float64(s.Allocations))
+	return fmt.Sprintf("%d (%.1f %%)", s.Losses[what], 100*float64(s.Losses[what])/float64(s.chances(what)))
 }
 
 // String is a table for the manual, and what each check judged.
@@ -24,6 +24,7 @@ func (t *Tally) String() string {
 	fmt.Fprintf(&out, "seeds %v, %s\n", t.Seeds, t.Length)
 	row("", "Twin", "Control", "Neighbours")
 	row("Allocations", t.Twin.Allocations, t.Control.Allocations, t.Neighbours.Allocations)
+	row("Starts on a new token", t.Twin.NewTokens, t.Control.NewTokens, t.Neighbours.NewTokens)
 	row("Behind", t.Twin.Behind.Round(time.Second), t.Control.Behind.Round(time.Second), "")
 	var all Side
 	for _, side := range []Side{t.Twin, t.Control, t.Neighbours} {

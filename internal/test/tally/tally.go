@@ -27,6 +27,7 @@ type Tally struct {
 // A Side is what happened on the nodes of one role.
 type Side struct {
 	Allocations int
+	NewTokens   int // starts on a Vault token that had replaced a dead one
 	Losses      map[Loss]int
 	// Behind is the time for which its tasks lacked what the other side's had.
 	Behind time.Duration
@@ -40,8 +41,18 @@ func (s *Side) Lose(what Loss, times int) {
 	s.Losses[what] += times
 }
 
+// chances returns what a loss's rate is a share of. An allocation that lives long has
+// its token replaced many times, and runs that risk each time.
+func (s Side) chances(what Loss) int {
+	if what == LeftOnOldToken {
+		return s.NewTokens + s.Losses[what]
+	}
+	return s.Allocations
+}
+
 func (s *Side) add(other Side) {
 	s.Allocations += other.Allocations
+	s.NewTokens += other.NewTokens
 	s.Behind += other.Behind
 	for what, times := range other.Losses {
 		s.Lose(what, times)
