@@ -177,7 +177,12 @@ func (s shopScenario) loseDocker(t *testing.T) {
 
 	scenario.CutAndNotice(t, s.cluster, s.Node)
 	must.NoError(t, s.Docker.Stop(ctx))
-	scenario.Eventually(t, scenario.Patience, scenario.ShownFailed(t, s.Node, task, "docker driver healthy"))
+	// Nomad tells of the loss up to a minute late. If that is in the middle of a
+	// revival, the task waits as a pending one, and otherwise as a failed one.
+	scenario.Eventually(t, scenario.Patience, s.statusOf(t, func(got structs.Task) bool {
+		waits := got.Failed || got.State == structs.StateBlocked && got.RunState == "pending"
+		return waits && strings.Contains(got.Reason, "docker driver healthy") && !strings.Contains(got.Reason, "reboot")
+	}, task.Name))
 	must.NoError(t, s.Docker.Start(ctx))
 	scenario.Eventually(t, scenario.Patience, runsAnew)
 	scenario.Eventually(t, scenario.Patience, scenario.Rendered("open", task), scenario.TasksAre(t, s.Node, structs.StateStale, task))

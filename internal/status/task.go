@@ -81,7 +81,7 @@ func (s *snapshot) task(a *allocrunner.Alloc, t *allocrunner.Task) Task {
 		out.warn(rebootWithheld, notConfirmed)
 	}
 	if why := s.LateDriver(owner); why != "" && !slices.ContainsFunc(out.Warnings, rebootWithheld.is) {
-		out.State, out.Reason = structs.StateBlocked, "not started again after a reboot, since "+why
+		out.State, out.Reason = structs.StateBlocked, "not started again yet, since "+why // after a reboot or a revival
 		out.warn(driverLate, why)
 	}
 	s.noteNoProcess(&out, t)

@@ -47,7 +47,7 @@ var (
 	notRunning     = Warning{"not-running", "is not running, and Nomad will try it again: %s", "Read its events with `nomad alloc status`, and mend the cause."}
 	rebootWithheld = Warning{"reboot-withheld", "is not started again after the reboot, since %s",
 		"Let the node reach the servers. With stale_reboot set, tasks start without them after the next reboot."}
-	driverLate        = Warning{rebootWithheld.code, rebootWithheld.format, "Start the driver's daemon, such as dockerd."}
+	driverLate        = Warning{rebootWithheld.code, "is not started again yet, since %s", "Start the driver's daemon, such as dockerd."}
 	firstStartBlocked = Warning{"blocked", "has not started yet: %s", bringBack}
 	restartBlocked    = Warning{"blocked", "has no process: %s", bringBack}
 	renderBlocked     = Warning{"blocked", "runs, but one of its templates cannot render: %s", bringBack}
