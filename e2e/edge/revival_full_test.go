@@ -110,3 +110,23 @@ func TestFullAFailureIsReportedIfTheLinkReturnsFirst(t *testing.T) {
 	scenario.Eventually(t, scenario.Patience, scenario.ServersSayAlloc(t, "failed", task))
 	must.SliceLen(t, 2, task.Starts())
 }
+
+// A report that sets out on a silent link waits a minute for a connection.
+func TestFullARevivalIsPromptOnASilentLink(t *testing.T) {
+	t.Parallel()
+	c := scenario.StartCluster(t, cluster.Options{})
+	scenario.PutVariable(t, c, "app", "one")
+	client := scenario.StartHoldover(t, c, cluster.ClientOptions{Template: staleRescheduleOn})
+	task := scenario.RunJob(t, client, fragile(scenario.VariableReader("fragile", "app"), 1))
+	scenario.Eventually(t, scenario.Patience, scenario.ServersSeeLatestStart(t, task))
+
+	scenario.CutAndNotice(t, c, client)
+	c.Links().Stall()
+	time.Sleep(2 * time.Second) // the last refusal stands for a moment
+	scenario.Crash(t, task)
+	scenario.Eventually(t, 4*rescheduleDelay, scenario.Logged(client, "reviving an allocation"))
+	scenario.Eventually(t, scenario.Patience, scenario.Running(2, task))
+
+	c.Links().Flow()
+	scenario.Eventually(t, scenario.Patience, scenario.ServersSeeLatestStart(t, task), onlyAllocation(t, client, task))
+}

@@ -1,7 +1,6 @@
 package allocs
 
 import (
-	"context"
 	"slices"
 	"time"
 
@@ -23,11 +22,21 @@ func (c client) Holds(id string) (revive.Holding, error) { return c.state.holds(
 
 func (c client) Healthy(driver string) bool { return c.Host.Healthy(driver) }
 
-func (c client) Quietly(ctx context.Context, do func()) {
-	if c.updates.takeTurn(ctx, false) {
-		defer c.updates.endTurn()
+func (c client) Quietly(id string, do func()) {
+	c.updates.dispatching.Lock()
+	defer c.updates.dispatching.Unlock()
+	if !slices.ContainsFunc(c.updates.underWay, func(update rpcwire.Value) bool { return update.Get("ID").Text() == id && Finished(update) }) {
 		do()
 	}
+}
+
+// dispatch notes which updates are under way, and returns them. It leaves out those
+// that a revival has outlived.
+func (u *Updates) dispatch(batch []rpcwire.Value) []rpcwire.Value {
+	u.dispatching.Lock()
+	defer u.dispatching.Unlock()
+	u.underWay = slices.DeleteFunc(slices.Clone(batch), u.outlived)
+	return u.underWay
 }
 
 // reborn returns an allocation that is being revived as one that has yet to run.

@@ -105,3 +105,23 @@ func TestAFailedPendingIsLeftToTheClient(t *testing.T) {
 		})
 	}
 }
+
+func TestARevivalWaitsOnlyForAReportOfItsOwnEnd(t *testing.T) {
+	for status, waits := range map[string]bool{"failed": true, "pending": false} {
+		t.Run(status, func(t *testing.T) {
+			c := newCluster(t)
+			decides := func(id string) (decided bool) {
+				client{updates: c.Updates}.Quietly(id, func() { decided = true })
+				return decided
+			}
+			during := make(chan [2]bool, 1)
+			c.intercept(updateMethod, func(rpcwire.Value) string {
+				during <- [2]bool{decides("a"), decides("other")}
+				return "rpc error: EOF"
+			})
+			must.Error(t, c.report(status))
+			must.Eq(t, [2]bool{!waits, true}, <-during)
+			must.True(t, decides("a"))
+		})
+	}
+}

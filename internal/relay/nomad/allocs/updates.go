@@ -49,6 +49,11 @@ type Updates struct {
 	agreed  map[string]agreement
 	doubts  map[doubt]time.Time // until when it may be on its way
 
+	// dispatching is also held while a revival is decided. That cannot wait for the
+	// turn, which an update on a silent link keeps for a long time.
+	dispatching sync.Mutex
+	underWay    []rpcwire.Value
+
 	// retrying is set while the client has an update that it has not seen accepted.
 	retrying atomic.Bool
 
@@ -173,8 +178,13 @@ func (u *Updates) record(update rpcwire.Value) {
 
 // send sends updates with our events in them. The caller has the turn.
 func (u *Updates) send(ctx context.Context, request rpcwire.Value, batch ...rpcwire.Value) (rpcwire.Value, error) {
-	if batch = slices.DeleteFunc(slices.Clone(batch), u.outlived); len(batch) == 0 {
+	defer u.dispatch(nil)
+	if batch = u.dispatch(batch); len(batch) == 0 {
 		return nil, errOutlived
+	}
+	// It would wait for a silent link or a search for servers, and its revival with it.
+	if u.link.View().Down() && slices.ContainsFunc(batch, failed) {
+		return nil, u.link.Unreachable()
 	}
 	carried, decorated := map[string]int{}, make([]rpcwire.Value, len(batch))
 	for i, update := range batch {

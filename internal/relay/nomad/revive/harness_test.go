@@ -2,7 +2,6 @@ package revive
 
 import (
 	"bytes"
-	"context"
 	"os"
 	"path/filepath"
 	"slices"
@@ -51,7 +50,7 @@ func (m *machine) Holds(string) (Holding, error) { return m.stored, nil }
 func (m *machine) Healthy(string) bool           { return !m.unhealthy }
 func (m *machine) MayRelist() bool               { return !m.withheld }
 
-func (m *machine) Quietly(_ context.Context, do func()) {
+func (m *machine) Quietly(_ string, do func()) {
 	if !m.reporting {
 		do()
 	}

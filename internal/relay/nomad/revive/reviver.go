@@ -89,8 +89,9 @@ type Client interface {
 	Healthy(driver string) bool
 	// MayRelist reports whether a list of our own would start nothing else.
 	MayRelist() bool
-	// Quietly calls do while no report is on its way to the servers, unless ctx ends first.
-	Quietly(ctx context.Context, do func())
+	// Quietly calls do, unless a report of the allocation's end is on its way to the
+	// servers. None sets out meanwhile.
+	Quietly(allocID string, do func())
 }
 
 // Config is what a Reviver is made from.
@@ -150,7 +151,7 @@ func (r *Reviver) Run(ctx context.Context) {
 }
 
 // advance takes the next step for each allocation, and reports whether none has failed.
-func (r *Reviver) advance(ctx context.Context) (done bool) {
+func (r *Reviver) advance(context.Context) (done bool) {
 	ids := slices.Collect(maps.Keys(r.table.All()))
 	for _, a := range r.Tasks.Allocs() {
 		if a.Failing() && !slices.Contains(ids, a.ID) {
@@ -159,7 +160,7 @@ func (r *Reviver) advance(ctx context.Context) (done bool) {
 	}
 	done = true
 	for _, id := range ids {
-		r.noteTrouble(id, r.step(ctx, id))
+		r.noteTrouble(id, r.step(id))
 		if rec, _ := r.table.Get(id); rec.Phase != idle || rec.FailedAt != 0 && r.Tasks.Alloc(id).Failing() {
 			done = false
 		}

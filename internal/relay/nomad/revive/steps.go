@@ -1,7 +1,6 @@
 package revive
 
 import (
-	"context"
 	"errors"
 	"time"
 
@@ -11,7 +10,7 @@ import (
 var errNotDurable = errors.New("its record does not reach the disk")
 
 // step moves one allocation on by at most one phase.
-func (r *Reviver) step(ctx context.Context, id string) error {
+func (r *Reviver) step(id string) error {
 	r.writing.Lock()
 	defer r.writing.Unlock()
 	a := r.Tasks.Alloc(id)
@@ -27,7 +26,7 @@ func (r *Reviver) step(ctx context.Context, id string) error {
 	case listing:
 		return r.awaitStart(a, rec)
 	default:
-		return r.consider(ctx, a, rec)
+		return r.consider(a, rec)
 	}
 }
 
@@ -61,7 +60,7 @@ func (r *Reviver) enter(id string, rec record) {
 	r.table.Set(id, rec)
 }
 
-func (r *Reviver) consider(ctx context.Context, a *allocrunner.Alloc, rec record) (err error) {
+func (r *Reviver) consider(a *allocrunner.Alloc, rec record) (err error) {
 	if restartsOf(a) < rec.Restarts {
 		rec.Restarts = 0 // the client has lost its count, so its next failure would pass for an old one
 		r.enter(a.ID, rec)
@@ -83,9 +82,7 @@ func (r *Reviver) consider(ctx context.Context, a *allocrunner.Alloc, rec record
 	}
 
 	// A report that is under way may yet tell the servers of the failure.
-	quiet, cancel := context.WithTimeout(ctx, stepEvery)
-	defer cancel()
-	r.Client.Quietly(quiet, func() {
+	r.Client.Quietly(a.ID, func() {
 		if _, objection := r.plan(r.Tasks.Alloc(a.ID), rec); objection != "" {
 			return
 		}
