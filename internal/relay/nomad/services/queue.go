@@ -55,13 +55,16 @@ type Queue struct {
 	added   wait.Signal
 	records Records
 
+	repeats map[string]repeat // by service ID; only Run uses it
+
 	mu        sync.Mutex
 	positions map[string]uint64 // by service ID
+	flights   []*flight
 }
 
 // New returns the Queue that log holds.
 func New(link *nomadlink.Link, tasks *allocrunner.Registry, log *durable.Log[Write], records Records) *Queue {
-	q := &Queue{link: link, tasks: tasks, log: log, records: records, positions: map[string]uint64{}}
+	q := &Queue{link: link, tasks: tasks, log: log, records: records, repeats: map[string]repeat{}, positions: map[string]uint64{}}
 	for _, e := range log.Entries() {
 		q.supersede(e.Record.ID, e.Position)
 		records.Waiting(q.record(e.Record, 0))
@@ -88,9 +91,8 @@ func (q *Queue) Delete(ctx context.Context, request rpcwire.Value) (rpcwire.Valu
 }
 
 func (q *Queue) handle(ctx context.Context, method string, request rpcwire.Value, writes []Write) (rpcwire.Value, error) {
-	// A write must not overtake a queued one for the same service.
-	if !slices.ContainsFunc(writes, q.waiting) {
-		call := func(ctx context.Context) (rpcwire.Value, error) { return q.link.CallAsNode(ctx, method, request) }
+	// A write must not overtake one for the same service that is queued or in flight.
+	if !slices.ContainsFunc(writes, q.waiting) && !slices.ContainsFunc(writes, q.undoing()) {
 		var reply rpcwire.Value
 		var err error
 		protected := slices.ContainsFunc(writes, q.protected)
@@ -99,9 +101,9 @@ func (q *Queue) handle(ctx context.Context, method string, request rpcwire.Value
 			// down takes three times as long. The queue then sends it in this call's place.
 			patient, cancel := context.WithTimeout(ctx, max(q.link.View().Patience(), leastWait))
 			defer cancel()
-			reply, err = q.link.Try(patient, call)
+			reply, err = q.link.Try(patient, func(ctx context.Context) (rpcwire.Value, error) { return q.send(ctx, method, request, writes...) })
 		} else {
-			reply, err = call(ctx)
+			reply, err = q.link.CallAsNode(ctx, method, request)
 		}
 		if !protected || !q.link.Inconclusive(ctx, err) {
 			for _, w := range writes {
@@ -163,6 +165,12 @@ func (q *Queue) Run(ctx context.Context) {
 func (q *Queue) drain(ctx context.Context) (done bool) {
 	done = true
 	for _, e := range q.log.Entries() {
+		again := q.repeats[e.Record.ID]
+		if again.position == e.Position && time.Now().Before(again.at) {
+			done = false
+			continue
+		}
+		mayBeUndone := q.undoing()
 		sent, reply, err := q.deliver(ctx, e.Record)
 		switch {
 		case nomadlink.Unanswered(err) || nomadlink.Denied(err) && !q.link.Node.Joined():
@@ -176,14 +184,22 @@ func (q *Queue) drain(ctx context.Context) (done bool) {
 			q.link.Log.Error("the servers rejected a queued service write", "service_id", e.Record.ID, "error", err)
 			sent.Service = nil
 		}
-		// It leaves the disk before newer writes may go directly, or after a
-		// crash it could be sent again over one of them.
-		q.log.Remove(e.Position)
-		q.log.Sync()
+		final := !mayBeUndone(sent)
+		if final {
+			// It leaves the disk before newer writes may go directly, or after a
+			// crash it could be sent again over one of them.
+			delete(q.repeats, sent.ID)
+			q.log.Remove(e.Position)
+			q.log.Sync()
+		} else {
+			q.repeats[sent.ID], done = again.next(e.Position), false
+		}
 		q.mu.Lock()
-		if q.positions[e.Record.ID] == e.Position {
-			delete(q.positions, e.Record.ID)
+		if q.positions[sent.ID] == e.Position {
 			q.records.Wrote(q.record(sent, q.indexOf(reply)))
+			if final {
+				delete(q.positions, sent.ID)
+			}
 		}
 		q.mu.Unlock()
 	}
@@ -202,12 +218,12 @@ func (q *Queue) deliver(ctx context.Context, w Write) (sent Write, reply rpcwire
 			return w, nil, err
 		}
 		if known := q.tasks.Alloc(w.AllocID); alloc != nil && !allocs.Finished(alloc) && (known == nil || !known.Ended) {
-			reply, err = q.link.CallAsNode(ctx, MethodUpsert, rpcwire.Map{"Services": rpcwire.Array(w.Service)}.Value())
+			reply, err = q.send(ctx, MethodUpsert, rpcwire.Map{"Services": rpcwire.Array(w.Service)}.Value(), w)
 			return w, reply, err
 		}
 	}
 	w.Service = nil
-	reply, err = q.link.CallAsNode(ctx, MethodDelete, rpcwire.Map{"ID": rpcwire.Text(w.ID), "Namespace": rpcwire.Text(w.Namespace)}.Value())
+	reply, err = q.send(ctx, MethodDelete, rpcwire.Map{"ID": rpcwire.Text(w.ID), "Namespace": rpcwire.Text(w.Namespace)}.Value(), w)
 	if q.deniedAsAbsent(ctx, w, err) {
 		err = nil
 	}
