@@ -135,3 +135,20 @@ func stopAndReconnect(t *testing.T, options cluster.Options, node cluster.Client
 	must.Eq(t, [2]int{1, 0}, [2]int{summary.Summary[cluster.GroupName].Complete, summary.Summary[cluster.GroupName].Unknown})
 	scenario.MustPrint(t, operate(t, client, "history", "-controls"), 0, "alloc stop "+localUser(t), "stop reported")
 }
+
+// Nomad takes an update that fails while it shuts down for one that was accepted.
+func TestAnEndIsReportedThoughTheAgentStoppedWhileSendingIt(t *testing.T) {
+	t.Parallel()
+	c := scenario.StartCluster(t, cluster.Options{ServerHCL: scenario.LongGrace})
+	client := startNode(t, c, cluster.ClientOptions{})
+	task := scenario.RunJob(t, client, cluster.Job{Name: "fragile", Edit: func(job *api.Job) { job.TaskGroups[0].RestartPolicy.Attempts = new(0) }})
+	scenario.Eventually(t, scenario.Patience, scenario.ServersSeeLatestStart(t, task))
+
+	c.Links().Stall()
+	scenario.Crash(t, task)
+	scenario.Eventually(t, scenario.Patience, scenario.ShownFailed(t, client, task, ""))
+	must.NoError(t, client.Stop(t.Context(), syscall.SIGTERM))
+	c.Links().FlowNewOnly()
+	must.NoError(t, client.Start(t.Context()))
+	scenario.Eventually(t, scenario.Patience, scenario.ServersSayAlloc(t, api.AllocClientStatusFailed, task))
+}

@@ -15,6 +15,7 @@ const (
 	AllocBodies  Name = "alloc-bodies"  // allocations as the servers last sent them
 	AllocUpdates Name = "alloc-updates" // the client's last report on each
 	Reconnects   Name = "reconnects"    // allocations whose report the servers wait for
+	Unheard      Name = "unheard"       // allocations whose last report did not arrive
 	TaskEvents   Name = "task-events"   // our own, to be added to every report
 	Identities   Name = "identities"    // each allocation's signed JWTs
 	Reboot       Name = "reboot"        // the last list of allocations

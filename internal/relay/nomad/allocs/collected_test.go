@@ -33,3 +33,29 @@ func TestAnEndIsReportedThoughTheClientHasCollectedTheAllocationAndForgottenIt(t
 		}
 	}
 }
+
+func TestAnUpdateIsSentThoughTheClientTookItsFailureForSuccess(t *testing.T) {
+	for _, row := range []struct {
+		said, stored string
+		told         []string
+	}{
+		{"complete", "complete", []string{"complete"}},
+		{"failed", "failed", []string{"failed"}},
+		{"failed", "running", nil}, // it was failed only by the shutdown
+	} {
+		asClient(t, func(t *testing.T, c *clientSide) {
+			c.Cut()
+			c.store(updateOf(failing, row.stored, 0))
+			must.Error(t, c.report(updateOf(failing, row.said, 0)))
+			c.watch.updates.setUnsent(nil) // as a restart does
+			c.watch.updates.retrying.Store(false)
+			c.reconnect()
+			c.Link.Node.HeartbeatAccepted(servers.Token)
+			c.Go(c.watch.updates.Run)
+
+			servers.Pass(time.Minute)
+			must.Eq(t, row.told, c.told(failing))
+			must.MapEmpty(t, c.watch.updates.unheard.All())
+		})
+	}
+}

@@ -36,6 +36,7 @@ func (u *Updates) Run(ctx context.Context) {
 func (u *Updates) deliver(ctx context.Context) (done bool) {
 	done = u.inTurn(ctx, u.resend)
 	done = u.inTurn(ctx, u.payDebts) && done
+	done = u.inTurn(ctx, u.repeatUnheard) && done
 	done = u.publish(ctx) && done
 	done = u.inTurn(ctx, u.settleDoubts) && done
 	done = u.inTurn(ctx, u.endGraces) && done
@@ -165,7 +166,7 @@ func (u *Updates) repair(ctx context.Context, d doubt) (done bool) {
 	}
 	alloc, err := u.link.FetchAlloc(ctx, d.id)
 	status := alloc.Get("ClientStatus").Text()
-	if !live(status) || status == latest.Get("ClientStatus").Text() {
+	if waits := live(status) || status == "unknown" && Finished(latest); !waits || status == latest.Get("ClientStatus").Text() {
 		return err == nil
 	}
 	if latest, _ = u.latest.Get(d.id); u.mayHaveStarted(latest) {

@@ -38,6 +38,7 @@ type Updates struct {
 	latest  *durable.Table[rpcwire.Value] // the client's last word, accepted or not
 	history *durable.Table[history]
 	owed    *durable.Table[bool] // see Reconnect
+	unheard *durable.Table[bool] // see noteUnheard
 	stops   *stops
 	work    wait.Signal
 	watch   *Watch // set by NewWatch
@@ -81,6 +82,7 @@ func NewUpdates(link *nomadlink.Link, tasks *allocrunner.Registry) *Updates {
 		latest:  durable.NewTable[rpcwire.Value](link.File, durable.AllocUpdates),
 		history: durable.NewTable[history](link.File, durable.TaskEvents),
 		owed:    durable.NewTable[bool](link.File, durable.Reconnects),
+		unheard: durable.NewTable[bool](link.File, durable.Unheard),
 		stops:   newStops(link.File, tasks),
 		turn:    make(chan struct{}, 1),
 		giveWay: make(chan struct{}),
@@ -92,6 +94,7 @@ func NewUpdates(link *nomadlink.Link, tasks *allocrunner.Registry) *Updates {
 	tasks.OnForget(func(string, allocrunner.Why) {
 		u.latest.Keep(func(id string, _ rpcwire.Value) bool { return tasks.Alloc(id) != nil })
 		u.owed.Keep(func(id string, _ bool) bool { return tasks.Alloc(id) != nil })
+		u.unheard.Keep(func(id string, _ bool) bool { return tasks.Alloc(id) != nil })
 		u.history.Keep(func(id string, _ history) bool { return tasks.Alloc(id) != nil })
 	})
 	return u
@@ -131,8 +134,12 @@ func (u *Updates) FromClient(ctx context.Context, request rpcwire.Value) (rpcwir
 	})
 	if u.retrying.Store(err != nil); err != nil {
 		u.setUnsent(batch)
+		u.noteUnheard(batch)
+	}
+	if err != nil || len(u.unheard.All()) > 0 {
 		u.work.Broadcast()
-	} else if slices.ContainsFunc(batch, u.outlived) {
+	}
+	if err == nil && slices.ContainsFunc(batch, u.outlived) {
 		return nil, errOutlived
 	}
 	return reply, err
@@ -207,6 +214,9 @@ func (u *Updates) send(ctx context.Context, request rpcwire.Value, batch ...rpcw
 		id := update.Get("ID").Text()
 		if delete(u.agreed, id); err == nil {
 			u.agreed[id] = agreement{update, stay}
+			if latest, _ := u.latest.Get(id); latest.Get("ClientStatus").Text() == update.Get("ClientStatus").Text() {
+				u.unheard.Delete(id)
+			}
 		}
 		if err == nil && Finished(update) {
 			u.stops.reported(id)
